@@ -1,0 +1,4 @@
+//! The traits through which services call each other.
+
+#![no_std]
+#![forbid(unsafe_code)]

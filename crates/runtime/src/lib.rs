@@ -1,0 +1,3 @@
+//! Links a service into a domain or a process.
+
+#![no_std]

@@ -1,0 +1,3 @@
+//! What a service is written against.
+
+#![no_std]

@@ -1,0 +1,3 @@
+//! A model of the kernel for testing services on the host.
+
+#![no_std]

@@ -1,0 +1,3 @@
+//! The core kernel.
+
+#![no_std]

@@ -1,0 +1,4 @@
+//! The Linux ABI shim.
+
+#![no_std]
+#![forbid(unsafe_code)]

@@ -1,0 +1,4 @@
+//! Address-space layout and paging.
+
+#![no_std]
+#![forbid(unsafe_code)]

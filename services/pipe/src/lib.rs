@@ -1,0 +1,4 @@
+//! Pipes and FIFOs.
+
+#![no_std]
+#![forbid(unsafe_code)]
