@@ -1,3 +1,5 @@
 //! The `cargo xtask` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    mortise::main()
+}

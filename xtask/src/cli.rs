@@ -1,0 +1,95 @@
+//! The command line. Every value is range-checked here, before anything is fetched or built.
+
+use clap::{Args, Parser, value_parser};
+use std::{ffi::OsString, path::PathBuf, time::Duration};
+
+/// Builds, checks, runs and measures Mortise systems.
+#[derive(Debug, Parser)]
+#[command(name = "xtask", bin_name = "cargo xtask")]
+pub enum Task {
+    /// Boot a system and run a command in it, or a shell
+    Run {
+        #[allow(missing_docs)]
+        #[command(flatten)]
+        options: Options,
+        /// The program and its arguments
+        #[arg(last = true)]
+        command: Vec<OsString>,
+    },
+    /// Write a boot image, and print the QEMU command that boots it
+    Image {
+        #[allow(missing_docs)]
+        #[command(flatten)]
+        options: Options,
+        /// Where to write it [default: target/BOARD.img]
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+    },
+    /// Validate a manifest; print placement, free domains, authority and trusted code
+    Check {
+        #[allow(missing_docs)]
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Run the host's tests, then the whole-system tests
+    Test {
+        /// Include the slow tests
+        #[arg(long)]
+        full: bool,
+        /// Run only the tests whose names contain this
+        filter: Option<String>,
+    },
+    /// Measure Mortise beside Linux
+    Bench {
+        #[allow(missing_docs)]
+        #[command(flatten)]
+        options: Options,
+        /// Also write the results to this file
+        #[arg(long, value_name = "FILE")]
+        json: Option<PathBuf>,
+        /// Measure only the rows whose names contain this
+        filter: Option<String>,
+    },
+    /// Check formatting, and run clippy for the host and both bare-metal targets
+    Lint,
+}
+
+/// What to boot, and on what machine.
+#[derive(Args, Clone, Debug)]
+pub struct Options {
+    /// The manifest: the name of a board in boards/, or a file
+    #[arg(long, value_name = "NAME|FILE", default_value = "qemu-x86_64")]
+    pub board: String,
+    /// Override one service's placement: kernel, domain or process; repeatable
+    #[arg(long = "place", value_name = "SERVICE=PLACEMENT")]
+    pub places: Vec<String>,
+    /// Copy a file or directory into the root, keeping its mode; repeatable
+    #[arg(long = "copy", value_name = "HOST:GUEST")]
+    pub copies: Vec<String>,
+    /// The number of cores, 1 to 8 [default: the board's, or 1 with --icount]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=8))]
+    pub smp: Option<u8>,
+    /// The size of memory, 16 to 65536 [default: the board's]
+    #[arg(long, value_name = "MIB", value_parser = value_parser!(u32).range(16..=65536))]
+    pub mem: Option<u32>,
+    /// Stop the guest after this long, and exit with 124
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub timeout: Option<Duration>,
+    /// Count one guest nanosecond an instruction, and skip idle time
+    #[arg(long)]
+    pub icount: bool,
+    /// Wait for a debugger, and print the command that attaches one
+    #[arg(long)]
+    pub gdb: bool,
+    /// Pass an argument to QEMU, after all others; repeatable
+    #[arg(long = "qemu-arg", value_name = "ARG", allow_hyphen_values = true)]
+    pub qemu_args: Vec<OsString>,
+    /// Boot Debian's Linux kernel instead, with the same machine, root and command
+    #[arg(long)]
+    pub linux: bool,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.filter(|duration| !duration.is_zero()).ok_or("expected a positive number of seconds")
+}
