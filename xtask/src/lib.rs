@@ -1,8 +1,11 @@
 //! Builds, checks, runs and measures Mortise systems. `cargo xtask` is this library's [`main`].
 
 pub mod arch;
+pub mod check;
 pub mod cli;
+pub mod link;
 mod lint;
+pub mod manifest;
 pub mod setup;
 pub mod tool;
 

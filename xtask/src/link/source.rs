@@ -1,0 +1,163 @@
+//! Writes the small binary crate that turns a group of services into a unit.
+//!
+//! A crate is named by a hash of its text. So boards share the units that they have in common, and
+//! building one board never undoes the build of another.
+
+use crate::manifest::{Board, Service, Unit};
+use anyhow::{Context, Result};
+use mortise_image::{Grants, Placement};
+use std::{
+    collections::BTreeMap,
+    hash::{DefaultHasher, Hash, Hasher},
+    path::Path,
+};
+
+/// The text of a unit's crate.
+pub struct Crate {
+    /// Its package's name, and its binary's.
+    pub name: String,
+    /// Each file's name and contents.
+    pub files: [(&'static str, String); 3],
+}
+
+impl Crate {
+    /// The crate for `unit`, which is one of `board`'s.
+    pub fn new(board: &Board, unit: &Unit) -> Result<Crate> {
+        let (main, build) = (main(board, unit), build_script(unit)?);
+        let dependencies = dependencies(board, unit)?;
+        let mut hasher = DefaultHasher::new();
+        (&main, &build, &dependencies).hash(&mut hasher);
+        let name = format!("{}-{:012x}", unit.name, hasher.finish() >> 16);
+        let manifest = format!(
+            "[package]\nname = \"{name}\"\nedition = \"2024\"\n\n\
+             [[bin]]\nname = \"{name}\"\npath = \"main.rs\"\n\n\
+             [dependencies]\n{dependencies}"
+        );
+        Ok(Crate {
+            name,
+            files: [("Cargo.toml", manifest), ("build.rs", build), ("main.rs", main)],
+        })
+    }
+}
+
+fn main(board: &Board, unit: &Unit) -> String {
+    let services: String = unit.services.iter().map(|&index| wiring(board, index)).collect();
+    let entry = match unit.placement {
+        Placement::Kernel => "mortise_kernel::entry!()",
+        Placement::Domain(_) => "mortise_runtime::entry!(Domain)",
+        Placement::Process(_) => "mortise_runtime::entry!(Process)",
+    };
+    format!("#![no_std]\n#![no_main]\n\nmortise_service::unit! {{\n{services}}}\n\n{entry};\n")
+}
+
+/// The line that names a service and says how it reaches each of its peers.
+fn wiring(board: &Board, index: usize) -> String {
+    let service = &board.services[index];
+    let peers = service.calls.iter().map(|&index| {
+        let callee = &board.services[index];
+        let name = identifier(callee);
+        if callee.unit == service.unit {
+            format!("{name}: local({name})")
+        } else {
+            format!("{name}: remote({index})")
+        }
+    });
+    let programs = (service.grants.contains(Grants::PROGRAMS))
+        .then(|| "programs: given(&mortise_kernel::Programs)".to_owned());
+    let fields = peers.chain(programs).collect::<Vec<_>>().join(", ");
+    format!("    {} = {index}, {} {{ {fields} }};\n", identifier(service), service.package.library)
+}
+
+fn identifier(service: &Service) -> String {
+    let name = service.name.replace('-', "_");
+    // `syn` parses every edition, so it accepts the keyword that the latest added.
+    let is_keyword = name == "gen" || syn::parse_str::<syn::Ident>(&name).is_err();
+    if is_keyword { format!("r#{name}") } else { name }
+}
+
+fn build_script(unit: &Unit) -> Result<String> {
+    let script = crate::workspace().join(match unit.placement {
+        Placement::Kernel => "kernel/kernel.ld",
+        _ => "crates/runtime/unit.ld",
+    });
+    let script = text(&script)?;
+    // The script reads the symbol, so the symbol comes first.
+    let base = format!("--defsym=IMAGE_BASE={:#x}", super::room(unit.placement).start);
+    let lines: String = ["--no-pie", &base, "-T", script]
+        .map(|argument| format!("cargo::rustc-link-arg-bins={argument}"))
+        .into_iter()
+        .chain([format!("cargo::rerun-if-changed={script}")])
+        .map(|line| format!("    println!(\"{{}}\", {line:?});\n"))
+        .collect();
+    Ok(format!("fn main() {{\n{lines}}}\n"))
+}
+
+fn dependencies(board: &Board, unit: &Unit) -> Result<String> {
+    let (base, folder) = match unit.placement {
+        Placement::Kernel => ("mortise-kernel", "kernel"),
+        _ => ("mortise-runtime", "crates/runtime"),
+    };
+    let mut crates = BTreeMap::from([
+        (base, crate::workspace().join(folder)),
+        ("mortise-service", crate::workspace().join("crates/service")),
+    ]);
+    let packages = unit.services.iter().map(|&index| &board.services[index].package);
+    crates.extend(packages.map(|package| (package.name.as_str(), package.folder.clone())));
+
+    let quote = |text: &str| toml::Value::from(text);
+    (crates.iter())
+        .map(|(name, folder)| Ok(format!("{}.path = {}\n", quote(name), quote(text(folder)?))))
+        .collect()
+}
+
+fn text(path: &Path) -> Result<&str> {
+    path.to_str().with_context(|| format!("Cargo needs a UTF-8 path, not {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn crates(board: &str, places: &[&str]) -> BTreeMap<String, Crate> {
+        let places: Vec<_> = places.iter().map(|place| place.parse().unwrap()).collect();
+        let board = Board::load(board, &places).unwrap();
+        let named = |unit: &Unit| (unit.name.clone(), Crate::new(&board, unit).unwrap());
+        board.units.iter().map(named).collect()
+    }
+
+    #[test]
+    fn peers_in_the_same_unit_are_bound_directly() {
+        let main = &crates("qemu-x86_64", &[])["mem"].files[2].1;
+        assert!(main.contains("fs = 2, mortise_fs { proc: remote(1) };"), "{main}");
+        assert!(main.contains("mem = 3, mortise_mem { fs: local(fs) };"), "{main}");
+        assert!(main.contains("mortise_runtime::entry!(Domain);"), "{main}");
+    }
+
+    #[test]
+    fn moving_one_service_renames_only_its_own_unit() {
+        let before = crates("qemu-x86_64", &[]);
+        let after = crates("qemu-x86_64", &["tty=process"]);
+        let renamed = before.iter().filter(|(unit, old)| old.name != after[*unit].name);
+        assert_eq!(renamed.map(|(unit, _)| unit).collect::<Vec<_>>(), ["tty"]);
+    }
+
+    #[test]
+    fn names_become_rust_identifiers() {
+        let mut service = Board::load("qemu-x86_64", &[]).unwrap().services.remove(0);
+        for (name, expected) in [("virtio-blk", "virtio_blk"), ("loop", "r#loop"), ("gen", "r#gen")]
+        {
+            service.name = name.to_owned();
+            assert_eq!(identifier(&service), expected);
+        }
+    }
+
+    #[test]
+    fn a_path_with_quotes_stays_one_string() {
+        let mut board = Board::load("qemu-x86_64", &[]).unwrap();
+        let folder = "/a b/it's \"here\"\\";
+        board.services[0].package.folder = folder.into();
+        let manifest = &Crate::new(&board, &board.units[1]).unwrap().files[0].1;
+        let manifest: toml::Table = manifest.parse().unwrap();
+        assert_eq!(manifest["dependencies"]["mortise-supervisor"]["path"].as_str(), Some(folder));
+    }
+}

@@ -1,0 +1,159 @@
+//! Board manifests: from TOML files and `--place` options to a [`Board`] that can be built.
+//!
+//! `draft` merges the files, remembering where each value was written; `resolve` checks the
+//! result as a whole. The rest of the tool may assume that a `Board` is consistent.
+
+mod draft;
+mod origin;
+mod package;
+mod resolve;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use crate::arch::Arch;
+use anyhow::{Result, bail};
+use mortise_abi::layout;
+use mortise_image::Grants;
+use std::{fmt, str::FromStr};
+
+pub(crate) use package::{Dependency, Package};
+
+/// A system that has passed every check.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Board {
+    /// The manifest's file name, without its extension.
+    pub name: String,
+    /// What it runs on.
+    pub machine: Machine,
+    /// In starting order: the supervisor, every callee before its callers, and the shim last.
+    pub(crate) services: Vec<Service>,
+    /// The kernel, then the other units in the starting order of their hosts.
+    pub(crate) units: Vec<Unit>,
+}
+
+/// The `[machine]` table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Machine {
+    /// The instruction set.
+    pub arch: Arch,
+    /// QEMU's name for the CPU model.
+    pub cpu: String,
+    /// How many cores it has.
+    pub cores: u8,
+    /// How much RAM it has.
+    pub memory_mib: u32,
+}
+
+/// A `[services.NAME]` table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Service {
+    pub name: String,
+    pub package: Package,
+    /// An index into [`Board::units`].
+    pub unit: usize,
+    /// Indices into [`Board::services`].
+    pub calls: Vec<usize>,
+    pub grants: Grants,
+    /// False also if it shares a unit with something that cannot start again.
+    pub restartable: bool,
+}
+
+/// What one link produces and one fault takes down.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Unit {
+    /// The service that hosts the others, or `kernel`.
+    pub name: String,
+    pub placement: mortise_image::Placement,
+    /// Indices into [`Board::services`], ascending.
+    pub services: Vec<usize>,
+}
+
+impl Board {
+    /// Reads the board called `name_or_path` in `boards/`, or else the file at that path, and
+    /// applies `places` in order. An error says where the mistake is and how to mend it.
+    pub fn load(name_or_path: &str, places: &[Place]) -> Result<Board> {
+        let mut draft = draft::Draft::read(name_or_path)?;
+        for place in places {
+            draft.place(place)?;
+        }
+        resolve::board(&draft)
+    }
+}
+
+/// Where a service runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Placement {
+    Kernel,
+    Domain,
+    Process,
+}
+
+impl Placement {
+    const NAMED: [(&str, Placement); 3] =
+        [("kernel", Self::Kernel), ("domain", Self::Domain), ("process", Self::Process)];
+}
+
+impl fmt::Display for Placement {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(Self::NAMED[*self as usize].0)
+    }
+}
+
+impl From<mortise_image::Placement> for Placement {
+    fn from(placement: mortise_image::Placement) -> Self {
+        match placement {
+            mortise_image::Placement::Kernel => Self::Kernel,
+            mortise_image::Placement::Domain(_) => Self::Domain,
+            mortise_image::Placement::Process(_) => Self::Process,
+        }
+    }
+}
+
+/// A `--place SERVICE=PLACEMENT` option.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Place {
+    service: String,
+    placement: Placement,
+}
+
+impl FromStr for Place {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let Some((service, word)) = text.split_once('=') else {
+            bail!("write SERVICE=PLACEMENT, for example pipe=process");
+        };
+        match Placement::NAMED.iter().find(|(name, _)| *name == word) {
+            Some(&(_, placement)) => Ok(Place { service: service.to_owned(), placement }),
+            None => bail!(
+                "unknown placement `{word}`; {}",
+                origin::suggest(word, Placement::NAMED.map(|(name, _)| name))
+            ),
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}={}", self.service, self.placement)
+    }
+}
+
+/// The words of `grants`.
+pub(crate) const GRANTS: [(&str, Grants); 6] = [
+    ("frames", Grants::FRAMES),
+    ("spaces", Grants::SPACES),
+    ("root", Grants::ROOT),
+    ("console", Grants::CONSOLE),
+    ("supervise", Grants::SUPERVISE),
+    ("programs", Grants::PROGRAMS),
+];
+
+/// How many domains the hardware can keep apart.
+pub(crate) fn max_domains(arch: Arch) -> usize {
+    match arch {
+        Arch::X86_64 => layout::MAX_DOMAINS_X86_64,
+        Arch::Aarch64 => layout::MAX_DOMAINS_AARCH64,
+    }
+}

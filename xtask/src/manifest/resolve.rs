@@ -1,0 +1,298 @@
+//! Checks a [`Draft`] as a whole, puts its services in starting order and groups them in units.
+
+use super::draft::{Draft, Entry, Home};
+use super::origin::{At, Origin, suggest};
+use super::{Board, Machine, Package, Placement, Service, Unit, max_domains};
+use crate::arch::Arch;
+use anyhow::Result;
+use mortise_image::{Grants, Placement as Slot};
+
+const SUPERVISOR: &str = "supervisor";
+const SHIM: &str = "linux";
+
+/// A service with its references looked up. Indices are those of [`Draft::services`].
+struct Node<'a> {
+    entry: &'a Entry,
+    package: Package,
+    calls: Vec<At<usize>>,
+    /// The service that it is coalesced into, or itself.
+    host: usize,
+    placement: Placement,
+    /// What put it there: its own `placement` or `with`, or its host's `placement`.
+    placed_by: &'a Origin,
+}
+
+impl Node<'_> {
+    fn is_shim(&self) -> bool {
+        self.entry.name == SHIM || self.entry.grants.contains(Grants::PROGRAMS)
+    }
+}
+
+/// Makes the board, or refuses the first thing that is wrong with it.
+pub fn board(draft: &Draft) -> Result<Board> {
+    let machine = machine(draft)?;
+    let nodes = (0..draft.services.len()).map(|i| node(draft, i)).collect::<Result<Vec<_>>>()?;
+    let order = starting_order(draft, &nodes)?;
+    check_crate_names(&nodes)?;
+    nodes.iter().try_for_each(check_placement)?;
+    check_domain_count(&nodes, machine.arch)?;
+
+    let mut position = vec![0; order.len()];
+    for (index, &node) in order.iter().enumerate() {
+        position[node] = index;
+    }
+    let units = units(&nodes, &order);
+    let mut services: Vec<_> = (order.iter().map(|&node| &nodes[node]))
+        .map(|node| Service {
+            name: node.entry.name.clone(),
+            package: node.package.clone(),
+            unit: 0,
+            calls: node.calls.iter().map(|call| position[call.value]).collect(),
+            grants: node.entry.grants,
+            restartable: node.entry.restartable,
+        })
+        .collect();
+    for (index, unit) in units.iter().enumerate() {
+        let restartable = unit.placement != Slot::Kernel
+            && unit.services.iter().all(|&member| services[member].restartable);
+        for &member in &unit.services {
+            (services[member].unit, services[member].restartable) = (index, restartable);
+        }
+    }
+    Ok(Board { name: draft.name.clone(), machine, services, units })
+}
+
+fn machine(draft: &Draft) -> Result<Machine> {
+    let arch = draft.arch.ok_or_else(|| {
+        draft.origin.refuse(
+            "the board names no architecture",
+            "start with `extends = \"qemu-x86_64\"`, or set `arch` under [machine]",
+        )
+    })?;
+    let default_cpu = match arch {
+        Arch::X86_64 => "max",
+        Arch::Aarch64 => "cortex-a76",
+    };
+    let cpu = draft.cpu.as_deref().unwrap_or(default_cpu).to_owned();
+    Ok(Machine { arch, cpu, cores: draft.cores, memory_mib: draft.memory_mib })
+}
+
+fn node(draft: &Draft, index: usize) -> Result<Node<'_>> {
+    let entry = &draft.services[index];
+    let package = package(draft, entry)?;
+    let mut calls: Vec<At<usize>> = Vec::new();
+    for At { value: name, origin } in &entry.calls {
+        let callee = draft.find(name, origin)?;
+        if calls.iter().any(|call| call.value == callee) {
+            return Err(origin.refuse(format!("`calls` lists `{name}` twice"), "remove one"));
+        }
+        calls.push(At { value: callee, origin: origin.clone() });
+    }
+    let (host, placement) = host(draft, index)?;
+    let placed_by = latest([&entry.home.origin, &draft.services[host].home.origin]);
+    Ok(Node { entry, package, calls, host, placement, placed_by })
+}
+
+fn package(draft: &Draft, entry: &Entry) -> Result<Package> {
+    let name = &entry.name;
+    if let Some(At { value: folder, origin }) = &entry.path {
+        return Package::read(folder).map_err(|error| {
+            origin.refuse(
+                format!("`{name}` has no usable crate: {error:#}"),
+                "set `path` to the folder of a library crate, relative to this file",
+            )
+        });
+    }
+    let builtin = crate::workspace().join("services");
+    if !builtin.join(name).is_dir() {
+        let known = draft.services.iter().map(|other| other.name.as_str());
+        let known = known.filter(|other| builtin.join(other).is_dir());
+        return Err(entry.origin.refuse(
+            format!("unknown service `{name}`: there is no crate in services/{name}"),
+            format!("set `path` to its crate's folder; otherwise, {}", suggest(name, known)),
+        ));
+    }
+    Package::read(&builtin.join(name)).map_err(|error| {
+        entry.origin.refuse(format!("`{name}` has no usable crate: {error:#}"), "mend the crate")
+    })
+}
+
+/// The service that holds service `index`, which may be itself, and its placement.
+fn host(draft: &Draft, index: usize) -> Result<(usize, Placement)> {
+    let mut path = vec![index];
+    let end = loop {
+        let home = &draft.services[path[path.len() - 1]].home;
+        match &home.value {
+            Home::Own(placement) => break Some(*placement),
+            Home::With(name) => {
+                let next = draft.find(name, &home.origin)?;
+                let looped = path.contains(&next);
+                path.push(next);
+                if looped {
+                    break None;
+                }
+            }
+        }
+    };
+    let (last, links) = (path[path.len() - 1], &path[..path.len() - 1]);
+    let name = |index: &usize| draft.services[*index].name.as_str();
+    let (what, fix) = match end {
+        Some(placement) if links.len() <= 1 => return Ok((last, placement)),
+        Some(_) => ("chain", format!("give `{}` `with = \"{}\"`", name(&index), name(&last))),
+        None => ("loop", "give one of them a `placement`, and the others `with` that one".into()),
+    };
+    let route = path.iter().map(name).collect::<Vec<_>>().join(" -> ");
+    let origin = latest(links.iter().map(|&link| &draft.services[link].home.origin));
+    Err(origin.refuse(format!("`with` {what}: {route}"), fix))
+}
+
+/// The supervisor, then callees before their callers, then the shim. Placement has no part in it,
+/// so a service keeps its index, and its unit its build, when another service moves.
+fn starting_order(draft: &Draft, nodes: &[Node]) -> Result<Vec<usize>> {
+    let supervisor = nodes.iter().position(|node| node.entry.name == SUPERVISOR);
+    let supervisor = supervisor.ok_or_else(|| {
+        draft.origin.refuse(
+            "the board has no supervisor to start its services",
+            "extend a board, or add [services.supervisor] with `grants = [\"supervise\"]`",
+        )
+    })?;
+    let (shims, others): (Vec<_>, Vec<_>) = (0..nodes.len()).partition(|&i| nodes[i].is_shim());
+    let mut order = Vec::new();
+    for root in [supervisor].into_iter().chain(others).chain(shims) {
+        visit(nodes, root, &mut Vec::new(), &mut order)?;
+    }
+
+    if let Some(call) = nodes[supervisor].calls.first() {
+        return Err(call.origin.refuse(
+            "the supervisor starts first, so it can depend on no other service",
+            "remove its `calls`",
+        ));
+    }
+    let mut calls = nodes.iter().flat_map(|node| &node.calls);
+    if let Some(call) = calls.find(|call| nodes[call.value].is_shim()) {
+        let shim = &nodes[call.value].entry.name;
+        return Err(call.origin.refuse(
+            format!("`{shim}` is the shim, and nothing may call the shim"),
+            format!("remove `{shim}` from `calls`"),
+        ));
+    }
+    Ok(order)
+}
+
+/// Appends `node` to `order` after all that it calls. `stack` holds the calls that lead here, each
+/// with its caller.
+fn visit<'a>(
+    nodes: &'a [Node],
+    node: usize,
+    stack: &mut Vec<(usize, &'a Origin)>,
+    order: &mut Vec<usize>,
+) -> Result<()> {
+    if let Some(start) = stack.iter().position(|&(caller, _)| caller == node) {
+        let cycle = &stack[start..];
+        let names = cycle.iter().map(|&(caller, _)| caller).chain([node]);
+        let names: Vec<_> = names.map(|index| nodes[index].entry.name.as_str()).collect();
+        return Err(latest(cycle.iter().map(|&(_, origin)| origin)).refuse(
+            format!("call cycle: {}", names.join(" -> ")),
+            "remove one of these from `calls`; calls only go down",
+        ));
+    }
+    if !order.contains(&node) {
+        for call in &nodes[node].calls {
+            stack.push((node, &call.origin));
+            visit(nodes, call.value, stack, order)?;
+            stack.pop();
+        }
+        order.push(node);
+    }
+    Ok(())
+}
+
+/// Services may share a crate, but one build cannot hold two crates of one name.
+fn check_crate_names(nodes: &[Node]) -> Result<()> {
+    for (index, Node { entry, package, .. }) in nodes.iter().enumerate() {
+        let mut earlier = nodes[..index].iter().map(|node| &node.package);
+        if let Some(twin) = earlier.find(|p| p.name == package.name && p.folder != package.folder) {
+            return Err(entry.path.as_ref().map_or(&entry.origin, |path| &path.origin).refuse(
+                format!("the crate in {} is also called `{}`", twin.folder.display(), twin.name),
+                format!("change `name` in {}/Cargo.toml", package.folder.display()),
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn check_placement(node: &Node) -> Result<()> {
+    let (name, root) = (&node.entry.name, node.package.root.display());
+    if node.is_shim() && node.placement != Placement::Kernel {
+        return Err(node.placed_by.refuse(
+            format!(
+                "`{name}` runs programs, so it must be in the kernel, not in a {}",
+                node.placement
+            ),
+            format!("leave `{name}` with `placement = \"kernel\"`"),
+        ));
+    }
+    if node.placement != Placement::Domain {
+        return Ok(());
+    }
+    match node.package.forbids_unsafe() {
+        Ok(true) => Ok(()),
+        Ok(false) => Err(node.placed_by.refuse(
+            format!("`{name}` is in a domain, but {root} lacks `#![forbid(unsafe_code)]`"),
+            "add that line, or place the service in a process: unsafe code can leave a domain",
+        )),
+        Err(error) => Err(node.placed_by.refuse(
+            format!("`{name}` is in a domain, but {root} cannot be checked: {error}"),
+            "mend the file; `cargo check` in its crate shows where",
+        )),
+    }
+}
+
+fn check_domain_count(nodes: &[Node], arch: Arch) -> Result<()> {
+    let hosts = nodes.iter().enumerate().filter(|(index, node)| node.host == *index);
+    let domains: Vec<_> =
+        hosts.map(|(_, node)| node).filter(|node| node.placement == Placement::Domain).collect();
+    let limit = max_domains(arch);
+    if domains.len() <= limit {
+        return Ok(());
+    }
+    let names: Vec<_> = domains.iter().map(|node| node.entry.name.as_str()).collect();
+    Err(latest(domains.iter().map(|node| node.placed_by)).refuse(
+        format!(
+            "too many domains: {arch} has {limit}, and the board asks for {} ({})",
+            names.len(),
+            names.join(", ")
+        ),
+        format!("move {} of them to a process, or coalesce with `with`", names.len() - limit),
+    ))
+}
+
+fn units(nodes: &[Node], order: &[usize]) -> Vec<Unit> {
+    let members = |belongs: &dyn Fn(&Node) -> bool| {
+        (0..order.len()).filter(|&index| belongs(&nodes[order[index]])).collect()
+    };
+    let mut units = vec![Unit {
+        name: "kernel".to_owned(),
+        placement: Slot::Kernel,
+        services: members(&|node| node.placement == Placement::Kernel),
+    }];
+    let mut domains = 0;
+    for (index, &host) in order.iter().enumerate().filter(|&(_, &node)| nodes[node].host == node) {
+        let placement = match nodes[host].placement {
+            Placement::Kernel => continue,
+            Placement::Process => Slot::Process(index as u8),
+            Placement::Domain => {
+                domains += 1;
+                Slot::Domain(domains - 1)
+            }
+        };
+        let services = members(&|node| node.host == host);
+        units.push(Unit { name: nodes[host].entry.name.clone(), placement, services });
+    }
+    units
+}
+
+/// The one of some clashing values that an error should point at.
+fn latest<'a>(origins: impl IntoIterator<Item = &'a Origin>) -> &'a Origin {
+    origins.into_iter().max_by_key(|origin| origin.precedence()).expect("a clash has a value")
+}

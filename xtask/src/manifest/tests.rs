@@ -1,0 +1,254 @@
+//! What manifests mean, and how wrong ones are refused.
+
+use super::*;
+use mortise_image::Placement as Slot;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use std::fs;
+use tempfile::TempDir;
+
+/// A folder with an awkward name, holding the crates `safe` and `raw`.
+struct Folder(TempDir);
+
+impl Folder {
+    fn new() -> Folder {
+        let folder = Folder(TempDir::with_prefix("it's a \"board\" ").unwrap());
+        for (name, source) in [
+            ("safe", "//! Safe.\n#![no_std]\n#![forbid(missing_docs, unsafe_code)]\nfn f() {}\n"),
+            ("raw", "#![no_std]\n/*\n#![forbid(unsafe_code)]\n*/\n#![deny(unsafe_code)]\n"),
+        ] {
+            fs::create_dir_all(folder.0.path().join(name).join("src")).unwrap();
+            folder.write(&format!("{name}/Cargo.toml"), format!("package.name = \"{name}-crate\""));
+            folder.write(&format!("{name}/src/lib.rs"), source);
+        }
+        folder
+    }
+
+    fn write(&self, name: &str, text: impl AsRef<[u8]>) -> String {
+        let path = self.0.path().join(name);
+        fs::write(&path, text).unwrap();
+        path.into_os_string().into_string().unwrap()
+    }
+
+    fn load(&self, text: impl AsRef<[u8]>) -> Result<Board> {
+        Board::load(&self.write("b.toml", text), &[])
+    }
+
+    /// Loads the default board with `text` from line 2 on.
+    fn extend(&self, text: &str) -> Result<Board> {
+        self.load(format!("extends = \"qemu-x86_64\"\n{text}"))
+    }
+}
+
+fn placed(board: &str, places: &[&str]) -> Result<Board> {
+    Board::load(board, &places.iter().map(|place| place.parse().unwrap()).collect::<Vec<_>>())
+}
+
+#[track_caller]
+fn assert_refused(result: Result<Board>, parts: &[&str]) {
+    let message = format!("{:#}", result.expect_err("the board was accepted"));
+    for part in parts.iter().chain(&["\n  fix: "]) {
+        assert!(message.contains(part), "no {part:?} in:\n{message}");
+    }
+}
+
+fn service<'a>(board: &'a Board, name: &str) -> &'a Service {
+    board.services.iter().find(|service| service.name == name).unwrap()
+}
+
+fn slot(board: &Board, name: &str) -> Slot {
+    board.units[service(board, name).unit].placement
+}
+
+fn extra_services(count: usize, placement: &str) -> String {
+    let entry = |n| format!("services.s{n} = {{ path = \"safe\", placement = \"{placement}\" }}\n");
+    (0..count).map(entry).collect()
+}
+
+#[test]
+fn the_fast_boards_use_domains_and_coalesce_fs_into_mem() {
+    for name in ["qemu-x86_64", "qemu-aarch64"] {
+        let board = placed(name, &[]).unwrap();
+        let order: Vec<_> = board.services.iter().map(|s| s.name.as_str()).collect();
+        assert_eq!(order, ["supervisor", "proc", "fs", "mem", "pipe", "tty", "linux"]);
+        let slots: Vec<_> = order.iter().map(|name| slot(&board, name)).collect();
+        assert_eq!(slots[..6], [0, 1, 2, 2, 3, 4].map(Slot::Domain));
+        assert_eq!(slots[6], Slot::Kernel);
+    }
+}
+
+#[test]
+fn the_isolated_boards_give_each_service_a_process() {
+    for name in ["qemu-x86_64-isolated", "qemu-aarch64-isolated"] {
+        let board = placed(name, &[]).unwrap();
+        for (index, service) in board.services[..6].iter().enumerate() {
+            assert_eq!(slot(&board, &service.name), Slot::Process(index as u8));
+        }
+    }
+}
+
+#[test]
+fn placing_a_host_moves_its_guests_and_placing_a_guest_parts_them() {
+    let board = placed("qemu-x86_64", &["mem=process"]).unwrap();
+    assert_eq!([slot(&board, "fs"), slot(&board, "mem")], [Slot::Process(3); 2]);
+    let board = placed("qemu-x86_64", &["fs=process"]).unwrap();
+    assert_eq!([slot(&board, "fs"), slot(&board, "mem")], [Slot::Process(2), Slot::Domain(2)]);
+}
+
+#[test]
+fn a_service_restarts_only_if_its_whole_unit_can() {
+    let board = Folder::new().extend("services.pipe.with = \"proc\"").unwrap();
+    assert!(!service(&board, "pipe").restartable && service(&board, "tty").restartable);
+    assert!(!service(&placed("qemu-x86_64", &["tty=kernel"]).unwrap(), "tty").restartable);
+}
+
+#[test]
+fn a_new_service_is_a_process_with_no_authority() {
+    let board = Folder::new().extend("[services.sensor]\npath = \"raw\"").unwrap();
+    let sensor = service(&board, "sensor");
+    assert_eq!(slot(&board, "sensor"), Slot::Process(6));
+    assert_eq!((sensor.grants, sensor.calls.len()), (Grants::empty(), 0));
+    assert_eq!(sensor.package.library, "raw_crate");
+}
+
+#[test]
+fn changing_the_architecture_drops_the_inherited_cpu() {
+    let board = Folder::new().extend("[machine]\narch = \"aarch64\"\ncores = 8").unwrap();
+    let cpu = "cortex-a76".to_owned();
+    assert_eq!(board.machine, Machine { arch: Arch::Aarch64, cpu, cores: 8, memory_mib: 1024 });
+}
+
+#[test]
+fn a_byte_order_mark_and_crlf_change_nothing() {
+    let folder = Folder::new();
+    let text = "extends = \"qemu-aarch64\"\n[services.pipe]\nplacement = \"process\"\n";
+    let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    assert_eq!(folder.load(&windows).unwrap(), folder.load(text).unwrap());
+    assert_refused(folder.load(windows + "oops = 1"), &["b.toml:4:"]);
+}
+
+#[test]
+fn each_mistake_is_refused_at_its_line() {
+    let folder = Folder::new();
+    let cases: &[(&str, &[&str])] = &[
+        ("[service.pipe]", &[":2: unknown key `service`", "did you mean `services`?"]),
+        ("[machine]\nmemory = 64", &[":3: unknown key", "did you mean `memory_mib`?"]),
+        ("[services.pipe]\nplacment = 1", &[":3: unknown key", "did you mean `placement`?"]),
+        ("[services.pipe]\nplacement = \"IC2\"", &[":3:", "`kernel`, `domain`, `process`"]),
+        ("[services.pipe]\nplacement = process", &[":3: this is not valid TOML"]),
+        ("[services.pipe]\ncalls = \"fs\"", &[":3: `calls` must be a list"]),
+        ("[services.pipe]\ncalls = [\n\"fs\",\n\"prc\"]", &[":5: unknown service", "`proc`?"]),
+        ("[services.pipe]\ncalls = [\"fs\", \"fs\"]", &[":3:", "twice"]),
+        ("[services.pipe]\ngrants = [\"frame\"]", &[":3:", "did you mean `frames`?"]),
+        ("[services.pipe]\nwith = \"nobody\"", &[":3: unknown service `nobody`"]),
+        ("[services.pipes]", &[":2: unknown service `pipes`", "did you mean `pipe`?"]),
+        ("[services.x]\npath = \"gone\"", &[":3:", "gone/Cargo.toml"]),
+        ("[services.proc]\ncalls = [\"mem\"]", &[":3: call cycle: proc -> mem -> fs -> proc"]),
+        ("[services.pipe]\ncalls = [\"pipe\"]", &[":3: call cycle: pipe -> pipe"]),
+        ("[services.x]\npath = \"safe\"\ncalls = [\"linux\"]", &[":4:", "nothing may call"]),
+        ("[services.supervisor]\ncalls = [\"pipe\"]", &[":3: the supervisor starts first"]),
+        ("[services.mem]\nwith = \"fs\"", &[":3: `with` loop: fs -> mem -> fs"]),
+        ("[services.pipe]\nwith = \"fs\"", &[":3: `with` chain: pipe -> fs -> mem", "\"mem\""]),
+        ("[services.fs]\nwith = \"mem\"\nplacement = \"domain\"", &[":4:", "both"]),
+        ("[services.linux]\nwith = \"mem\"", &[":3:", "must be in the kernel"]),
+        ("[services.x]\npath = \"raw\"\nplacement = \"domain\"", &[":4:", "forbid(unsafe_code)"]),
+        ("[services.x]\npath = \"raw\"\nwith = \"pipe\"", &[":4:", "forbid(unsafe_code)"]),
+        ("[services.\"../fs\"]", &[":2:", "is not allowed"]),
+        ("[services.kernel]", &[":2:", "is reserved"]),
+        ("[services.abcdefghijklmnopqrstuvwxy]", &[":2:", "longer than 24"]),
+        ("[services.a-b]\n[services.a_b]", &[":3:", "differs from `a-b`"]),
+        ("[machine]\ncores = 9", &[":3:", "from 1 to 8"]),
+        ("[machine]\nmemory_mib = -1", &[":3:", "from 16 to 65536"]),
+        ("[machine]\ncpu = \"max,-pks\"", &[":3:", "not the name of a CPU"]),
+    ];
+    for (text, parts) in cases {
+        assert_refused(folder.extend(text), &[&["b.toml:"], *parts].concat());
+    }
+}
+
+#[test]
+fn a_wrong_option_is_refused_by_name() {
+    assert_refused(placed("qemu-x86-64", &[]), &["--board qemu-x86-64:", "`qemu-x86_64`?"]);
+    assert_refused(placed("qemu-x86_64", &["ttyy=kernel"]), &["--place ttyy=kernel:", "`tty`?"]);
+    assert_refused(placed("qemu-x86_64", &["linux=domain"]), &["--place linux=domain:"]);
+    assert!("pipe".parse::<Place>().is_err() && "pipe=user".parse::<Place>().is_err());
+}
+
+#[test]
+fn domains_and_services_are_accepted_up_to_their_limits() {
+    let folder = Folder::new();
+    for (arch, free) in [("x86_64", 8), ("aarch64", 3)] {
+        let board = |n| format!("machine.arch = \"{arch}\"\n{}", extra_services(n, "domain"));
+        folder.extend(&board(free)).unwrap();
+        let refusal = format!("b.toml:{}: too many domains", free + 3);
+        assert_refused(folder.extend(&board(free + 1)), &[&refusal]);
+    }
+    folder.extend(&extra_services(25, "process")).unwrap();
+    assert_refused(folder.extend(&extra_services(26, "process")), &[":27: too many services"]);
+}
+
+#[test]
+fn extends_must_end_soon_at_a_real_file() {
+    let folder = Folder::new();
+    assert_refused(folder.load("\nextends = \"no.toml\""), &["b.toml:2:", "does not exist"]);
+    folder.write("a.toml", "extends = \"./b.toml\"");
+    assert_refused(folder.load("extends = \"a.toml\""), &["a.toml:1: `extends` loop"]);
+    for n in 0..20 {
+        folder.write(&format!("{n}.toml"), format!("extends = \"{}.toml\"", n + 1));
+    }
+    assert_refused(folder.load("extends = \"0.toml\""), &["14.toml:1:", "16 files deep"]);
+}
+
+#[test]
+fn a_file_that_is_no_manifest_is_refused() {
+    let folder = Folder::new();
+    assert_refused(folder.load(""), &["b.toml:1: the board names no architecture"]);
+    assert_refused(folder.load("machine.arch = \"x86_64\""), &["b.toml:1:", "no supervisor"]);
+    assert_refused(folder.load(b"#\n# caf\xe9"), &["b.toml:2: the text is not UTF-8"]);
+    assert_refused(folder.load("#".repeat(70_000)), &["b.toml:1:", "larger than 64 KiB"]);
+    assert_refused(folder.load(format!("a = {}", "[".repeat(60_000))), &["b.toml:1:"]);
+}
+
+proptest! {
+    #![proptest_config(Config {
+        cases: 64,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    })]
+
+    #[test]
+    fn a_call_graph_is_ordered_unless_it_has_a_cycle(
+        edges in prop::collection::btree_set((0..6usize, 0..6usize), 0..7),
+    ) {
+        let text: String = (0..6).map(|caller| {
+            let calls = edges.iter().filter(|edge| edge.0 == caller);
+            let calls: Vec<_> = calls.map(|edge| format!("s{}", edge.1)).collect();
+            format!("services.s{caller} = {{ path = \"safe\", calls = {calls:?} }}\n")
+        }).collect();
+        // Calls into services that call nothing are peeled away; only cycles survive that.
+        let mut tangled = edges.clone();
+        for _ in 0..6 {
+            let callers: Vec<_> = tangled.iter().map(|edge| edge.0).collect();
+            tangled.retain(|edge| callers.contains(&edge.1));
+        }
+        let result = Folder::new().extend(&text);
+        if tangled.is_empty() {
+            let services = result.unwrap().services;
+            prop_assert!(services.iter().enumerate().all(|(i, s)| s.calls.iter().all(|&c| c < i)));
+            prop_assert_eq!([&*services[0].name, &*services[12].name], ["supervisor", "linux"]);
+        } else {
+            assert_refused(result, &["call cycle"]);
+        }
+    }
+
+    #[test]
+    fn a_damaged_manifest_loads_or_is_refused_with_a_line(at in 0..90usize, byte: u8) {
+        let mut text = b"extends = \"qemu-x86_64\"\n[machine]\ncores = 4\n\
+            [services.pipe]\ncalls = [\"proc\"]\nwith = \"tty\"\n".to_vec();
+        text[at] = byte;
+        if let Err(error) = Folder::new().load(text) {
+            assert_refused(Err(error), &["b.toml:"]);
+        }
+    }
+}
