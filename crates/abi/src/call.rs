@@ -26,7 +26,13 @@ pub struct Head(pub u64);
 
 impl Head {
     /// The head of a method, addressed to endpoint zero.
-    pub const fn new(interface: u32, method: u8, buffers: usize, inputs: usize, outputs: usize) -> Self {
+    pub const fn new(
+        interface: u32,
+        method: u8,
+        buffers: usize,
+        inputs: usize,
+        outputs: usize,
+    ) -> Self {
         assert!(buffers <= MAX_BUFFERS, "a method takes at most four slices and leases");
         assert!(inputs <= MAX_WORDS && outputs <= MAX_WORDS, "too large a message: use a lease");
         let counts = (buffers << 8 | inputs << 16 | outputs << 24) as u64;

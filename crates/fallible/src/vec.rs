@@ -39,7 +39,11 @@ impl<T> Vec<T> {
     }
 
     /// Shortens the array to `length`, or lengthens it with values from `fill`.
-    pub fn resize_with(&mut self, length: usize, fill: impl FnMut() -> T) -> Result<(), OutOfMemory> {
+    pub fn resize_with(
+        &mut self,
+        length: usize,
+        fill: impl FnMut() -> T,
+    ) -> Result<(), OutOfMemory> {
         self.reserve(length.saturating_sub(self.len())).map(|()| self.0.resize_with(length, fill))
     }
 
@@ -183,7 +187,10 @@ impl<T> VecDeque<T> {
     }
 
     /// Removes and yields the items in `range`.
-    pub fn drain(&mut self, range: impl RangeBounds<usize>) -> alloc::collections::vec_deque::Drain<'_, T> {
+    pub fn drain(
+        &mut self,
+        range: impl RangeBounds<usize>,
+    ) -> alloc::collections::vec_deque::Drain<'_, T> {
         self.0.drain(range)
     }
 

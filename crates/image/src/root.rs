@@ -52,7 +52,9 @@ pub const fn index_pages(index_bytes: usize) -> usize {
 }
 
 /// Makes an archive.
-pub fn encode<'a>(entries: impl IntoIterator<Item = Entry<'a, &'a [u8]>>) -> Result<Vec<u8>, Error> {
+pub fn encode<'a>(
+    entries: impl IntoIterator<Item = Entry<'a, &'a [u8]>>,
+) -> Result<Vec<u8>, Error> {
     let (mut index, mut files) = (Vec::new(), Vec::new());
     for Entry { path, mode, modified, content } in entries {
         let content = match content {

@@ -1,4 +1,10 @@
-//! The traits through which services call each other.
+//! The traits through which services call each other. Each is the one description of its protocol.
+//!
+//! Calls go down: the shim calls every service, `mem` calls `fs`, and `fs` calls `proc`. Any call
+//! can fail because its callee died (`Error::is_restart`).
 
 #![no_std]
 #![forbid(unsafe_code)]
+
+pub mod pages;
+pub mod stream;

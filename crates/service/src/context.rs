@@ -1,0 +1,88 @@
+//! What a service is given with each call, in place of thread-locals.
+
+use crate::system::System;
+use crate::{Caller, Error, Readiness, Result, Short, Sink, Source, Token};
+use core::fmt::{self, Write};
+use core::sync::atomic::Ordering::SeqCst;
+use mortise_abi::call::origin;
+
+/// The longest line of the system log.
+pub(crate) const LOG_LINE_BYTES: usize = 240;
+
+/// The current call: who made it, and the way to the kernel, to which it dereferences.
+#[derive(Clone, Copy)]
+pub struct Context {
+    /// Who is calling. Between coalesced services it stays what it was on entry to the unit.
+    pub caller: Caller,
+    system: &'static dyn System,
+}
+
+impl Context {
+    /// A call by `caller` on `system`.
+    #[inline]
+    pub const fn new(system: &'static dyn System, caller: Caller) -> Self {
+        Self { caller, system }
+    }
+
+    /// Copies as many bytes as the shorter range has, and returns how many. The count is smaller
+    /// where a page is not present.
+    #[inline]
+    pub fn copy<'a, 'b>(&self, to: impl Into<Sink<'a>>, from: impl Into<Source<'b>>) -> usize {
+        let (to, from) = (to.into(), from.into());
+        let (target, source) = (to.descriptor(), from.descriptor());
+        if target.origin != origin::OWN || source.origin != origin::OWN {
+            return self.system.transfer(to, from);
+        }
+        let count = to.len().min(from.len());
+        // SAFETY: ranges of the unit's own memory come from a shared and an exclusive borrow that
+        // both still last.
+        unsafe {
+            core::ptr::copy_nonoverlapping(
+                source.address as *const u8,
+                target.address as *mut u8,
+                count,
+            )
+        };
+        count
+    }
+
+    /// Copies all of `from`, or fails with `FAULT`.
+    #[inline]
+    pub fn copy_all<'a, 'b>(
+        &self,
+        to: impl Into<Sink<'a>>,
+        from: impl Into<Source<'b>>,
+    ) -> Result<()> {
+        let from = from.into();
+        if self.copy(to, from) == from.len() { Ok(()) } else { Err(Error::FAULT) }
+    }
+
+    /// States what the object behind `token` is ready for, and wakes whoever waits for a change.
+    /// Call it under the object's lock, after every change that may let a refused call succeed.
+    /// It enters the kernel only if somebody waits.
+    pub fn publish(&self, token: Token, readiness: Readiness) {
+        let cell = self.system.token_cell(token);
+        let next = (cell.state.load(SeqCst) | 0xff).wrapping_add(1);
+        cell.state.store(next | u32::from(readiness.bits()), SeqCst);
+        if cell.waiters.load(SeqCst) != 0 {
+            self.system.token_notify(token);
+        }
+    }
+
+    /// Adds a line to the system log under the name of `service`, which must be in this unit.
+    pub fn log(&self, service: &str, message: fmt::Arguments<'_>) {
+        let mut line = Short::<LOG_LINE_BYTES>::default();
+        // `Short` cuts off what does not fit, and a failing `Display` leaves a partial line.
+        let _ = line.write_fmt(message);
+        self.system.log_write(service.as_bytes().into(), line[..].into());
+    }
+}
+
+impl core::ops::Deref for Context {
+    type Target = dyn System;
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        self.system
+    }
+}

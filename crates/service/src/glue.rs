@@ -1,0 +1,242 @@
+//! What generated code, the runtime and the kernel use to carry a call. Services have no use for it.
+
+use crate::{Context, Error, Identity, Result, Sink, Source, Token, Wire};
+use core::marker::PhantomData;
+use mortise_abi::call::{Descriptor, Inbox, KERNEL_ENDPOINT, TokenCell, origin, usage};
+
+pub use crate::unit::{Member, Unit};
+pub use mortise_abi::call::Head;
+
+/// `Ord::max`, in constants.
+pub const fn larger(a: usize, b: usize) -> usize {
+    if a > b { a } else { b }
+}
+
+/// The two things that differ between placements.
+pub trait Transport: Sync {
+    /// Makes a call, and returns its status. `identity` counts only in the kernel's unit;
+    /// elsewhere the kernel knows the root caller itself.
+    ///
+    /// # Safety
+    ///
+    /// `words` has room for the inputs and the outputs of `head`, `buffers` holds its
+    /// descriptors, both are on the stack, and the caller may lend what they describe.
+    unsafe fn call(
+        &self,
+        head: Head,
+        words: *mut u64,
+        buffers: *const Descriptor,
+        identity: &Identity,
+    ) -> u16;
+
+    /// The word behind one of this unit's tokens.
+    fn token_cell(&self, token: Token) -> &TokenCell;
+}
+
+/// A buffer on its way into a call.
+#[repr(transparent)]
+pub struct Lent<'a>(Descriptor, PhantomData<&'a ()>);
+
+impl<'a> From<&'a [u8]> for Lent<'a> {
+    #[inline]
+    fn from(bytes: &'a [u8]) -> Self {
+        Self(Descriptor { usage: usage::INLINE, ..Source::from(bytes).descriptor() }, PhantomData)
+    }
+}
+
+impl<'a> From<Source<'a>> for Lent<'a> {
+    #[inline]
+    fn from(source: Source<'a>) -> Self {
+        Self(source.descriptor(), PhantomData)
+    }
+}
+
+impl<'a> From<Sink<'a>> for Lent<'a> {
+    #[inline]
+    fn from(sink: Sink<'a>) -> Self {
+        Self(sink.descriptor(), PhantomData)
+    }
+}
+
+#[inline(always)]
+fn exchange<R: Wire, const WORDS: usize, const BUFFERS: usize>(
+    transport: &(impl Transport + ?Sized),
+    identity: &Identity,
+    head: Head,
+    words: &mut [u64; WORDS],
+    buffers: &[Lent<'_>; BUFFERS],
+) -> Result<R> {
+    assert!(head.inputs() <= WORDS && head.outputs() <= WORDS && head.buffers() == BUFFERS);
+    // SAFETY: the sizes were just checked, and a `Lent` is made only from a live borrow. The
+    // kernel refuses arrays that are not on the stack.
+    let status =
+        unsafe { transport.call(head, words.as_mut_ptr(), buffers.as_ptr().cast(), identity) };
+    Error::from_status(status)?;
+    R::take(&words[..R::WORDS]).ok_or(Error::PROTO)
+}
+
+/// A service in another unit. It implements every interface, by calling.
+#[derive(Clone, Copy, Debug)]
+pub struct Remote(u8);
+
+impl Remote {
+    /// The service with this index on the board. Calls fail with `PERM` unless the manifest
+    /// allows them.
+    pub const fn new(service: u8) -> Self {
+        Self(service)
+    }
+
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn call<R: Wire, const WORDS: usize, const BUFFERS: usize>(
+        &self,
+        cx: &Context,
+        head: Head,
+        words: &mut [u64; WORDS],
+        buffers: &[Lent<'_>; BUFFERS],
+    ) -> Result<R> {
+        exchange(&**cx, &cx.caller.identity, head.to(self.0), words, buffers)
+    }
+}
+
+/// The kernel, as a domain or a process sees it. It implements every kernel interface, by calling.
+pub struct Link<T>(pub T);
+
+impl<T: Transport> Link<T> {
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn call<R: Wire, const WORDS: usize, const BUFFERS: usize>(
+        &self,
+        head: Head,
+        words: &mut [u64; WORDS],
+        buffers: &[Lent<'_>; BUFFERS],
+    ) -> Result<R> {
+        exchange(&self.0, &Identity::default(), head.to(KERNEL_ENDPOINT), words, buffers)
+    }
+}
+
+impl<T: Transport> Transport for Link<T> {
+    #[inline]
+    unsafe fn call(
+        &self,
+        head: Head,
+        words: *mut u64,
+        buffers: *const Descriptor,
+        identity: &Identity,
+    ) -> u16 {
+        // SAFETY: the contract is the same.
+        unsafe { self.0.call(head, words, buffers, identity) }
+    }
+
+    #[inline]
+    fn token_cell(&self, token: Token) -> &TokenCell {
+        self.0.token_cell(token)
+    }
+}
+
+/// A call that has arrived.
+pub struct Request<'a>(&'a mut Inbox);
+
+impl<'a> Request<'a> {
+    /// Wraps what the kernel delivered.
+    ///
+    /// # Safety
+    ///
+    /// The words and descriptors that the head counts are initialised. Each descriptor of the
+    /// unit's own memory is valid, for its usage, for `'a`.
+    #[inline]
+    pub unsafe fn new(inbox: &'a mut Inbox) -> Self {
+        Self(inbox)
+    }
+
+    /// The index of the service that was called.
+    #[inline]
+    pub fn endpoint(&self) -> u8 {
+        self.0.head.endpoint()
+    }
+
+    /// The head without its endpoint. It holds the message's sizes, so a match on it checks them.
+    #[inline]
+    pub fn method(&self) -> Head {
+        self.0.head.to(0)
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn words(&self) -> &[u64] {
+        &self.0.words
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn buffer<B: Received<'a>>(&self, position: usize) -> Result<B> {
+        let descriptor = self.0.buffers[position];
+        if position >= self.0.head.buffers() || descriptor.usage != B::USAGE {
+            return Err(Error::PROTO);
+        }
+        // SAFETY: `new`'s caller vouched for the descriptor, and its usage matches.
+        Ok(unsafe { B::receive(descriptor) })
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn answer<R: Wire>(self, answer: &R) -> Result<()> {
+        let words = &mut self.0.words[..R::WORDS];
+        words.fill(0);
+        answer.put(words);
+        Ok(())
+    }
+}
+
+/// A buffer as a callee takes it.
+pub trait Received<'a> {
+    /// The usage that the caller must have given it.
+    const USAGE: u32;
+
+    /// Wraps `descriptor`.
+    ///
+    /// # Safety
+    ///
+    /// It is valid for [`Received::USAGE`] for `'a`.
+    unsafe fn receive(descriptor: Descriptor) -> Self;
+}
+
+impl<'a> Received<'a> for &'a [u8] {
+    const USAGE: u32 = usage::INLINE;
+
+    #[inline]
+    unsafe fn receive(descriptor: Descriptor) -> Self {
+        debug_assert_eq!(descriptor.origin, origin::OWN);
+        // SAFETY: the kernel delivers inline bytes into the callee's own memory.
+        unsafe {
+            core::slice::from_raw_parts(descriptor.address as *const u8, descriptor.length as usize)
+        }
+    }
+}
+
+impl<'a> Received<'a> for Source<'a> {
+    const USAGE: u32 = usage::READ;
+
+    #[inline]
+    unsafe fn receive(descriptor: Descriptor) -> Self {
+        Self::new(descriptor.origin, descriptor.address, descriptor.length as usize)
+    }
+}
+
+impl<'a> Received<'a> for Sink<'a> {
+    const USAGE: u32 = usage::WRITE;
+
+    #[inline]
+    unsafe fn receive(descriptor: Descriptor) -> Self {
+        Self::new(descriptor.origin, descriptor.address, descriptor.length as usize)
+    }
+}
+
+/// The server side of an interface, implemented for `dyn Interface`.
+pub trait Dispatch<S> {
+    /// Whether `interface` is this one or one that it extends.
+    fn serves(interface: u32) -> bool;
+
+    /// Decodes `request`, calls `server` and encodes the answer.
+    fn dispatch(server: &S, cx: &Context, request: Request<'_>) -> Result<()>;
+}

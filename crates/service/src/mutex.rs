@@ -1,0 +1,93 @@
+//! The one lock of services. It sleeps, and a waiter lends its priority to the owner.
+
+use crate::system::{Basics, System};
+use crate::{Context, Source};
+use core::cell::UnsafeCell;
+use core::ops::{Deref, DerefMut};
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+/// Set in a lock's word, beside the owning thread, while another thread may be asleep on it.
+const CONTENDED: u32 = 1 << 31;
+
+/// Mutual exclusion. Taking and releasing it enter the kernel only under contention.
+///
+/// It is not recursive, and cannot be poisoned: a panic takes the whole unit down.
+#[derive(Debug, Default)]
+pub struct Mutex<T> {
+    word: AtomicU32,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: the lock hands `value` to one thread at a time.
+unsafe impl<T: Send> Sync for Mutex<T> {}
+
+impl<T> Mutex<T> {
+    /// An unlocked mutex around `value`.
+    pub const fn new(value: T) -> Self {
+        Self { word: AtomicU32::new(0), value: UnsafeCell::new(value) }
+    }
+
+    /// Takes the lock, sleeping uninterruptibly while another thread has it.
+    #[inline]
+    pub fn lock<'a>(&'a self, cx: &'a Context) -> MutexGuard<'a, T> {
+        let thread = cx.caller.thread.max(1);
+        if self.word.compare_exchange(0, thread, Acquire, Relaxed).is_err() {
+            contend(&self.word, thread, &**cx);
+        }
+        MutexGuard { mutex: self, cx, value: core::marker::PhantomData }
+    }
+
+    /// The value, which nobody else can be using.
+    pub fn get_mut(&mut self) -> &mut T {
+        self.value.get_mut()
+    }
+
+    /// Unwraps the value.
+    pub fn into_inner(self) -> T {
+        self.value.into_inner()
+    }
+}
+
+#[cold]
+fn contend(word: &AtomicU32, thread: u32, system: &dyn System) {
+    // A thread that has waited cannot know that it was the last, so it keeps the mark.
+    while let Err(owner) = word.compare_exchange(0, thread | CONTENDED, Acquire, Relaxed) {
+        if word.compare_exchange(owner, owner | CONTENDED, Relaxed, Relaxed).is_ok() {
+            Basics::lock_wait(system, Source::word(word), owner | CONTENDED);
+        }
+    }
+}
+
+/// A held [`Mutex`].
+pub struct MutexGuard<'a, T> {
+    mutex: &'a Mutex<T>,
+    cx: &'a Context,
+    /// Makes the guard shareable only if the value is.
+    value: core::marker::PhantomData<&'a mut T>,
+}
+
+impl<T> Deref for MutexGuard<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        // SAFETY: the guard holds the lock.
+        unsafe { &*self.mutex.value.get() }
+    }
+}
+
+impl<T> DerefMut for MutexGuard<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: the guard holds the lock, and is borrowed exclusively.
+        unsafe { &mut *self.mutex.value.get() }
+    }
+}
+
+impl<T> Drop for MutexGuard<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.mutex.word.swap(0, Release) & CONTENDED != 0 {
+            self.cx.lock_wake(Source::word(&self.mutex.word));
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! Threads that run programs: what the kernel offers the one service that gives them an ABI.
+//!
+//! That service is linked into the kernel. Each of its threads is a loop around
+//! [`Programs::run`], which enters user mode and returns when the program needs something. The
+//! kernel gives no meaning to a syscall or a fault.
+
+mod registers;
+
+pub use registers::{FpState, Registers};
+
+use crate::system::{Permissions, Space};
+use crate::{Context, Instant, Result, Sequence, Token};
+use core::time::Duration;
+use mortise_fallible::Box;
+
+/// Names a thread. Using it after the thread has ended does nothing, except that it may wake or
+/// interrupt a much later thread for no reason.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ThreadId(pub u32);
+
+/// An access to a page that is absent, or that does not allow it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PageFault {
+    /// The address.
+    pub address: u64,
+    /// The one permission that was needed.
+    pub access: Permissions,
+}
+
+/// A processor exception that is not a page fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exception {
+    /// An instruction that is undefined in user mode.
+    IllegalInstruction,
+    /// A breakpoint instruction, or a single step.
+    Breakpoint,
+    /// An integer division by zero, or one that overflows.
+    Division,
+    /// An unmasked floating-point exception.
+    FloatingPoint,
+    /// A misaligned access, stack pointer or program counter.
+    Misaligned,
+    /// A general protection fault, or anything else.
+    Protection,
+}
+
+/// Why [`Programs::run`] returned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    /// A syscall. The program counter is past the instruction.
+    Syscall,
+    /// A page fault. The program counter is at the instruction.
+    PageFault(PageFault),
+    /// Another exception.
+    Exception(Exception),
+    /// [`Programs::interrupt`]. The flag has been lowered.
+    Interrupted,
+}
+
+/// Why [`Programs::wait`] returned. If several hold, it is the first of these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wake {
+    /// A token changed or its service died, [`Programs::wake`] was called, or nothing happened.
+    Woken,
+    /// The interrupt flag is raised. It stays so.
+    Interrupted,
+    /// The deadline has passed.
+    TimedOut,
+}
+
+/// How a thread competes for a core.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Priority {
+    /// A share in proportion to this weight. Threads start with 1024.
+    Fair(u32),
+    /// Ahead of every fair thread and of every lower number, from 1 to 99, taking turns with
+    /// equals. Services' own threads have 100.
+    Fixed(u8),
+}
+
+/// Time on a core. The total is exact, and its division sampled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CpuTime {
+    /// In programs.
+    pub user: Duration,
+    /// In the kernel and in services.
+    pub system: Duration,
+}
+
+/// A thread, at one moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ThreadStatus {
+    /// Whether it is running or waits only for a core.
+    pub runnable: bool,
+    /// The core that it last ran on.
+    pub core: u8,
+    /// What it has used.
+    pub time: CpuTime,
+}
+
+/// How to stop the machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shutdown {
+    /// Turn it off.
+    PowerOff,
+    /// Reset it.
+    Reboot,
+}
+
+/// The body of a thread, which ends when it returns. The context names the new thread, and
+/// has the system's own identity. A thread has 32 KiB of stack, which services placed in the
+/// kernel share, so keep large buffers on the heap.
+pub type ThreadBody = Box<dyn FnOnce(Context) + Send>;
+
+/// The kernel's requests for running programs. Unless one takes a [`ThreadId`], it is about the
+/// current thread.
+pub trait Programs: Sync {
+    /// Starts a thread, with no address space, a zero thread pointer and initial FP state.
+    fn spawn(&self, body: ThreadBody) -> Result<ThreadId>;
+
+    /// Chooses the address space that [`Programs::run`] and ranges of program memory refer to.
+    fn attach(&self, space: Option<Space>) -> Result<()>;
+
+    /// Runs the program from `registers`, and leaves its state there. Privileged bits are ignored.
+    /// If the interrupt flag is raised, it returns at once.
+    fn run(&self, registers: &mut Registers) -> Exit;
+
+    /// Takes the fault, if any, that cut short the latest copy to or from program memory by this
+    /// thread, in whichever service. A fault that is not taken is remembered.
+    fn take_copy_fault(&self) -> Option<PageFault>;
+
+    /// Raises a thread's interrupt flag, which ends its `run` or `wait`.
+    fn interrupt(&self, thread: ThreadId);
+
+    /// Lowers the interrupt flag, and says whether it was raised.
+    fn take_interrupt(&self) -> bool;
+
+    /// Ends a thread's current `wait`, or else its next.
+    fn wake(&self, thread: ThreadId);
+
+    /// Reads a token, without a call. It gives `None` once the token's service has died.
+    fn sequence(&self, token: Token) -> Option<Sequence>;
+
+    /// Sleeps until one of the tokens differs from the sequence beside it, or as [`Wake`] says.
+    fn wait(&self, tokens: &[(Token, Sequence)], deadline: Instant) -> Result<Wake>;
+
+    /// Lets other threads of this core run.
+    fn yield_now(&self);
+
+    /// Sets a thread's priority.
+    fn set_priority(&self, thread: ThreadId, priority: Priority);
+
+    /// The FP and vector registers.
+    fn fp_state(&self) -> FpState;
+
+    /// Sets them. Invalid bits are dropped.
+    fn set_fp_state(&self, state: &FpState);
+
+    /// The FS base on x86_64, and TPIDR_EL0 on AArch64.
+    fn thread_pointer(&self) -> u64;
+
+    /// Sets it. On x86_64 an address outside user memory fails with `PERM`.
+    fn set_thread_pointer(&self, address: u64) -> Result<()>;
+
+    /// Describes a thread, unless it has ended.
+    fn thread_status(&self, thread: ThreadId) -> Option<ThreadStatus>;
+
+    /// How many cores are running.
+    fn cores(&self) -> usize;
+
+    /// What `core` has spent on threads since boot. The rest was idle.
+    fn core_time(&self, core: usize) -> CpuTime;
+
+    /// Sets the date, as the time since 1970.
+    fn set_date(&self, date: Duration);
+
+    /// A seed from the processor or the firmware, if either gives one.
+    fn entropy(&self) -> Option<[u8; 32]>;
+
+    /// Stops the machine.
+    fn shut_down(&self, how: Shutdown) -> !;
+}

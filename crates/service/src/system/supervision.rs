@@ -1,0 +1,141 @@
+//! What the supervisor may ask. The kernel reports deaths; the supervisor decides on restarts.
+
+use super::{FrameCounts, Notification};
+use crate::{Result, Short, Sink, Wire, interface};
+use mortise_abi::layout::MAX_NAME_BYTES;
+
+/// A service's index on the board. The supervisor is 0, and callees come before their callers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Wire)]
+pub struct ServiceId(pub u8);
+
+/// Where a service runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub enum Placement {
+    /// Linked into the kernel.
+    Kernel,
+    /// In a guarded kernel domain.
+    Domain,
+    /// In an address space of its own.
+    Process,
+}
+
+/// Whether a service answers calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub enum ServiceState {
+    /// It has not been started, or it died.
+    Down,
+    /// It is serving.
+    Up,
+}
+
+/// A service, at one moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub struct ServiceStatus {
+    /// Its name in the manifest.
+    pub name: Short<MAX_NAME_BYTES>,
+    /// The name of its unit: its own, its host's, or `kernel`.
+    pub unit: Short<MAX_NAME_BYTES>,
+    /// Where its unit runs.
+    pub placement: Placement,
+    /// Whether it answers.
+    pub state: ServiceState,
+    /// How many times its unit has been started.
+    pub generation: u32,
+    /// Whether the system outlives it.
+    pub restartable: bool,
+    /// The frames of its unit's image, heap and stacks. Zero in the kernel.
+    pub frames: u64,
+    /// Why its unit last died. Empty if it never has.
+    pub last_death: Short<96>,
+}
+
+/// Counts of the kernel's objects and events.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Wire)]
+pub struct Statistics {
+    /// Where the frames are.
+    pub frames: FrameCounts,
+    /// Threads that have not ended.
+    pub threads: u64,
+    /// Kernel stacks that are mapped.
+    pub kernel_stacks: u64,
+    /// Stacks of services that a call is using.
+    pub service_stacks: u64,
+    /// Stacks of services that wait in pools.
+    pub pooled_stacks: u64,
+    /// Capabilities in all tables.
+    pub capabilities: u64,
+    /// Readiness tokens in use.
+    pub tokens: u64,
+    /// Entries to the kernel from user mode, since boot.
+    pub traps: u64,
+    /// Changes of protection on entering or leaving a domain, since boot.
+    pub domain_switches: u64,
+    /// Changes of address space, since boot.
+    pub space_switches: u64,
+    /// Changes of thread, since boot.
+    pub thread_switches: u64,
+}
+
+/// Whose memory a stray access goes for. The word that it touches is set aside for the purpose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub enum StrayTarget {
+    /// The kernel's data.
+    Kernel,
+    /// Another unit's data.
+    Service(ServiceId),
+    /// The kernel's data, through the direct map.
+    DirectKernel,
+    /// Another unit's data, through the direct map.
+    DirectService(ServiceId),
+    /// The highest frame of the machine, through the direct map.
+    DirectTop,
+}
+
+/// A failure to provoke.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub enum FaultKind {
+    /// A panic.
+    Panic,
+    /// A read outside the service's memory.
+    StrayRead(StrayTarget),
+    /// A write outside the service's memory.
+    StrayWrite(StrayTarget),
+}
+
+/// A stretch of the system log, in bytes since boot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub struct LogExtent {
+    /// The position of the first byte copied.
+    pub start: u64,
+    /// How many were copied.
+    pub bytes: usize,
+}
+
+/// Requests that need the `supervise` grant. It also allows
+/// [`Control::ping`](crate::Control::ping) on a [`Remote`](crate::Remote) for any service.
+#[interface(kernel)]
+pub trait Supervision {
+    /// Describes a service, or fails with `NOENT` past the last.
+    fn service_status(&self, service: ServiceId) -> Result<ServiceStatus>;
+
+    /// Starts a service that is down, on this thread, loading its unit afresh if that died. It
+    /// fails with `BUSY` while threads are still inside the old instance, and with the service's
+    /// own error if its start fails. If the system cannot do without the service, that failure
+    /// stops the system.
+    fn service_start(&self, service: ServiceId) -> Result<()>;
+
+    /// Calls a service and has it commit `fault`. A contained fault gives `RESTARTED_DELIVERED`,
+    /// and `Ok` means that the access went through. A stray access from the kernel's unit, or to
+    /// the service's own, fails with `INVAL`.
+    fn service_fault(&self, service: ServiceId, fault: FaultKind) -> Result<()>;
+
+    /// Has every death from now on raise `notification`.
+    fn deaths_watch(&self, notification: Notification) -> Result<()>;
+
+    /// Counts the kernel's objects and events.
+    fn statistics(&self) -> Result<Statistics>;
+
+    /// Copies the system log from `position`, or from the oldest byte that is kept if that is
+    /// later. Its lines read `[SECONDS] NAME: TEXT`.
+    fn log_read(&self, position: u64, into: Sink<'_>) -> Result<LogExtent>;
+}
