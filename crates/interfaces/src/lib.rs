@@ -6,5 +6,7 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+pub mod pager;
 pub mod pages;
 pub mod stream;
+pub mod supervisor;
