@@ -8,5 +8,6 @@
 
 pub mod pager;
 pub mod pages;
+pub mod processes;
 pub mod stream;
 pub mod supervisor;
