@@ -8,6 +8,8 @@
 
 pub mod pager;
 pub mod pages;
+pub mod pipes;
 pub mod processes;
 pub mod stream;
+pub mod terminal;
 pub mod supervisor;
