@@ -1,0 +1,180 @@
+//! What is known about files and volumes.
+
+use core::time::Duration;
+use mortise_service::{Wire, wire_flags};
+
+/// The kinds of file. The values are Linux's `DT_*`, and the top four bits of a mode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub enum FileKind {
+    /// A named pipe.
+    Fifo = 1,
+    /// A character device.
+    Character = 2,
+    /// A directory.
+    Directory = 4,
+    /// A block device.
+    Block = 6,
+    /// A regular file.
+    Regular = 8,
+    /// A symbolic link.
+    Symlink = 10,
+    /// A socket.
+    Socket = 12,
+}
+
+/// Names a device.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Wire)]
+pub struct DeviceNumber {
+    /// Its driver.
+    pub major: u32,
+    /// Which of the driver's it is.
+    pub minor: u32,
+}
+
+/// A date.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Wire)]
+pub struct Timestamp {
+    /// Whole seconds since 1970.
+    pub seconds: i64,
+    /// Nanoseconds after those.
+    pub nanoseconds: u32,
+}
+
+impl From<Duration> for Timestamp {
+    fn from(date: Duration) -> Self {
+        Self { seconds: date.as_secs().cast_signed(), nanoseconds: date.subsec_nanos() }
+    }
+}
+
+/// A file, at one moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub struct Metadata {
+    /// The volume that holds it.
+    pub volume: DeviceNumber,
+    /// Its number there.
+    pub inode: u64,
+    /// What it is.
+    pub kind: FileKind,
+    /// Its permission bits, with set-user, set-group and sticky.
+    pub mode: u16,
+    /// How many names it has.
+    pub links: u32,
+    /// Its owner.
+    pub user: u32,
+    /// Its group.
+    pub group: u32,
+    /// The device that it stands for, if it is one.
+    pub device: DeviceNumber,
+    /// Its length.
+    pub bytes: u64,
+    /// The pages that it takes.
+    pub pages: u64,
+    /// When it was last read, as `relatime` counts.
+    pub accessed: Timestamp,
+    /// When its contents last changed.
+    pub modified: Timestamp,
+    /// When it or its attributes last changed.
+    pub changed: Timestamp,
+    /// The flags of the mount through which it was reached.
+    pub mount: MountFlags,
+}
+
+/// What to do with one of a file's times.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub enum NewTime {
+    /// Leave it.
+    Keep,
+    /// Set it to the present.
+    Now,
+    /// Set it to this.
+    At(Timestamp),
+}
+
+/// A change to a file's attributes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub enum Change {
+    /// New permission bits.
+    Mode(u16),
+    /// A new owner, a new group, both or neither.
+    Owner {
+        /// The owner.
+        user: Option<u32>,
+        /// The group.
+        group: Option<u32>,
+    },
+    /// New times.
+    Times {
+        /// Of the last read.
+        accessed: NewTime,
+        /// Of the last write.
+        modified: NewTime,
+    },
+    /// A new length, in bytes.
+    Size(u64),
+}
+
+bitflags::bitflags! {
+    /// What a mount forbids. The bits are those of Linux's `mount` and `statfs`.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct MountFlags: u8 {
+        /// Changes.
+        const READ_ONLY = 1;
+        /// Honouring set-user and set-group bits.
+        const NO_SET_ID = 2;
+        /// Opening devices.
+        const NO_DEVICES = 4;
+        /// Running programs.
+        const NO_EXECUTE = 8;
+    }
+}
+
+wire_flags!(MountFlags);
+
+/// A volume, at one moment. A volume without a limit counts zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Wire)]
+pub struct VolumeUsage {
+    /// Linux's magic number for its type.
+    pub magic: u32,
+    /// Its own number.
+    pub volume: DeviceNumber,
+    /// How many pages it may hold.
+    pub pages: u64,
+    /// How many more it has room for.
+    pub free_pages: u64,
+    /// How many files it may hold.
+    pub inodes: u64,
+    /// How many more it has room for.
+    pub free_inodes: u64,
+    /// The flags of the mount through which it was reached.
+    pub mount: MountFlags,
+}
+
+/// An entry of a directory. It is listed as Linux's `struct linux_dirent64`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DirectoryRecord<'a> {
+    /// The file's number.
+    pub inode: u64,
+    /// The offset from which the listing goes on after it.
+    pub next: u64,
+    /// What the file is.
+    pub kind: FileKind,
+    /// Its name, of at most [`MAX_NAME_BYTES`](super::MAX_NAME_BYTES).
+    pub name: &'a [u8],
+}
+
+impl DirectoryRecord<'_> {
+    /// Writes the record at the start of `into` and returns its length, if it fits.
+    pub fn encode(&self, into: &mut [u8]) -> Option<usize> {
+        const HEADER_BYTES: usize = 19;
+        let length = (HEADER_BYTES + self.name.len() + 1).next_multiple_of(8);
+        let (header, rest) = into.get_mut(..length)?.split_at_mut(HEADER_BYTES);
+        header[..8].copy_from_slice(&self.inode.to_ne_bytes());
+        header[8..16].copy_from_slice(&self.next.to_ne_bytes());
+        header[16..18].copy_from_slice(&u16::try_from(length).ok()?.to_ne_bytes());
+        header[18] = self.kind as u8;
+        let (name, padding) = rest.split_at_mut(self.name.len());
+        name.copy_from_slice(self.name);
+        padding.fill(0);
+        Some(length)
+    }
+}

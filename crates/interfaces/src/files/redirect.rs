@@ -1,0 +1,136 @@
+//! What `fs` hands back to the shim because the facts live elsewhere.
+
+use super::DeviceNumber;
+use crate::pipes::FifoKey;
+use crate::processes::Pid;
+use crate::supervisor::Report;
+use mortise_service::{Error, Handle, Result, Wire};
+
+/// The outcome of an operation on a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub enum Answer<T: Wire> {
+    /// It was carried out.
+    Done(T),
+    /// The walk met this link. Add it to the [`KnownLinks`], and call again.
+    Unknown(Link),
+    /// The path ends at the file behind this link, which `fs` does not hold.
+    Foreign(Link),
+}
+
+/// One of the links in `/proc/PID` that lead straight to something a process has open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Link {
+    /// The process.
+    pub pid: Pid,
+    /// Which of its links.
+    pub kind: LinkKind,
+}
+
+/// Where a [`Link`] leads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LinkKind {
+    /// `exe`.
+    Executable,
+    /// `cwd`.
+    WorkingDirectory,
+    /// `root`.
+    Root,
+    /// `fd/N`, where N is below 2^31.
+    Descriptor(u32),
+}
+
+/// One word, because every [`View`](super::View) has room for several.
+impl Wire for Link {
+    const WORDS: usize = 1;
+
+    fn put(&self, words: &mut [u64]) {
+        let kind = match self.kind {
+            LinkKind::Executable => 0,
+            LinkKind::WorkingDirectory => 1,
+            LinkKind::Root => 2,
+            LinkKind::Descriptor(number) => number.saturating_add(3),
+        };
+        words[0] = u64::from(self.pid.0) << 32 | u64::from(kind);
+    }
+
+    fn take(words: &[u64]) -> Option<Self> {
+        let kind = match words[0] as u32 {
+            0 => LinkKind::Executable,
+            1 => LinkKind::WorkingDirectory,
+            2 => LinkKind::Root,
+            other => LinkKind::Descriptor(other - 3),
+        };
+        Some(Self { pid: Pid((words[0] >> 32) as u32), kind })
+    }
+}
+
+type KnownLink = Option<(Link, Option<Handle>)>;
+
+/// Where the links that one operation has met lead. It holds three.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Wire)]
+pub struct KnownLinks(KnownLink, KnownLink, KnownLink);
+
+impl KnownLinks {
+    /// Records that `link` leads to `file`, or with `None` to a file that `fs` does not hold. It
+    /// fails with `LOOP` when there is no more room.
+    pub fn add(&mut self, link: Link, file: Option<Handle>) -> Result<()> {
+        let slots = [&mut self.0, &mut self.1, &mut self.2];
+        *slots.into_iter().find(|slot| slot.is_none()).ok_or(Error::LOOP)? = Some((link, file));
+        Ok(())
+    }
+
+    /// What was recorded for `link`, if anything.
+    pub fn get(&self, link: Link) -> Option<Option<Handle>> {
+        let mut known = [self.0, self.1, self.2].into_iter().flatten();
+        known.find(|&(candidate, _)| candidate == link).map(|(_, file)| file)
+    }
+}
+
+/// Who reads and writes an open file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub enum Target {
+    /// `fs` itself.
+    Files,
+    /// Whoever drives this character device.
+    Device(DeviceNumber),
+    /// `pipe`.
+    Fifo(FifoKey),
+    /// The shim, which describes the system.
+    System(SystemReport),
+    /// The shim, which describes this process.
+    Process(Pid, ProcessReport),
+    /// The supervisor.
+    Supervisor(Report),
+}
+
+/// The files of `/proc` that the shim writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub enum SystemReport {
+    /// `cpuinfo`.
+    Processors,
+    /// `loadavg`.
+    Load,
+    /// `meminfo`.
+    Memory,
+    /// `stat`.
+    Statistics,
+    /// `uptime`.
+    Uptime,
+    /// `version`.
+    Version,
+}
+
+/// The files of `/proc/PID` that the shim writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub enum ProcessReport {
+    /// `cmdline`.
+    CommandLine,
+    /// `comm`.
+    Name,
+    /// `stat`.
+    Statistics,
+    /// `statm`.
+    Memory,
+    /// `status`.
+    Status,
+}
