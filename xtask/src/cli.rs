@@ -1,6 +1,11 @@
 //! The command line. Every value is range-checked here, before anything is fetched or built.
 
-use clap::{Args, Parser, value_parser};
+use crate::{manifest::Place, root::HostCopy};
+use clap::{
+    Args, Parser,
+    builder::{OsStringValueParser, TypedValueParser},
+    value_parser,
+};
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 /// Builds, checks, runs and measures Mortise systems.
@@ -62,10 +67,10 @@ pub struct Options {
     pub board: String,
     /// Override one service's placement: kernel, domain or process; repeatable
     #[arg(long = "place", value_name = "SERVICE=PLACEMENT")]
-    pub places: Vec<String>,
+    pub places: Vec<Place>,
     /// Copy a file or directory into the root, keeping its mode; repeatable
-    #[arg(long = "copy", value_name = "HOST:GUEST")]
-    pub copies: Vec<String>,
+    #[arg(long = "copy", value_name = "HOST:GUEST", value_parser = OsStringValueParser::new().try_map(HostCopy::parse))]
+    pub copies: Vec<HostCopy>,
     /// The number of cores, 1 to 8 [default: the board's, or 1 with --icount]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=8))]
     pub smp: Option<u8>,

@@ -1,18 +1,25 @@
 //! Builds, checks, runs and measures Mortise systems. `cargo xtask` is this library's [`main`].
 
 pub mod arch;
+mod boot;
 pub mod check;
 pub mod cli;
+mod image;
 pub mod link;
 mod lint;
 pub mod manifest;
+mod qemu;
+pub mod root;
+mod run;
 pub mod setup;
+mod test;
 pub mod tool;
 
 use anyhow::{Result, bail};
 use clap::Parser;
 use cli::Task;
-use std::{path::Path, process::ExitCode};
+use manifest::Board;
+use std::{io::{self, Write}, path::Path, process::ExitCode};
 
 /// The exit status when the build or the system fails.
 pub const FAILURE_STATUS: u8 = 125;
@@ -24,7 +31,16 @@ pub fn workspace() -> &'static Path {
 
 /// Does what the process's command line asks.
 pub fn main() -> ExitCode {
-    perform(Task::parse()).unwrap_or_else(|error| {
+    let task = match Task::try_parse() {
+        Ok(task) => task,
+        Err(help) if !help.use_stderr() => help.exit(),
+        // Clap's own status, 2, would pass for the command's.
+        Err(error) => {
+            let _ = error.print();
+            return ExitCode::from(FAILURE_STATUS);
+        }
+    };
+    perform(task).unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         ExitCode::from(FAILURE_STATUS)
     })
@@ -32,6 +48,16 @@ pub fn main() -> ExitCode {
 
 fn perform(task: Task) -> Result<ExitCode> {
     match task {
+        Task::Run { options, command } => return run::run(&options, &command).map(ExitCode::from),
+        Task::Image { options, out } => image::write(&options, out)?,
+        Task::Check { options } => {
+            let board = Board::load(&options.board, &options.places)?;
+            io::stdout().write_all(check::report(&board).as_bytes())?;
+        }
+        Task::Test { full, filter } => {
+            let scope = if full { test::Scope::Full } else { test::Scope::Quick };
+            test::run(scope, filter.as_deref())?;
+        }
         Task::Lint => lint::run()?,
         _ => bail!("this command needs a board manifest, and none can be read yet"),
     }

@@ -2,5 +2,13 @@
 //!
 //! Once the [`cache`] is warm, every function here only looks at a few files.
 
+mod apt;
 pub mod cache;
+mod guest;
+mod host;
+mod qemu;
 pub mod rust;
+
+pub use guest::{busybox, busybox_applets, linux_kernel};
+pub use host::{c_compiler, tmux};
+pub use qemu::qemu;

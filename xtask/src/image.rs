@@ -1,0 +1,42 @@
+//! `cargo xtask image`: a file that boots to a shell with no help from the host.
+
+use crate::{
+    boot::{Boot, Job},
+    cli::Options,
+    manifest::Board,
+    qemu, tool,
+};
+use anyhow::{Context, Result};
+use mortise_init::Mode;
+use std::{
+    fs,
+    io::{self, Write},
+    net::{Ipv4Addr, SocketAddr},
+    path::{self, PathBuf},
+};
+
+/// The port that QEMU's own `-s` uses.
+const DEBUGGER_PORT: u16 = 1234;
+
+pub fn write(options: &Options, out: Option<PathBuf>) -> Result<()> {
+    let board = Board::load(&options.board, &options.places)?;
+    let job = Job { command: &[], mode: Mode::Standalone, term: Some("vt100".as_ref()) };
+    let boot = Boot::build(&board, options, &job)?;
+
+    let extension = if options.linux { "cpio" } else { "img" };
+    let default = || crate::workspace().join(format!("target/{}.{extension}", board.name));
+    let file = path::absolute(out.unwrap_or_else(default))?;
+    fs::write(&file, &boot.image).with_context(|| format!("cannot write {}", file.display()))?;
+
+    let mut qemu = qemu::command(&board.machine, options)?;
+    boot.load_into(&mut qemu, &file);
+    qemu.args(["-serial", "mon:stdio"]);
+    if options.gdb {
+        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, DEBUGGER_PORT));
+        qemu.args(["-S", "-gdb", &format!("tcp:{address}")]);
+        qemu::announce_debugger(board.machine.arch, address, &boot.elves);
+    }
+    qemu.args(&options.qemu_args);
+    eprintln!("Wrote {}. This boots it, and Ctrl-A X leaves QEMU:", file.display());
+    Ok(writeln!(io::stdout(), "{}", tool::quoted(&qemu))?)
+}

@@ -1,0 +1,86 @@
+//! The QEMU machine of a board, and the debugger's way into it.
+
+use crate::{arch::Arch, cli::Options, manifest::Machine, setup, tool};
+use anyhow::Result;
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+/// QEMU, with the machine but nothing to boot and no serial port.
+pub fn command(machine: &Machine, options: &Options) -> Result<Command> {
+    let mut qemu = Command::new(setup::qemu(machine.arch)?);
+    qemu.args(arguments(machine, options));
+    Ok(qemu)
+}
+
+fn arguments(machine: &Machine, options: &Options) -> Vec<String> {
+    let model = match machine.arch {
+        Arch::X86_64 => "q35",
+        Arch::Aarch64 => "virt,gic-version=2",
+    };
+    let cores = options.smp.unwrap_or(if options.icount { 1 } else { machine.cores }).to_string();
+    let memory = format!("{}M", options.mem.unwrap_or(machine.memory_mib));
+    let mut arguments = vec!["-M", model, "-cpu", &machine.cpu, "-smp", &cores, "-m", &memory];
+    // TCG is QEMU's default. Naming it would stop a later `-accel` from taking effect.
+    arguments.extend(["-nodefaults", "-no-reboot", "-display", "none"]);
+    if options.icount {
+        arguments.extend(["-icount", "shift=0,sleep=off"]);
+    }
+    arguments.into_iter().map(String::from).collect()
+}
+
+/// Tells the user how to attach to a QEMU that waits at `address`.
+pub fn announce_debugger(arch: Arch, address: SocketAddr, elves: &[PathBuf]) {
+    let mut gdb = Command::new(if Arch::host() == Some(arch) { "gdb" } else { "gdb-multiarch" });
+    gdb.args(["-ex", "set confirm off"]);
+    for elf in elves.iter().skip(1) {
+        gdb.arg("-ex").arg(format!("add-symbol-file {}", gdb_quoted(elf)));
+    }
+    gdb.arg("-ex").arg(format!("target remote {address}")).args(elves.first());
+    eprintln!("The machine waits for a debugger. Attach one with\n\n    {}\n", tool::quoted(&gdb));
+}
+
+fn gdb_quoted(path: &Path) -> String {
+    format!("\"{}\"", path.to_string_lossy().replace('\\', r"\\").replace('"', "\\\""))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cli::Task;
+    use clap::Parser;
+
+    fn line(options: &[&str]) -> Result<String> {
+        let Task::Check { options } =
+            Task::try_parse_from([&["xtask", "check"], options].concat())?
+        else {
+            unreachable!()
+        };
+        let machine = Machine { arch: Arch::X86_64, cpu: "max".into(), cores: 2, memory_mib: 64 };
+        Ok(arguments(&machine, &options).join(" "))
+    }
+
+    #[test]
+    fn options_override_the_boards_machine() {
+        assert!(line(&[]).unwrap().contains("-smp 2 -m 64M"));
+        assert!(line(&["--smp=8", "--mem=32"]).unwrap().contains("-smp 8 -m 32M"));
+    }
+
+    #[test]
+    fn counting_instructions_means_one_core_unless_more_are_asked_for() {
+        assert!(line(&["--icount"]).unwrap().contains("-smp 1"));
+        assert!(line(&["--icount", "--smp=4"]).unwrap().contains("-smp 4"));
+    }
+
+    #[test]
+    fn values_out_of_range_are_refused() {
+        for option in ["--smp=0", "--smp=9", "--mem=15", "--mem=65537"] {
+            assert!(line(&[option]).is_err(), "{option}");
+        }
+        for seconds in ["0", "-1", "nan", "1e30", "soon"] {
+            assert!(line(&[&format!("--timeout={seconds}")]).is_err(), "{seconds}");
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! A running QEMU, which never outlives this process.
+//!
+//! Its image and its serial ports are inherited descriptors. No file or port has to be named, so
+//! runs cannot collide and a killed one leaves nothing behind.
+
+use crate::{boot::Boot, cli::Options, manifest, qemu};
+use anyhow::{Context, Result};
+use rustix::{
+    fs::{MemfdFlags, memfd_create},
+    io::{Errno, FdFlags, fcntl_setfd},
+    process::{Signal, getpid, getppid, set_parent_process_death_signal},
+};
+use std::{
+    fs::File,
+    io::{self, Write},
+    net::{Ipv4Addr, TcpListener},
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::{net::UnixStream, process::CommandExt},
+    },
+    process::{Child, Command, ExitStatus, Stdio},
+    time::Duration,
+};
+use wait_timeout::ChildExt;
+
+pub struct Machine {
+    qemu: Child,
+}
+
+/// The host's ends of the two serial ports.
+pub struct Ports {
+    pub console: UnixStream,
+    pub log: UnixStream,
+}
+
+impl Machine {
+    /// Starts QEMU, which is killed if the calling thread ends.
+    pub fn start(
+        machine: &manifest::Machine,
+        options: &Options,
+        boot: Boot,
+    ) -> Result<(Self, Ports)> {
+        let mut qemu = qemu::command(machine, options)?;
+
+        let mut image = File::from(memfd_create("image", MemfdFlags::CLOEXEC)?);
+        image.write_all(&boot.image).context("cannot hold the image in memory")?;
+        let path = format!("/proc/self/fd/{}", inherit(&mut qemu, image.into()));
+        boot.load_into(&mut qemu, path.as_ref());
+
+        let console = serial_port(&mut qemu, "console")?;
+        let log = serial_port(&mut qemu, "log")?;
+        if options.gdb {
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+            qemu::announce_debugger(machine.arch, listener.local_addr()?, &boot.elves);
+            let fd = inherit(&mut qemu, listener.into());
+            qemu.args([
+                "-chardev",
+                &format!("socket,id=gdb,fd={fd},server=on,wait=off,nodelay=on"),
+            ]);
+            qemu.args(["-gdb", "chardev:gdb", "-S"]);
+        }
+        qemu.args(&options.qemu_args).stdin(Stdio::null()).stdout(io::stderr());
+        die_with_parent(&mut qemu);
+        let qemu = qemu.spawn().context("cannot start QEMU")?;
+        Ok((Self { qemu }, Ports { console, log }))
+    }
+
+    /// Gives QEMU this long to end by itself, and then kills it.
+    pub fn stop(&mut self, patience: Duration) -> io::Result<ExitStatus> {
+        if self.qemu.wait_timeout(patience)?.is_none() {
+            self.qemu.kill()?;
+        }
+        self.qemu.wait()
+    }
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        let _ = self.stop(Duration::ZERO);
+    }
+}
+
+fn serial_port(qemu: &mut Command, id: &str) -> Result<UnixStream> {
+    let (ours, theirs) = UnixStream::pair()?;
+    let fd = inherit(qemu, theirs.into());
+    qemu.args([
+        "-chardev",
+        &format!("socket,id={id},fd={fd}"),
+        "-serial",
+        &format!("chardev:{id}"),
+    ]);
+    Ok(ours)
+}
+
+/// Hands `fd` to the child, under the number returned. This process's copy closes with `command`.
+fn inherit(command: &mut Command, fd: OwnedFd) -> i32 {
+    let number = fd.as_raw_fd();
+    // SAFETY: the closure makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(move || Ok(fcntl_setfd(&fd, FdFlags::empty())?)) };
+    number
+}
+
+fn die_with_parent(command: &mut Command) {
+    let parent = getpid();
+    let arm = move || {
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+        // A parent that died before that call sends no signal.
+        if getppid() == Some(parent) { Ok(()) } else { Err(Errno::SRCH.into()) }
+    };
+    // SAFETY: the closure makes two system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(arm) };
+}

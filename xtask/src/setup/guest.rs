@@ -1,0 +1,52 @@
+//! Debian's programs that run in the guest: BusyBox, and the Linux that Mortise is compared with.
+
+use super::{
+    apt::{Apt, BACKPORTS},
+    cache,
+};
+use crate::{arch::Arch, tool};
+use anyhow::{Context, Result};
+use std::{fs, path::PathBuf, process::Command};
+
+const LINUX_SERIES: &str = "6.12";
+
+/// Debian's static BusyBox.
+pub fn busybox(arch: Arch) -> Result<PathBuf> {
+    let root = cache::entry(&format!("busybox-{arch}"), |root| {
+        eprintln!("setup: fetching BusyBox for {arch}");
+        Apt::open(arch)?.unpack("busybox-static", root)
+    })?;
+    Ok(root.join("bin/busybox"))
+}
+
+/// Where BusyBox's applets belong, relative to the root.
+///
+/// Debian configures every architecture's BusyBox alike, so the one that the host can run answers.
+pub fn busybox_applets() -> Result<Vec<PathBuf>> {
+    let entry = cache::entry("busybox-applets", |folder| {
+        let host = Arch::host().context("the host must be x86_64 or AArch64")?;
+        let list = tool::output(Command::new(busybox(host)?).arg("--list-full"))?;
+        Ok(fs::write(folder.join("list"), list)?)
+    })?;
+    Ok(fs::read_to_string(entry.join("list"))?.lines().map(PathBuf::from).collect())
+}
+
+/// Debian's Linux kernel for virtual machines.
+pub fn linux_kernel(arch: Arch) -> Result<PathBuf> {
+    let entry = cache::entry(&format!("linux-{LINUX_SERIES}-{arch}"), |folder| {
+        eprintln!("setup: fetching Linux {LINUX_SERIES} for {arch}");
+        let apt = Apt::open(arch)?;
+        let latest = format!("linux-image-cloud-{}/{BACKPORTS}", arch.debian());
+        let packages = apt.dependencies(&latest)?;
+        let version = packages
+            .iter()
+            .filter_map(|package| package.strip_prefix("linux-image-"))
+            .find(|version| version.starts_with(&format!("{LINUX_SERIES}.")))
+            .with_context(|| format!("{latest} is not Linux {LINUX_SERIES}: {packages:?}"))?;
+        let root = folder.join("root");
+        apt.unpack(&format!("linux-image-{version}"), &root)?;
+        fs::rename(root.join(format!("boot/vmlinuz-{version}")), folder.join("vmlinuz"))?;
+        Ok(fs::remove_dir_all(root)?)
+    })?;
+    Ok(entry.join("vmlinuz"))
+}
