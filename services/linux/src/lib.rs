@@ -1,4 +1,76 @@
-//! The Linux ABI shim.
+//! The Linux ABI shim. It decodes syscalls, keeps what Linux keeps for each process and thread,
+//! and does all the waiting. Files, memory and the family of processes belong to other services.
+//!
+//! Its locks nest in this order: the family of processes, the alarms, a process's resources, a
+//! process's signals. Any other is taken last, or under a process's resources.
 
 #![no_std]
 #![forbid(unsafe_code)]
+
+mod arch;
+mod process;
+mod random;
+mod signal;
+mod syscalls;
+mod task;
+mod time;
+mod user;
+
+use mortise_interfaces::files::Files;
+use mortise_interfaces::pager::Pager;
+use mortise_interfaces::pipes::Pipes;
+use mortise_interfaces::processes::Processes;
+use mortise_interfaces::supervisor::Supervisor;
+use mortise_interfaces::terminal::Terminal;
+use mortise_service::programs::Programs;
+use mortise_service::{Context, Result, Service, interface};
+
+/// The shim's name in the system log.
+const NAME: &str = "linux";
+
+/// What the shim calls.
+pub struct Peers {
+    /// The state of the services.
+    pub supervisor: &'static dyn Supervisor,
+    /// Ids, kin, credentials and limits.
+    pub proc: &'static dyn Processes,
+    /// Paths and files.
+    pub fs: &'static dyn Files,
+    /// Address spaces.
+    pub mem: &'static dyn Pager,
+    /// Pipes and FIFOs.
+    pub pipe: &'static dyn Pipes,
+    /// The console.
+    pub tty: &'static dyn Terminal,
+    /// The kernel's threads.
+    pub programs: &'static dyn Programs,
+}
+
+/// The shim.
+pub struct Server {
+    pub(crate) peers: Peers,
+    processes: process::Table,
+    random: random::Generator,
+    missing: syscalls::Missing,
+}
+
+/// What the shim serves to other services: nothing, because calls only go down.
+#[interface]
+pub trait Shim {}
+
+impl Shim for Server {}
+
+impl Service for Server {
+    type Interface = dyn Shim;
+    type Peers = Peers;
+    const HAS_THREAD: bool = true;
+
+    fn start(cx: &Context, peers: Peers) -> Result<Self> {
+        Ok(Self {
+            processes: process::Table::default(),
+            random: random::Generator::new(cx, peers.programs),
+            missing: syscalls::Missing::default(),
+            peers,
+        })
+    }
+}

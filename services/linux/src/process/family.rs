@@ -1,0 +1,133 @@
+//! The processes by pid, and everything that passes between two of them.
+//!
+//! A change in `proc` and the signals that it causes must seem to be one step: a parent that has
+//! waited for a child has its SIGCHLD, and a signal to a group reaches a child that is being
+//! forked. So both happen under one lock, which is held for calls to `proc` and never for a sleep.
+
+use super::Process;
+use crate::Server;
+use crate::signal::{Info, Posted, Signal};
+use core::sync::atomic::Ordering::Relaxed;
+use mortise_fallible::{Arc, HashMap};
+use mortise_interfaces::processes::{Awaited, Change, Event, Limit, Pid, Resource, Selector};
+use mortise_service::{Context, Error, Mutex, MutexGuard, Result};
+
+/// Every process that `proc` knows.
+#[derive(Default)]
+pub struct Table(Mutex<HashMap<Pid, Arc<Process>>>);
+
+/// The locked [`Table`].
+pub struct Family<'a> {
+    shim: &'a Server,
+    cx: &'a Context,
+    pub(super) members: MutexGuard<'a, HashMap<Pid, Arc<Process>>>,
+}
+
+impl Server {
+    pub(crate) fn family<'a>(&'a self, cx: &'a Context) -> Family<'a> {
+        Family { shim: self, cx, members: self.processes.0.lock(cx) }
+    }
+
+    /// The process `pid`, or `SRCH`.
+    pub(crate) fn process(&self, cx: &Context, pid: Pid) -> Result<Arc<Process>> {
+        self.family(cx).get(pid).cloned()
+    }
+
+    /// Sends `signal` to a process group in the name of the system.
+    pub(crate) fn signal_group(&self, cx: &Context, group: Pid, signal: Signal) {
+        self.family(cx).signal_group(group, signal);
+    }
+}
+
+impl Family<'_> {
+    pub fn get(&self, pid: Pid) -> Result<&Arc<Process>> {
+        self.members.get(&pid).ok_or(Error::SRCH)
+    }
+
+    /// Every process, in no particular order.
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Process>> {
+        self.members.values()
+    }
+
+    /// Sends any signal to `process`, or to its thread `tid`.
+    pub fn signal(&self, process: &Process, tid: Option<Pid>, info: Info) -> Result<()> {
+        if process.post(self.shim, self.cx, tid, info)? == Posted::Continued {
+            self.report(process, Change::Continued)?;
+        }
+        Ok(())
+    }
+
+    pub fn signal_group(&self, group: Pid, signal: Signal) {
+        for process in self.all().filter(|process| process.group() == group) {
+            // Only a queued real-time signal can be refused.
+            let _ = self.signal(process, None, Info::from_system(signal));
+        }
+    }
+
+    /// Tells `proc` and the parent that `process` has stopped or continued.
+    pub fn report(&self, process: &Process, change: Change) -> Result<()> {
+        let usage = process.status(self.shim, self.cx).usage;
+        let event = self.shim.peers.proc.report(self.cx, process.pid, change, usage)?;
+        if let Ok(parent) = self.get(process.parent()) {
+            if parent.signals.lock(self.cx).hears_of_stops() {
+                parent.post(self.shim, self.cx, None, Info::from_child(Signal::CHLD, &event))?;
+            }
+            parent.wake(self.shim, self.cx);
+        }
+        Ok(())
+    }
+
+    /// Tells a parent, with `signal`, of the end of its child, which is forgotten at once if the
+    /// parent has said that it will not wait.
+    pub(super) fn report_end(&mut self, event: &Event, signal: Option<Signal>) -> Result<()> {
+        let parent = self.get(self.get(event.child)?.parent())?.clone();
+        if signal == Some(Signal::CHLD) && !parent.signals.lock(self.cx).keeps_zombies() {
+            self.discard(event.child)?;
+        }
+        if let Some(signal) = signal {
+            // A full queue loses the signal, but the child can still be waited for.
+            let _ = parent.post(self.shim, self.cx, None, Info::from_child(signal, event));
+        }
+        parent.wake(self.shim, self.cx);
+        Ok(())
+    }
+
+    /// Forgets a process that nobody will wait for.
+    pub(super) fn discard(&mut self, pid: Pid) -> Result<()> {
+        self.members.remove(&pid);
+        self.shim.peers.proc.discard(self.cx, pid)
+    }
+
+    /// Takes a change in one of the caller's children, if there is one yet.
+    pub fn reap(&mut self, children: Selector, awaited: Awaited) -> Result<Option<Event>> {
+        let event = self.shim.peers.proc.wait(self.cx, children, awaited)?;
+        if let Some(Event { child, change: Change::Exited(_) | Change::Killed(_), .. }) = event
+            && !awaited.contains(Awaited::PEEK)
+        {
+            self.members.remove(&child);
+        }
+        Ok(event)
+    }
+
+    pub fn set_group(&self, pid: Pid, group: Pid) -> Result<()> {
+        self.shim.peers.proc.set_group(self.cx, pid, group)?;
+        self.get(pid)?.group.store(group.0, Relaxed);
+        Ok(())
+    }
+
+    /// Makes the caller, which is `process`, the leader of a new session.
+    pub fn new_session(&self, process: &Process) -> Result<()> {
+        self.shim.peers.proc.new_session(self.cx)?;
+        process.group.store(process.pid.0, Relaxed);
+        process.session.store(process.pid.0, Relaxed);
+        Ok(())
+    }
+
+    /// Returns a limit of `pid`, and then replaces it with `new`.
+    pub fn limit(&self, pid: Pid, resource: Resource, new: Option<Limit>) -> Result<Limit> {
+        let old = self.shim.peers.proc.limit(self.cx, pid, resource, new)?;
+        let copy = self.get(pid)?.soft_limits.get(resource.0 as usize).ok_or(Error::INVAL)?;
+        copy.store(new.unwrap_or(old).soft, Relaxed);
+        Ok(old)
+    }
+}

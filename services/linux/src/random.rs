@@ -1,0 +1,54 @@
+//! Random bytes: one ChaCha20 stream, seeded at boot.
+
+use crate::task::Task;
+use crate::user::UserAddr;
+use crate::{NAME, Server};
+use mortise_service::programs::Programs;
+use mortise_service::{Context, Mutex, Result};
+use rand_chacha::ChaCha20Rng;
+use rand_chacha::rand_core::{Rng, SeedableRng};
+
+/// The most that one syscall returns, as on Linux.
+const MAX_REQUEST_BYTES: usize = 0x7fff_f000;
+
+pub struct Generator(Mutex<ChaCha20Rng>);
+
+impl Generator {
+    pub fn new(cx: &Context, programs: &dyn Programs) -> Self {
+        let seed = programs.entropy().unwrap_or_else(|| {
+            cx.log(NAME, format_args!("no source of entropy: random numbers can be guessed"));
+            let mut seed = [0; 32];
+            seed[..16].copy_from_slice(&cx.date().as_nanos().to_le_bytes());
+            seed
+        });
+        Self(Mutex::new(ChaCha20Rng::from_seed(seed)))
+    }
+}
+
+impl Server {
+    pub(crate) fn random_bytes(&self, cx: &Context, into: &mut [u8]) {
+        self.random.0.lock(cx).fill_bytes(into);
+    }
+}
+
+impl Task {
+    /// Fills the program's `buffer` with random bytes, and returns how many. A signal or a bad
+    /// page cuts a long request short.
+    pub fn read_random(&self, buffer: UserAddr, length: usize) -> Result<usize> {
+        let (length, mut done) = (length.min(MAX_REQUEST_BYTES), 0);
+        let mut piece = [0; 512];
+        while done < length {
+            let piece = &mut piece[..(length - done).min(512)];
+            self.shim.random_bytes(&self.cx, piece);
+            match self.write_bytes(buffer.offset(done), piece) {
+                Ok(()) => done += piece.len(),
+                Err(error) if done == 0 => return Err(error),
+                Err(_) => break,
+            }
+            if done < length && self.has_signal() {
+                break;
+            }
+        }
+        Ok(done)
+    }
+}

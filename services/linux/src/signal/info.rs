@@ -1,0 +1,72 @@
+//! Why a signal was sent.
+
+use super::Signal;
+use crate::time::ticks;
+use linux_raw_sys::general as linux;
+use mortise_interfaces::processes::{Change, Event, Pid};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// A signal and its cause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Info {
+    pub signal: Signal,
+    /// `si_code`. It is positive if the system sent the signal.
+    pub code: i32,
+    /// The part of `siginfo_t` whose meaning depends on the code.
+    pub details: [u64; 4],
+}
+
+/// `siginfo_t`.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Siginfo {
+    number: i32,
+    errno: i32,
+    pub code: i32,
+    padding: i32,
+    pub details: [u64; 4],
+    unused: [u64; 10],
+}
+
+fn sender(pid: Pid, user: u32) -> u64 {
+    u64::from(user) << 32 | u64::from(pid.0)
+}
+
+impl Info {
+    pub fn from_system(signal: Signal) -> Self {
+        Self { signal, code: linux::SI_KERNEL as i32, details: [0; 4] }
+    }
+
+    /// A signal from the process `pid`, whose real user is `user`.
+    pub fn from_process(signal: Signal, code: i32, pid: Pid, user: u32) -> Self {
+        Self { signal, code, details: [sender(pid, user), 0, 0, 0] }
+    }
+
+    pub fn from_fault(signal: Signal, code: u32, address: u64) -> Self {
+        Self { signal, code: code as i32, details: [address, 0, 0, 0] }
+    }
+
+    pub fn from_child(signal: Signal, event: &Event) -> Self {
+        let (code, status) = match event.change {
+            Change::Exited(status) => (linux::CLD_EXITED, status),
+            Change::Killed(signal) => (linux::CLD_KILLED, signal),
+            Change::Stopped(signal) => (linux::CLD_STOPPED, signal),
+            Change::Continued => (linux::CLD_CONTINUED, Signal::CONT.number()),
+        };
+        let (user, system) = (ticks(event.usage.user), ticks(event.usage.system));
+        let details = [sender(event.child, event.user), status.into(), user, system];
+        Self { signal, code: code as i32, details }
+    }
+
+    /// The address that could not be accessed, if that is the cause.
+    pub fn fault_address(&self) -> u64 {
+        let is_fault = matches!(self.signal, Signal::SEGV | Signal::BUS) && self.code > 0;
+        if is_fault { self.details[0] } else { 0 }
+    }
+}
+
+impl From<Info> for Siginfo {
+    fn from(Info { signal, code, details }: Info) -> Self {
+        Self { number: signal.number().into(), code, details, ..Self::default() }
+    }
+}
