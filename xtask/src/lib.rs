@@ -1,6 +1,7 @@
 //! Builds, checks, runs and measures Mortise systems. `cargo xtask` is this library's [`main`].
 
 pub mod arch;
+mod bench;
 mod boot;
 pub mod check;
 pub mod cli;
@@ -15,7 +16,7 @@ pub mod setup;
 mod test;
 pub mod tool;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Parser;
 use cli::Task;
 use manifest::Board;
@@ -59,7 +60,9 @@ fn perform(task: Task) -> Result<ExitCode> {
             test::run(scope, filter.as_deref())?;
         }
         Task::Lint => lint::run()?,
-        _ => bail!("this command needs a board manifest, and none can be read yet"),
+        Task::Bench { options, json, filter } => {
+            bench::run(&options, json.as_deref(), filter.as_deref())?;
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
