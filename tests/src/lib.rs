@@ -1,3 +1,0 @@
-//! Whole-system tests.
-
-#![no_std]

@@ -1,0 +1,34 @@
+//! One module for each thing that Mortise promises.
+
+mod bench;
+mod build;
+mod busybox;
+mod command;
+mod isolation;
+mod manifest;
+mod programs;
+mod resources;
+mod shell;
+
+use crate::Suite;
+use libtest_mimic::Trial;
+
+pub fn all() -> Vec<Trial> {
+    let suite = |name, fill: fn(&mut Suite)| {
+        let mut suite = Suite { name, trials: Vec::new() };
+        fill(&mut suite);
+        suite.trials
+    };
+    let suites = [
+        suite("manifest", manifest::add),
+        suite("command", command::add),
+        suite("shell", shell::add),
+        suite("programs", programs::add),
+        suite("busybox", busybox::add),
+        suite("isolation", isolation::add),
+        suite("resources", resources::add),
+        suite("build", build::add),
+        suite("bench", bench::add),
+    ];
+    suites.into_iter().flatten().collect()
+}

@@ -1,0 +1,79 @@
+//! The systems that tests boot.
+
+use crate::xtask::Xtask;
+use mortise::arch::Arch;
+
+/// Every service that can be placed.
+pub const SERVICES: [&str; 6] = ["supervisor", "proc", "fs", "mem", "pipe", "tty"];
+
+/// How long a guest may run. It ends a hang, and is far more than a slow host needs.
+const TIMEOUT_SECONDS: &str = "300";
+
+/// A board and the options that go with it.
+#[derive(Clone)]
+pub struct System {
+    /// The last part of a test's name.
+    pub label: String,
+    pub arch: Arch,
+    options: Vec<String>,
+}
+
+impl System {
+    pub fn fast(arch: Arch) -> System {
+        System::board(arch, format!("qemu-{arch}"))
+    }
+
+    pub fn isolated(arch: Arch) -> System {
+        System::board(arch, format!("qemu-{arch}-isolated"))
+    }
+
+    pub fn linux(arch: Arch) -> System {
+        let mut system = System::fast(arch);
+        system.options.push("--linux".to_owned());
+        System { label: format!("linux-{arch}"), ..system }
+    }
+
+    /// The fast board with every service moved into the kernel.
+    pub fn monolithic(arch: Arch) -> System {
+        let place = |system: System, service| system.place(service, "kernel");
+        let system = SERVICES.into_iter().fold(System::fast(arch), place);
+        System { label: format!("qemu-{arch},all=kernel"), ..system }
+    }
+
+    /// The four boards.
+    pub fn boards() -> impl Iterator<Item = System> {
+        Arch::ALL.into_iter().flat_map(|arch| [System::fast(arch), System::isolated(arch)])
+    }
+
+    fn board(arch: Arch, name: String) -> System {
+        System { options: vec!["--board".to_owned(), name.clone()], label: name, arch }
+    }
+
+    pub fn place(self, service: &str, placement: &str) -> System {
+        let place = format!("{service}={placement}");
+        self.with("--place", &place, &place)
+    }
+
+    pub fn cores(self, cores: u8) -> System {
+        self.with("--smp", &cores.to_string(), &format!("smp={cores}"))
+    }
+
+    pub fn memory_mib(self, mib: u32) -> System {
+        self.with("--mem", &mib.to_string(), &format!("mem={mib}"))
+    }
+
+    fn with(mut self, option: &str, value: &str, label: &str) -> System {
+        self.options.extend([option.to_owned(), value.to_owned()]);
+        System { label: format!("{},{label}", self.label), ..self }
+    }
+
+    /// `xtask SUBCOMMAND` for this system.
+    pub fn xtask(&self, subcommand: &str) -> Xtask {
+        Xtask::new(subcommand).args(&self.options)
+    }
+
+    /// `xtask run` for this system, with a time limit.
+    pub fn run(&self) -> Xtask {
+        self.xtask("run").args(["--timeout", TIMEOUT_SECONDS])
+    }
+}
