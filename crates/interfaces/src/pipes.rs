@@ -68,6 +68,9 @@ pub trait Pipes: Stream {
     /// Fails with `AGAIN` until `file` and an opposite end have been open at the same time.
     fn rendezvous(&self, cx: &Context, file: Handle) -> Result<()>;
 
+    /// Gives up waiting for that, and closes `file`. It fails with `BUSY` if it is too late.
+    fn withdraw(&self, cx: &Context, file: Handle) -> Result<()>;
+
     /// How many bytes the pipe can hold.
     fn capacity(&self, cx: &Context, file: Handle) -> Result<usize>;
 

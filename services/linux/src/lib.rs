@@ -8,11 +8,14 @@
 #![forbid(unsafe_code)]
 
 mod arch;
+mod descriptor;
+mod io;
 mod process;
 mod random;
 mod signal;
 mod syscalls;
 mod task;
+mod terminal;
 mod time;
 mod user;
 
@@ -50,6 +53,7 @@ pub struct Peers {
 pub struct Server {
     pub(crate) peers: Peers,
     processes: process::Table,
+    console: terminal::Console,
     random: random::Generator,
     missing: syscalls::Missing,
 }
@@ -68,6 +72,7 @@ impl Service for Server {
     fn start(cx: &Context, peers: Peers) -> Result<Self> {
         Ok(Self {
             processes: process::Table::default(),
+            console: terminal::Console::default(),
             random: random::Generator::new(cx, peers.programs),
             missing: syscalls::Missing::default(),
             peers,

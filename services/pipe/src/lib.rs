@@ -1,7 +1,7 @@
 //! Pipes and FIFOs.
 //!
 //! This file gives pipes their names: handles for ends, and keys for FIFOs. The lock on the FIFOs
-//! is taken before a pipe's own.
+//! is taken before a pipe's own, and that of the handles last.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -79,6 +79,29 @@ impl Server {
         Ok(End { opened: Opened { handle, token: Some(token) }, pipe: shared.id })
     }
 
+    /// Closes an end, or fails with `BUSY` if it is `needed`.
+    fn close_unless(
+        &self,
+        cx: &Context,
+        file: Handle,
+        needed: impl FnOnce(&Pipe, Token) -> bool,
+    ) -> Result<()> {
+        let end = self.ends.get(cx, file)?;
+        let fifo = end.shared.fifo.map(|key| (key, self.fifos.lock(cx)));
+        let mut pipe = end.shared.pipe.lock(cx);
+        if needed(&pipe, end.token) {
+            return Err(Error::BUSY);
+        }
+        self.ends.remove(cx, file)?;
+        pipe.leave(cx, end.token);
+        if let Some((key, mut fifos)) = fifo
+            && pipe.is_abandoned()
+        {
+            fifos.remove(&key);
+        }
+        Ok(())
+    }
+
     fn with_pipe<T>(
         &self,
         cx: &Context,
@@ -140,6 +163,10 @@ impl Pipes for Server {
         )
     }
 
+    fn withdraw(&self, cx: &Context, file: Handle) -> Result<()> {
+        self.close_unless(cx, file, Pipe::has_met)
+    }
+
     fn capacity(&self, cx: &Context, file: Handle) -> Result<usize> {
         self.with_pipe(cx, file, |_, pipe| Ok(pipe.capacity()))
     }
@@ -199,15 +226,6 @@ impl Stream for Server {
     }
 
     fn close(&self, cx: &Context, file: Handle) -> Result<()> {
-        let end = self.ends.remove(cx, file)?;
-        let fifo = end.shared.fifo.map(|key| (key, self.fifos.lock(cx)));
-        let mut pipe = end.shared.pipe.lock(cx);
-        pipe.leave(cx, end.token);
-        if let Some((key, mut fifos)) = fifo
-            && pipe.is_abandoned()
-        {
-            fifos.remove(&key);
-        }
-        Ok(())
+        self.close_unless(cx, file, |_, _| false)
     }
 }

@@ -3,6 +3,9 @@
 //! A syscall is a function in its family's file and a row in [`table`]. The function takes the
 //! [`Task`] and up to six [`Argument`]s, and returns a `Result` of a [`Reply`].
 
+mod descriptors;
+mod io;
+mod poll;
 mod table;
 
 use crate::task::Task;

@@ -1,0 +1,61 @@
+//! Opening what `fs` does not serve itself. An [`Object`] goes straight into [`FileRef::new`].
+
+use super::{FileRef, Object, OpenFlags};
+use crate::io::wait::{until_ready, until_restarted};
+use crate::task::Task;
+use crate::terminal::{self, Name};
+use mortise_interfaces::pipes::{Direction, End, FifoKey, Unread};
+use mortise_service::{Error, Instant, Result};
+
+/// Opens a character device, or fails with `NXIO` if there is none with these numbers.
+pub fn open_device(task: &Task, major: u32, minor: u32, flags: OpenFlags) -> Result<Object> {
+    let name = match (major, minor) {
+        (1, 8 | 9) => return Ok(Object::Random),
+        (5, 0) => Name::Controlling,
+        (5, 1) => Name::Console,
+        // `ttyS0` and `ttyAMA0`.
+        (4 | 204, 64) => Name::Port,
+        _ => return Err(Error::NXIO),
+    };
+    terminal::open(task, name, flags).map(|()| Object::Terminal)
+}
+
+/// Makes a pipe, and returns its reading and its writing end.
+pub fn open_pipe(task: &Task, flags: OpenFlags) -> Result<(FileRef, FileRef)> {
+    let (reader, writer) = until_restarted(task, || task.shim.peers.pipe.create(&task.cx))?;
+    let file = |end, flags| FileRef::new(task.shim, &task.cx, Object::Pipe(end), None, flags);
+    let (reader, writer) = (file(reader, flags), file(writer, flags | OpenFlags::WRITE_ONLY));
+    Ok((reader?, writer?))
+}
+
+/// Opens an end of a FIFO and, without `O_NONBLOCK`, waits for an opposite one.
+pub fn open_fifo(task: &Task, key: FifoKey, flags: OpenFlags) -> Result<Object> {
+    let (pipes, cx, direction) = (task.shim.peers.pipe, &task.cx, direction(flags)?);
+    let patient = !flags.contains(OpenFlags::NONBLOCK);
+    let unread = if patient { Unread::Open } else { Unread::Refuse };
+    let end = until_restarted(task, || pipes.open_fifo(cx, key, direction, unread))?;
+    let End { opened, .. } = end;
+    if patient
+        && let Err(error) =
+            until_ready(task, opened.token, Instant::NEVER, || pipes.rendezvous(cx, opened.handle))
+        // A partner that came at the last moment counts on this end.
+        && pipes.withdraw(cx, opened.handle) != Err(Error::BUSY)
+    {
+        return Err(error);
+    }
+    Ok(Object::Pipe(end))
+}
+
+/// Opens the pipe of `end` once more, as `/proc/PID/fd` allows.
+pub fn reopen_pipe(task: &Task, end: &End, flags: OpenFlags) -> Result<Object> {
+    task.shim.peers.pipe.reopen(&task.cx, end.opened.handle, direction(flags)?).map(Object::Pipe)
+}
+
+fn direction(flags: OpenFlags) -> Result<Direction> {
+    match (flags.reads(), flags.writes()) {
+        (true, false) => Ok(Direction::Read),
+        (false, true) => Ok(Direction::Write),
+        (true, true) => Ok(Direction::Both),
+        (false, false) => Err(Error::INVAL),
+    }
+}

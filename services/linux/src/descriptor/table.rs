@@ -1,0 +1,162 @@
+//! A process's descriptors.
+//!
+//! The table's lock is innermost: files are closed only after it has been released.
+
+use super::{Fd, FileRef, OpenFile, OpenFlags};
+use crate::Server;
+use core::ops::RangeInclusive;
+use mortise_fallible::{Arc, Vec};
+use mortise_service::{Context, Error, Mutex, Result};
+
+/// Linux's `fs.nr_open`: no limit lets a table grow past it.
+const MAX_DESCRIPTORS: usize = 1 << 20;
+
+/// What `exec` does with a descriptor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnExec {
+    /// The new program inherits it.
+    Keep,
+    /// It is closed.
+    Close,
+}
+
+impl From<OpenFlags> for OnExec {
+    fn from(flags: OpenFlags) -> Self {
+        if flags.contains(OpenFlags::CLOSE_ON_EXEC) { Self::Close } else { Self::Keep }
+    }
+}
+
+/// Where a new descriptor goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entry {
+    /// In the lowest free place from this one on.
+    From(usize),
+    /// Here, closing what was there.
+    At(usize),
+}
+
+#[derive(Clone)]
+struct Slot {
+    file: Arc<OpenFile>,
+    on_exec: OnExec,
+}
+
+/// A table of descriptors. Its last user must call [`FdTable::close_all`].
+pub struct FdTable {
+    shim: &'static Server,
+    slots: Mutex<Vec<Option<Slot>>>,
+}
+
+impl FdTable {
+    /// A table with nothing open.
+    pub fn new(shim: &'static Server) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self { shim, slots: Mutex::new(Vec::new()) })?)
+    }
+
+    /// A table with the same descriptors, for a child.
+    pub fn fork(&self, cx: &Context) -> Result<Arc<Self>> {
+        // Allocated first, so that no failure leaves references that nobody would close.
+        let child = Self::new(self.shim)?;
+        let copy = Vec::from_slice(&self.slots.lock(cx))?;
+        *child.slots.lock(cx) = copy;
+        Ok(child)
+    }
+
+    /// The file that `fd` names, or `BADF`. It may have been opened with `O_PATH`.
+    pub fn get(&self, cx: &Context, fd: Fd) -> Result<FileRef> {
+        let file = self.with_slot(cx, fd, |slot| slot.file.clone())?;
+        Ok(FileRef::adopt(self.shim, cx, file))
+    }
+
+    /// Gives `file` a descriptor, which must be below `limit`.
+    pub fn insert(
+        &self,
+        cx: &Context,
+        file: &FileRef,
+        entry: Entry,
+        on_exec: OnExec,
+        limit: u64,
+    ) -> Result<Fd> {
+        let mut slots = self.slots.lock(cx);
+        let (index, too_high) = match entry {
+            Entry::At(index) => (index, Error::BADF),
+            Entry::From(first) => {
+                let taken = slots.iter().skip(first).take_while(|slot| slot.is_some());
+                (first + taken.count(), Error::MFILE)
+            }
+        };
+        if index >= MAX_DESCRIPTORS || index as u64 >= limit {
+            return Err(too_high);
+        }
+        if index >= slots.len() {
+            slots.resize_with(index + 1, || None)?;
+        }
+        let replaced = slots[index].replace(Slot { file: file.share(), on_exec });
+        drop(slots);
+        self.release(cx, replaced);
+        Ok(Fd(index as i32))
+    }
+
+    /// What `exec` does with `fd`.
+    pub fn on_exec(&self, cx: &Context, fd: Fd) -> Result<OnExec> {
+        self.with_slot(cx, fd, |slot| slot.on_exec)
+    }
+
+    /// Changes it.
+    pub fn set_on_exec(&self, cx: &Context, fd: Fd, on_exec: OnExec) -> Result<()> {
+        self.with_slot(cx, fd, |slot| slot.on_exec = on_exec)
+    }
+
+    /// One more than the highest descriptor that has been in use.
+    pub fn extent(&self, cx: &Context) -> usize {
+        self.slots.lock(cx).len()
+    }
+
+    /// The lowest descriptor in use that is not below `first`.
+    pub fn next(&self, cx: &Context, first: usize) -> Option<Fd> {
+        let free = self.slots.lock(cx).iter().skip(first).position(Option::is_some)?;
+        Some(Fd((first + free) as i32))
+    }
+
+    /// The descriptors in use within `range`, in order. No lock is held between them.
+    pub fn in_use(&self, cx: &Context, range: RangeInclusive<usize>) -> impl Iterator<Item = Fd> {
+        let first = self.next(cx, *range.start());
+        core::iter::successors(first, |fd| self.next(cx, fd.0 as usize + 1))
+            .take_while(move |fd| range.contains(&(fd.0 as usize)))
+    }
+
+    /// Closes `fd`.
+    pub fn close(&self, cx: &Context, fd: Fd) -> Result<()> {
+        let slot = self.slots.lock(cx).get_mut(fd.0 as usize).and_then(Option::take);
+        self.release(cx, Some(slot.ok_or(Error::BADF)?));
+        Ok(())
+    }
+
+    /// Closes the descriptors that a new program does not inherit.
+    pub fn close_on_exec(&self, cx: &Context) {
+        for fd in self.in_use(cx, 0..=MAX_DESCRIPTORS) {
+            let slot = self
+                .slots
+                .lock(cx)
+                .get_mut(fd.0 as usize)
+                .and_then(|slot| slot.take_if(|slot| slot.on_exec == OnExec::Close));
+            self.release(cx, slot);
+        }
+    }
+
+    /// Closes every descriptor.
+    pub fn close_all(&self, cx: &Context) {
+        let slots = core::mem::take(&mut *self.slots.lock(cx));
+        slots.into_iter().for_each(|slot| self.release(cx, slot));
+    }
+
+    fn with_slot<T>(&self, cx: &Context, fd: Fd, act: impl FnOnce(&mut Slot) -> T) -> Result<T> {
+        // A negative descriptor becomes an index far past the end.
+        let mut slots = self.slots.lock(cx);
+        slots.get_mut(fd.0 as usize).and_then(Option::as_mut).map(act).ok_or(Error::BADF)
+    }
+
+    fn release(&self, cx: &Context, slot: Option<Slot>) {
+        drop(slot.map(|slot| FileRef::adopt(self.shim, cx, slot.file)));
+    }
+}

@@ -1,0 +1,53 @@
+//! The two things that a call to a service is repeated for: readiness, and the end of a restart.
+
+use crate::task::Task;
+use core::time::Duration;
+use mortise_service::{Error, Instant, Result, Token};
+
+/// How long a call waits for a service to come back.
+const RESTART_PATIENCE: Duration = Duration::from_secs(5);
+/// How often it looks. A service that is down has no token to sleep on.
+pub const RESTART_POLL: Duration = Duration::from_millis(10);
+
+/// The deadline of a caller that does not wait at all, and takes `AGAIN` for an answer.
+pub const AT_ONCE: Instant = Instant(0);
+
+/// Repeats `call` while it fails with `AGAIN`, sleeping on `token` in between. It fails as
+/// [`Task::wait`] does.
+#[inline]
+pub fn until_ready<T>(
+    task: &Task,
+    token: Option<Token>,
+    deadline: Instant,
+    mut call: impl FnMut() -> Result<T>,
+) -> Result<T> {
+    let Some(token) = token.filter(|_| deadline != AT_ONCE) else { return call() };
+    loop {
+        // Read before the call, so that no change after its refusal is missed.
+        let seen = task.shim.peers.programs.sequence(token);
+        match call() {
+            Err(Error::AGAIN) => task.wait(&[(token, seen.ok_or(Error::IO)?)], deadline)?,
+            result => return result,
+        }
+    }
+}
+
+/// Repeats `call` for a while if its service is down. It must name no handle of that service.
+pub fn until_restarted<T>(task: &Task, mut call: impl FnMut() -> Result<T>) -> Result<T> {
+    let mut limit = None;
+    loop {
+        let result = call();
+        if !matches!(result, Err(Error::RESTARTED_UNDELIVERED)) {
+            return result;
+        }
+        let now = task.cx.now();
+        if now >= *limit.get_or_insert(now + RESTART_PATIENCE) {
+            return result;
+        }
+        match task.wait(&[], now + RESTART_POLL) {
+            Ok(()) | Err(Error::TIMEDOUT) => {}
+            // On Linux these calls do not sleep, so no program expects `EINTR` of them.
+            Err(_) => return Err(crate::signal::RESTART_ALWAYS),
+        }
+    }
+}

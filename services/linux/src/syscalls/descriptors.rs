@@ -1,0 +1,132 @@
+//! Making, copying, closing and adjusting descriptors.
+
+use crate::descriptor::{Entry, Fd, Object, OnExec, OpenFile, OpenFlags, open_pipe};
+use crate::io::{self, wait::AT_ONCE};
+use crate::task::Task;
+use crate::terminal;
+use crate::user::UserAddr;
+use linux_raw_sys::general as linux;
+use linux_raw_sys::ioctl::{FIOCLEX, FIONBIO, FIONCLEX, FIONREAD};
+use mortise_interfaces::processes::Resource;
+use mortise_service::{Error, Handle, Result};
+use zerocopy::IntoBytes;
+
+/// Flags of `close_range`.
+const CLOSE_RANGE_UNSHARE: u32 = 1 << 1;
+const CLOSE_RANGE_CLOEXEC: u32 = 1 << 2;
+
+pub fn close(task: &mut Task, fd: Fd) -> Result<()> {
+    task.files.close(&task.cx, fd)
+}
+
+/// No table has a second user, so there is nothing to unshare.
+pub fn close_range(task: &mut Task, first: u32, last: u32, flags: u32) -> Result<()> {
+    if first > last || flags & !(CLOSE_RANGE_UNSHARE | CLOSE_RANGE_CLOEXEC) != 0 {
+        return Err(Error::INVAL);
+    }
+    let (files, cx) = (&task.files, &task.cx);
+    files.in_use(cx, first as usize..=last as usize).try_for_each(|fd| {
+        if flags & CLOSE_RANGE_CLOEXEC == 0 {
+            files.close(cx, fd)
+        } else {
+            files.set_on_exec(cx, fd, OnExec::Close)
+        }
+    })
+}
+
+pub fn dup(task: &mut Task, fd: Fd) -> Result<Fd> {
+    task.install(&task.files.get(&task.cx, fd)?, OnExec::Keep)
+}
+
+#[cfg(target_arch = "x86_64")]
+pub fn dup2(task: &mut Task, old: Fd, new: Fd) -> Result<Fd> {
+    if old == new { task.files.get(&task.cx, old).map(|_| old) } else { dup3(task, old, new, 0) }
+}
+
+pub fn dup3(task: &mut Task, old: Fd, new: Fd, flags: u32) -> Result<Fd> {
+    if old == new || flags & !linux::O_CLOEXEC != 0 {
+        return Err(Error::INVAL);
+    }
+    let on_exec = OpenFlags::from_bits_retain(flags).into();
+    task.install_at(&task.files.get(&task.cx, old)?, Entry::At(new.0 as usize), on_exec)
+}
+
+#[cfg(target_arch = "x86_64")]
+pub fn pipe(task: &mut Task, fds: UserAddr) -> Result<()> {
+    pipe2(task, fds, 0)
+}
+
+pub fn pipe2(task: &mut Task, fds: UserAddr, flags: u32) -> Result<()> {
+    if flags & !(linux::O_CLOEXEC | linux::O_NONBLOCK) != 0 {
+        return Err(Error::INVAL);
+    }
+    let flags = OpenFlags::from_bits_retain(flags);
+    let undo = |fd| drop(task.files.close(&task.cx, fd));
+    let (reader, writer) = open_pipe(task, flags)?;
+    let reader = task.install(&reader, flags.into())?;
+    let writer = task.install(&writer, flags.into()).inspect_err(|_| undo(reader))?;
+    task.write(fds, &[reader.0, writer.0])
+        .inspect_err(|_| [reader, writer].into_iter().for_each(undo))
+}
+
+pub fn fcntl(task: &mut Task, fd: Fd, command: u32, argument: u32) -> Result<usize> {
+    let (cx, pipes) = (&task.cx, task.shim.peers.pipe);
+    let file = task.files.get(cx, fd)?;
+    match command {
+        linux::F_DUPFD | linux::F_DUPFD_CLOEXEC => {
+            if u64::from(argument) >= task.process.limit(Resource::OPEN_FILES) {
+                return Err(Error::INVAL);
+            }
+            let on_exec = if command == linux::F_DUPFD { OnExec::Keep } else { OnExec::Close };
+            task.install_at(&file, Entry::From(argument as usize), on_exec).map(|fd| fd.0 as usize)
+        }
+        linux::F_GETFD => Ok((task.files.on_exec(cx, fd)? == OnExec::Close).into()),
+        linux::F_SETFD => {
+            let on_exec =
+                if argument & linux::FD_CLOEXEC == 0 { OnExec::Keep } else { OnExec::Close };
+            task.files.set_on_exec(cx, fd, on_exec).map(|()| 0)
+        }
+        linux::F_GETFL => Ok(file.flags().bits() as usize),
+        _ if file.flags().contains(OpenFlags::PATH) => Err(Error::BADF),
+        linux::F_SETFL => {
+            file.set_flags(OpenFlags::from_bits_retain(argument));
+            Ok(0)
+        }
+        linux::F_GETPIPE_SZ => pipes.capacity(cx, pipe_handle(&file)?),
+        linux::F_SETPIPE_SZ => pipes.set_capacity(cx, pipe_handle(&file)?, argument as usize),
+        // What a Linux built without file locking answers.
+        linux::F_SETLK | linux::F_SETLKW | linux::F_OFD_SETLK | linux::F_OFD_SETLKW => {
+            Err(Error::ACCES)
+        }
+        _ => Err(Error::INVAL),
+    }
+}
+
+fn pipe_handle(file: &OpenFile) -> Result<Handle> {
+    if let Object::Pipe(end) = file.object() { Ok(end.opened.handle) } else { Err(Error::BADF) }
+}
+
+pub fn ioctl(task: &mut Task, fd: Fd, request: u32, argument: UserAddr) -> Result<()> {
+    let file = task.file(fd)?;
+    match (request, file.object()) {
+        (FIOCLEX, _) => task.files.set_on_exec(&task.cx, fd, OnExec::Close),
+        (FIONCLEX, _) => task.files.set_on_exec(&task.cx, fd, OnExec::Keep),
+        (FIONBIO, _) => {
+            let mut flags = file.flags();
+            flags.set(OpenFlags::NONBLOCK, task.read::<i32>(argument)? != 0);
+            file.set_flags(flags);
+            Ok(())
+        }
+        (_, Object::Terminal) => terminal::control(task, request, argument),
+        (_, Object::Random) => Err(Error::INVAL),
+        (FIONREAD, Object::File(_) | Object::Pipe(_)) => {
+            let mut count = 0u32;
+            io::call(task, &file, AT_ONCE, |service, handle| {
+                let (input, output) = ([].as_slice().into(), count.as_mut_bytes().into());
+                service.control(&task.cx, handle, request, 0, input, output)
+            })?;
+            task.write(argument, &count)
+        }
+        _ => Err(Error::NOTTY),
+    }
+}
