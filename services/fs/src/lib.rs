@@ -1,4 +1,83 @@
 //! Mounts, path walk, open files and the page cache.
+//!
+//! A `Node` is a file, and an `Entry` is one of its names. Entries form the tree of a `Volume`,
+//! and a `Mount` shows such a tree at an entry of another. All four are counted references: a file
+//! and its frames go when its last name, handle and mapping have gone.
+//!
+//! # Locks
+//!
+//! Each guards one object, and they are taken in this order:
+//!
+//! 1. an open file's offset, or `Mounts::changes`;
+//! 2. `Volume::renaming`;
+//! 3. directories, each before those below it. Two of which neither is below the other are held
+//!    together only under `renaming`;
+//! 4. one node that is not a directory;
+//! 5. one of the leaves: an entry's place, a mount's point, a mount's children, a handle table.
+//!
+//! `proc` may be called with any of them held, since it calls nobody.
 
 #![no_std]
 #![forbid(unsafe_code)]
+
+mod attributes;
+mod cache;
+mod client;
+mod contents;
+mod directory;
+mod entry;
+mod file;
+mod listing;
+mod location;
+mod mount;
+mod names;
+mod node;
+mod open;
+mod rename;
+mod serve;
+mod volumes;
+mod walk;
+
+use file::File;
+use mortise_fallible::Arc;
+use mortise_interfaces::files::Files;
+use mortise_interfaces::processes::Processes;
+use mortise_service::{Context, HandleTable, Result, Service};
+use mount::Mounts;
+use node::Node;
+use volumes::{Volume, Volumes};
+
+/// The services that `fs` calls.
+pub struct Peers {
+    /// Says which processes exist, and which groups they are in.
+    pub proc: &'static dyn Processes,
+}
+
+/// The file system.
+pub struct Server {
+    peers: Peers,
+    volumes: Volumes,
+    mounts: Mounts,
+    files: HandleTable<File>,
+    /// The files that mappings keep alive.
+    backings: HandleTable<Node>,
+    /// Holds the contents of shared anonymous mappings. It is not mounted.
+    anonymous: Arc<Volume>,
+}
+
+impl Service for Server {
+    type Interface = dyn Files;
+    type Peers = Peers;
+
+    fn start(cx: &Context, peers: Peers) -> Result<Self> {
+        let volumes = Volumes::new(cx, peers.proc)?;
+        Ok(Self {
+            mounts: Mounts::new(volumes.unpack_root(cx)?)?,
+            anonymous: volumes.anonymous(cx)?,
+            files: HandleTable::new(cx),
+            backings: HandleTable::new(cx),
+            volumes,
+            peers,
+        })
+    }
+}

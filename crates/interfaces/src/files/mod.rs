@@ -11,7 +11,9 @@ pub use metadata::{
     Change, DeviceNumber, DirectoryRecord, FileKind, Metadata, MountFlags, NewTime, Timestamp,
     VolumeUsage,
 };
-pub use redirect::{Answer, KnownLinks, Link, LinkKind, ProcessReport, SystemReport, Target};
+pub use redirect::{
+    Answer, KnownLinks, Link, LinkKind, ProcessReport, SystemReport, Target, descriptor_inode,
+};
 
 use crate::pages::Pages;
 use crate::processes::Pid;

@@ -39,6 +39,11 @@ pub enum LinkKind {
     Descriptor(u32),
 }
 
+/// The inode number of `/proc/PID/fd/N`, which both `fs` and the shim report.
+pub fn descriptor_inode(pid: Pid, number: u32) -> u64 {
+    u64::from(pid.0) << 32 | 1 << 31 | u64::from(number)
+}
+
 /// One word, because every [`View`](super::View) has room for several.
 impl Wire for Link {
     const WORDS: usize = 1;

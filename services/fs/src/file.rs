@@ -1,0 +1,150 @@
+//! Open files, and transfers through them.
+
+use crate::contents::{Contents, MAX_FILE_BYTES, gather, zeros};
+use crate::location::Location;
+use core::sync::atomic::Ordering::SeqCst;
+use mortise_fallible::Vec;
+use mortise_interfaces::files::OpenFlags;
+use mortise_interfaces::stream::{Position, Seek};
+use mortise_service::{Context, Error, Mutex, Result, Sink, Source};
+
+/// What a handle names.
+pub struct File {
+    pub at: Location,
+    pub flags: OpenFlags,
+    pub data: Data,
+    pub offset: Mutex<u64>,
+    _claim: Option<Claim>,
+}
+
+/// What transfers through an open file reach.
+pub enum Data {
+    /// Nothing in `fs`.
+    Elsewhere,
+    Regular,
+    Directory,
+    /// Text that was written when the file was opened.
+    Text(Vec<u8>),
+    Null,
+    Zero,
+    Full,
+}
+
+/// The right to write a regular file, or to run it. The two exclude each other.
+pub struct Claim {
+    file: Location,
+    /// What it adds to the node's count of writers.
+    weight: i32,
+}
+
+impl Claim {
+    pub fn to_write(file: &Location) -> Result<Self> {
+        let claim = Self::new(file, 1)?;
+        file.mount.writers.fetch_add(1, SeqCst);
+        file.check_writable().map(|()| claim)
+    }
+
+    pub fn to_run(file: &Location) -> Result<Self> {
+        Self::new(file, -1)
+    }
+
+    fn new(file: &Location, weight: i32) -> Result<Self> {
+        let join = |count: i32| count.checked_add(weight).filter(|_| count.signum() != -weight);
+        file.node().writers.try_update(SeqCst, SeqCst, join).map_err(|_| Error::TXTBSY)?;
+        Ok(Self { file: file.clone(), weight })
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.file.node().writers.fetch_sub(self.weight, SeqCst);
+        if self.weight > 0 {
+            self.file.mount.writers.fetch_sub(1, SeqCst);
+        }
+    }
+}
+
+impl File {
+    pub fn new(at: Location, flags: OpenFlags, data: Data, claim: Option<Claim>) -> Self {
+        Self { at, flags, data, offset: Mutex::new(0), _claim: claim }
+    }
+
+    pub fn is_readable(&self) -> bool {
+        self.flags.intersects(OpenFlags::READ | OpenFlags::EXECUTE)
+    }
+
+    pub fn read(&self, cx: &Context, position: Position, into: Sink<'_>) -> Result<usize> {
+        if !self.is_readable() {
+            return Err(Error::BADF);
+        }
+        if let Position::At(offset) = position {
+            return self.read_at(cx, offset, into);
+        }
+        let mut offset = self.offset.lock(cx);
+        let count = self.read_at(cx, *offset, into)?;
+        *offset = offset.saturating_add(count as u64);
+        Ok(count)
+    }
+
+    fn read_at(&self, cx: &Context, offset: u64, into: Sink<'_>) -> Result<usize> {
+        match &self.data {
+            Data::Regular => Contents::lock(cx, self.at.node()).read(offset, into),
+            Data::Text(text) => {
+                let rest = Source::from(&text[..]).skip(offset as usize);
+                gather(cx, into, rest.len() as u64, |done| rest.skip(done))
+            }
+            Data::Null => Ok(0),
+            Data::Zero | Data::Full => gather(cx, into, u64::MAX, |_| zeros()),
+            Data::Directory => Err(Error::ISDIR),
+            Data::Elsewhere => Err(Error::BADF),
+        }
+    }
+
+    pub fn write(&self, cx: &Context, position: Position, from: Source<'_>) -> Result<usize> {
+        match self.data {
+            _ if !self.flags.contains(OpenFlags::WRITE) => return Err(Error::BADF),
+            Data::Regular => {}
+            Data::Null | Data::Zero => return Ok(from.len()),
+            Data::Full => return Err(Error::NOSPC),
+            Data::Text(_) => return Err(Error::INVAL),
+            Data::Directory | Data::Elsewhere => return Err(Error::BADF),
+        }
+        if let Position::At(offset) = position {
+            return Contents::lock(cx, self.at.node()).write(offset, from);
+        }
+        let mut offset = self.offset.lock(cx);
+        let mut contents = Contents::lock(cx, self.at.node());
+        let append = position == Position::End && !from.is_empty();
+        let start = if append { contents.bytes() } else { *offset };
+        let count = contents.write(start, from)?;
+        *offset = start + count as u64;
+        Ok(count)
+    }
+
+    pub fn seek(&self, cx: &Context, to: Seek) -> Result<u64> {
+        let mut offset = self.offset.lock(cx);
+        let contents = || Contents::lock(cx, self.at.node());
+        let new = match (&self.data, to) {
+            (Data::Elsewhere, _) => return Err(Error::BADF),
+            (Data::Null | Data::Zero | Data::Full, _) => Some(0),
+            (_, Seek::Start(new)) => Some(new),
+            (_, Seek::Current(delta)) => offset.checked_add_signed(delta),
+            (Data::Regular, Seek::End(delta)) => contents().bytes().checked_add_signed(delta),
+            (Data::Regular, Seek::Data(from)) => Some(contents().next_data(from)?),
+            (Data::Regular, Seek::Hole(from)) => Some(contents().next_hole(from)?),
+            (Data::Directory | Data::Text(_), _) => None,
+        };
+        *offset = new.filter(|&new| new <= MAX_FILE_BYTES).ok_or(Error::INVAL)?;
+        Ok(*offset)
+    }
+
+    /// Serves `FIONREAD`, the one `ioctl` that a regular file knows.
+    pub fn control(&self, cx: &Context, request: u32, output: Sink<'_>) -> Result<u64> {
+        if request != linux_raw_sys::ioctl::FIONREAD || !matches!(self.data, Data::Regular) {
+            return Err(Error::NOTTY);
+        }
+        let offset = *self.offset.lock(cx);
+        let unread = Contents::lock(cx, self.at.node()).bytes().wrapping_sub(offset) as i32;
+        cx.copy_all(output, &unread.to_ne_bytes()[..]).map(|()| 0)
+    }
+}

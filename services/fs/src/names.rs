@@ -1,0 +1,168 @@
+//! Adding names to directories, and removing them.
+
+use crate::client::Client;
+use crate::entry::Entry;
+use crate::location::Location;
+use crate::node::{Attributes, Node, Role, SET_GROUP, STICKY, State};
+use crate::walk::{Tail, Walk};
+use core::sync::atomic::Ordering::SeqCst;
+use mortise_fallible::Arc;
+use mortise_interfaces::files::{Access, FileKind, Removal, Timestamp};
+use mortise_service::{Error, Result};
+
+/// A file to be made.
+pub struct Blueprint {
+    pub kind: FileKind,
+    pub mode: u16,
+    pub role: Role,
+}
+
+impl Client<'_> {
+    /// Checks that `directory`, whose attributes are `parent`, may be given a new name.
+    pub fn check_addition(self, directory: &Location, parent: &Attributes) -> Result<()> {
+        if parent.links == 0 || directory.node().volume.driver.is_some() {
+            return Err(Error::NOENT);
+        }
+        directory.check_writable()?;
+        self.check(parent, Access::WRITE | Access::EXECUTE)
+    }
+
+    /// Checks that the directory whose attributes are `parent` may lose `child`.
+    pub fn check_removal(self, parent: &Attributes, child: &Entry) -> Result<()> {
+        self.check(parent, Access::WRITE | Access::EXECUTE)?;
+        let guarded = parent.mode & STICKY != 0 && !self.owns(parent);
+        if guarded && !self.owns(&child.node.lock(self.cx).attributes) {
+            return Err(Error::PERM);
+        }
+        Ok(())
+    }
+
+    /// The attributes of a file that the caller makes in the directory with those of `parent`.
+    pub fn new_attributes(self, parent: &Attributes, kind: FileKind, mode: u16) -> Attributes {
+        let mut file = Attributes::new(kind, mode, self.now());
+        (file.user, file.group) = (self.user(), self.cx.caller.identity.group);
+        if parent.mode & SET_GROUP != 0 {
+            file.group = parent.group;
+            if kind == FileKind::Directory {
+                file.mode |= SET_GROUP;
+            } else if file.mode & SET_GROUP != 0 && !self.speaks_for(file.group) {
+                file.mode &= !SET_GROUP;
+            }
+        }
+        file
+    }
+
+    /// Takes a link from the file of `child`, whose parent is locked and about to lose it.
+    pub fn retire(self, child: &Entry, expected: Removal, now: Timestamp) -> Result<()> {
+        let mut state = child.node.lock(self.cx);
+        state.attributes.links = match (expected, child.node.is_directory()) {
+            (Removal::File, true) => return Err(Error::ISDIR),
+            (Removal::Directory, false) => return Err(Error::NOTDIR),
+            _ if child.covers.load(SeqCst) != 0 => return Err(Error::BUSY),
+            _ if state.children.len() != 0 => return Err(Error::NOTEMPTY),
+            (Removal::File, false) => state.attributes.links - 1,
+            (Removal::Directory, true) => 0,
+        };
+        state.attributes.changed = now;
+        child.mark_removed(self.cx);
+        Ok(())
+    }
+}
+
+impl Walk<'_> {
+    /// Makes a file, or fails with `EXIST`.
+    pub fn make(&self, tail: &Tail<'_>, blueprint: Blueprint) -> Result<Location> {
+        let Blueprint { kind, mode, role } = blueprint;
+        self.add_name(tail, kind, |parent| {
+            if matches!(role, Role::Device(_)) && !self.client.is_root() {
+                return Err(Error::PERM);
+            }
+            let attributes = self.client.new_attributes(&parent.attributes, kind, mode);
+            let node = Node::new(&tail.directory.node().volume, attributes, role)?;
+            let entry = Entry::add(&tail.directory.entry, parent, tail.name, node)?;
+            parent.attributes.note_write(attributes.changed);
+            Ok(entry)
+        })
+    }
+
+    /// Gives `file` another name.
+    pub fn link(&self, file: &Location, tail: &Tail<'_>) -> Result<()> {
+        let node = file.node();
+        let link = |parent: &mut State| {
+            if !Arc::ptr_eq(&file.mount, &tail.directory.mount) {
+                return Err(Error::XDEV);
+            }
+            if node.is_directory() {
+                return Err(Error::PERM);
+            }
+            let mut state = node.lock(self.client.cx);
+            if state.attributes.links == 0 && !state.awaits_name {
+                return Err(Error::NOENT);
+            }
+            let links = state.attributes.links.checked_add(1).ok_or(Error::MLINK)?;
+            let entry = Entry::add(&tail.directory.entry, parent, tail.name, node.clone())?;
+            let now = self.client.now();
+            (state.attributes.links, state.attributes.changed) = (links, now);
+            state.awaits_name = false;
+            parent.attributes.note_write(now);
+            Ok(entry)
+        };
+        self.add_name(tail, node.kind, link).map(drop)
+    }
+
+    /// Calls `add` with the directory locked, if the name is free and the caller may take it.
+    fn add_name(
+        &self,
+        tail: &Tail<'_>,
+        kind: FileKind,
+        add: impl FnOnce(&mut State) -> Result<Arc<Entry>>,
+    ) -> Result<Location> {
+        let directory = &tail.directory;
+        let driven = directory.node().volume.driver.is_some();
+        if !tail.is_plain() || (driven && self.step(directory, tail.name).is_ok()) {
+            return Err(Error::EXIST);
+        }
+        let mut parent = directory.node().lock(self.client.cx);
+        if parent.children.get(tail.name).is_some() {
+            return Err(Error::EXIST);
+        }
+        if tail.slash && kind != FileKind::Directory {
+            return Err(Error::NOENT);
+        }
+        self.client.check_addition(directory, &parent.attributes)?;
+        Ok(directory.beside(add(&mut parent)?))
+    }
+
+    /// Fails unless names can leave the directory of `tail`.
+    pub fn check_mutable(&self, tail: &Tail<'_>) -> Result<()> {
+        tail.directory.check_writable()?;
+        if tail.directory.node().volume.driver.is_some() {
+            return self.step(&tail.directory, tail.name).and(Err(Error::PERM));
+        }
+        Ok(())
+    }
+
+    pub fn remove(&self, tail: &Tail<'_>, what: Removal) -> Result<()> {
+        match (what, tail.name) {
+            (Removal::File, _) if !tail.is_plain() => return Err(Error::ISDIR),
+            (_, b"") => return Err(Error::BUSY),
+            (_, b".") => return Err(Error::INVAL),
+            (_, b"..") => return Err(Error::NOTEMPTY),
+            _ => self.check_mutable(tail)?,
+        }
+        let mut parent = tail.directory.node().lock(self.client.cx);
+        let child = parent.children.get(tail.name).cloned().ok_or(Error::NOENT)?;
+        if tail.slash && !child.node.is_directory() {
+            return Err(Error::NOTDIR);
+        }
+        self.client.check_removal(&parent.attributes, &child)?;
+        let now = self.client.now();
+        self.client.retire(&child, what, now)?;
+        parent.children.remove(tail.name);
+        parent.attributes.links -= u32::from(child.node.is_directory());
+        parent.attributes.note_write(now);
+        // Releasing a large file's frames need not keep the directory locked.
+        drop(parent);
+        Ok(())
+    }
+}

@@ -1,0 +1,126 @@
+//! Moving a name. Everything that can fail comes before the first change.
+
+use crate::client::Client;
+use crate::entry::{Entry, Name, Place};
+use crate::node::State;
+use crate::walk::{Tail, Walk};
+use core::sync::atomic::Ordering::SeqCst;
+use mortise_fallible::Arc;
+use mortise_interfaces::files::{Access, Collision, Removal};
+use mortise_service::{Context, Error, MutexGuard, Result};
+
+/// The two directories of a rename, which may be one, locked.
+struct Parents<'a> {
+    from: MutexGuard<'a, State>,
+    other: Option<MutexGuard<'a, State>>,
+    /// Keeps ancestry from changing, if there are two.
+    _renaming: Option<MutexGuard<'a, ()>>,
+}
+
+impl<'a> Parents<'a> {
+    fn lock(cx: &'a Context, from: &'a Arc<Entry>, to: &'a Arc<Entry>) -> Self {
+        if Arc::ptr_eq(from, to) {
+            return Self { from: from.node.lock(cx), other: None, _renaming: None };
+        }
+        let _renaming = Some(from.node.volume.renaming.lock(cx));
+        if Entry::contains(cx, to, from) {
+            Self { other: Some(to.node.lock(cx)), from: from.node.lock(cx), _renaming }
+        } else {
+            Self { from: from.node.lock(cx), other: Some(to.node.lock(cx)), _renaming }
+        }
+    }
+
+    fn to(&mut self) -> &mut State {
+        self.other.as_mut().unwrap_or(&mut self.from)
+    }
+
+    /// Checks that `entry`, which `tail` names, is free to move.
+    fn check_move(&self, client: Client<'_>, entry: &Entry, tail: &Tail<'_>) -> Result<()> {
+        if !entry.node.is_directory() {
+            return if tail.slash { Err(Error::NOTDIR) } else { Ok(()) };
+        }
+        if self.other.is_some() {
+            // Its `..` changes.
+            client.check(&entry.node.lock(client.cx).attributes, Access::WRITE)?;
+        }
+        if entry.covers.load(SeqCst) == 0 { Ok(()) } else { Err(Error::BUSY) }
+    }
+}
+
+impl Walk<'_> {
+    pub fn rename(&self, from: &Tail<'_>, to: &Tail<'_>, collision: Collision) -> Result<()> {
+        let (client, cx) = (self.client, self.client.cx);
+        let (old_parent, new_parent) = (&from.directory.entry, &to.directory.entry);
+        if !Arc::ptr_eq(&from.directory.mount, &to.directory.mount) {
+            return Err(Error::XDEV);
+        }
+        if !from.is_plain() || !to.is_plain() {
+            let refused = from.is_plain() && collision == Collision::Refuse;
+            return Err(if refused { Error::EXIST } else { Error::BUSY });
+        }
+        self.check_mutable(from)?;
+        let (old_name, new_name) = (Name::new(from.name)?, Name::new(to.name)?);
+
+        let mut parents = Parents::lock(cx, old_parent, new_parent);
+        let source = parents.from.children.get(from.name).cloned().ok_or(Error::NOENT)?;
+        let occupant = parents.to().children.get(to.name).cloned();
+        let exchange = collision == Collision::Exchange;
+        match (collision, &occupant) {
+            (Collision::Refuse, Some(_)) => return Err(Error::EXIST),
+            (Collision::Exchange, None) => return Err(Error::NOENT),
+            _ if to.slash && !exchange && !source.node.is_directory() => return Err(Error::NOTDIR),
+            _ => {}
+        }
+        // After these two checks, neither file is one of the locked directories or above them.
+        if parents.other.is_some() {
+            if Entry::contains(cx, &source, new_parent) {
+                return Err(Error::INVAL);
+            }
+            if occupant.as_ref().is_some_and(|entry| Entry::contains(cx, entry, old_parent)) {
+                return Err(if exchange { Error::INVAL } else { Error::NOTEMPTY });
+            }
+        }
+        parents.check_move(client, &source, from)?;
+        if occupant.as_ref().is_some_and(|entry| Arc::ptr_eq(&entry.node, &source.node)) {
+            return Ok(());
+        }
+        client.check_removal(&parents.from.attributes, &source)?;
+        let now = client.now();
+        match &occupant {
+            None => client.check_addition(&to.directory, &parents.to().attributes)?,
+            Some(occupant) => {
+                client.check_removal(&parents.to().attributes, occupant)?;
+                match (exchange, source.node.is_directory()) {
+                    (true, _) => parents.check_move(client, occupant, to)?,
+                    (false, true) => client.retire(occupant, Removal::Directory, now)?,
+                    (false, false) => client.retire(occupant, Removal::File, now)?,
+                }
+            }
+        }
+
+        // Only a free name makes `set` allocate, and in that case nothing has changed yet.
+        let settle =
+            |directory: &mut State, parent, name: Name, entry: &Arc<Entry>| -> Result<()> {
+                directory.children.set(&name, entry.clone())?;
+                directory.attributes.links += u32::from(entry.node.is_directory());
+                entry.move_to(cx, Place::new(parent, name));
+                entry.node.lock(cx).attributes.changed = now;
+                Ok(())
+            };
+        settle(parents.to(), new_parent, new_name, &source)?;
+        match &occupant {
+            Some(occupant) if exchange => {
+                settle(&mut parents.from, old_parent, old_name, occupant)?
+            }
+            _ => drop(parents.from.children.remove(from.name)),
+        }
+        parents.from.attributes.links -= u32::from(source.node.is_directory());
+        parents.from.attributes.note_write(now);
+        let displaced_directory = occupant.as_ref().is_some_and(|entry| entry.node.is_directory());
+        parents.to().attributes.links -= u32::from(displaced_directory);
+        parents.to().attributes.note_write(now);
+        // Releasing a replaced file's frames need not keep the directories locked.
+        drop(parents);
+        Ok(())
+    }
+}

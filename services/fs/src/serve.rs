@@ -1,0 +1,350 @@
+//! The interfaces, each method in terms of a walk or an open file.
+
+use crate::Server;
+use crate::client::Client;
+use crate::contents::{Contents, MAX_FILE_BYTES};
+use crate::file::{Data, File};
+use crate::names::Blueprint;
+use crate::node::{Attributes, Node, Role};
+use crate::volumes::{Kind, Options};
+use crate::walk::Stop;
+use mortise_fallible::{Arc, Vec};
+use mortise_interfaces::files::{
+    Access, Answer, Change, Collision, DeviceNumber, FileKind, Files, Listing, Lookup,
+    MAX_PATH_BYTES, Metadata, MountFlags, OpenFlags, OpenedFile, Removal, Timestamp, Unmount, View,
+    VolumeUsage,
+};
+use mortise_interfaces::pages::{Backing, Pages};
+use mortise_interfaces::stream::{Position, Seek, Stream};
+use mortise_service::system::Frame;
+use mortise_service::{Context, Error, Handle, Result, Sink, Source};
+
+impl Server {
+    pub(crate) fn client<'a>(&self, cx: &'a Context) -> Client<'a> {
+        Client { cx, proc: self.peers.proc }
+    }
+
+    fn check_root(&self, cx: &Context) -> Result<()> {
+        if self.client(cx).is_root() { Ok(()) } else { Err(Error::PERM) }
+    }
+}
+
+impl Files for Server {
+    fn root(&self, cx: &Context) -> Result<Handle> {
+        let root = File::new(self.mounts.root(), OpenFlags::SEARCH, Data::Elsewhere, None);
+        self.files.insert(cx, Arc::new(root)?)
+    }
+
+    fn open(
+        &self,
+        cx: &Context,
+        view: View,
+        path: &[u8],
+        lookup: Lookup,
+        flags: OpenFlags,
+        mode: u16,
+    ) -> Result<Answer<OpenedFile>> {
+        self.walk(cx, &view, |walk| walk.open(path, lookup, flags, mode))
+    }
+
+    fn stat(
+        &self,
+        cx: &Context,
+        view: View,
+        path: &[u8],
+        lookup: Lookup,
+    ) -> Result<Answer<Metadata>> {
+        self.walk(cx, &view, |walk| Ok(walk.resolve(path, lookup)?.metadata(cx)))
+    }
+
+    fn describe(&self, cx: &Context, file: Handle) -> Result<Metadata> {
+        Ok(self.files.get(cx, file)?.at.metadata(cx))
+    }
+
+    fn usage(
+        &self,
+        cx: &Context,
+        view: View,
+        path: &[u8],
+        lookup: Lookup,
+    ) -> Result<Answer<VolumeUsage>> {
+        self.walk(cx, &view, |walk| {
+            let file = walk.resolve(path, lookup)?;
+            Ok(file.node().volume.usage(file.mount.flags()))
+        })
+    }
+
+    fn access(
+        &self,
+        cx: &Context,
+        view: View,
+        path: &[u8],
+        lookup: Lookup,
+        access: Access,
+    ) -> Result<Answer<()>> {
+        self.walk(cx, &view, |walk| {
+            Ok(self.client(cx).check_access(&walk.resolve(path, lookup)?, access)?)
+        })
+    }
+
+    fn change(
+        &self,
+        cx: &Context,
+        view: View,
+        path: &[u8],
+        lookup: Lookup,
+        change: Change,
+    ) -> Result<Answer<()>> {
+        self.walk(cx, &view, |walk| {
+            Ok(self.client(cx).change(&walk.resolve(path, lookup)?, change)?)
+        })
+    }
+
+    fn resize(&self, cx: &Context, file: Handle, bytes: u64) -> Result<()> {
+        let file = self.files.get(cx, file)?;
+        if !(matches!(file.data, Data::Regular) && file.flags.contains(OpenFlags::WRITE)) {
+            return Err(Error::INVAL);
+        }
+        Contents::lock(cx, file.at.node()).resize(bytes)
+    }
+
+    fn flush(&self, cx: &Context, file: Handle) -> Result<()> {
+        let file = self.files.get(cx, file)?;
+        let stored = matches!(file.data, Data::Regular | Data::Directory);
+        // The cache is all the storage that a volume without a driver has.
+        if stored && file.at.node().volume.driver.is_none() { Ok(()) } else { Err(Error::INVAL) }
+    }
+
+    fn read_link(
+        &self,
+        cx: &Context,
+        view: View,
+        path: &[u8],
+        into: Sink<'_>,
+    ) -> Result<Answer<usize>> {
+        self.walk(cx, &view, |walk| {
+            let file = walk.resolve(path, Lookup::EMPTY)?;
+            let mut route;
+            let text = match &file.node().role {
+                Role::Symlink(text) => text,
+                &Role::Link(link) => {
+                    let target = walk.follow(link)?.ok_or(Stop::Foreign(link))?;
+                    route = target.route_from(cx, walk.root())?;
+                    if target.entry.is_removed(cx) {
+                        route.text.extend_from_slice(b" (deleted)")?;
+                    }
+                    &route.text
+                }
+                _ => return Err(if path.is_empty() { Error::NOENT } else { Error::INVAL }.into()),
+            };
+            let text = Source::from(&text[..]).take(into.len());
+            cx.copy_all(into, text)?;
+            Ok(text.len())
+        })
+    }
+
+    fn path(&self, cx: &Context, root: Handle, file: Handle, into: Sink<'_>) -> Result<usize> {
+        let file = self.files.get(cx, file)?;
+        let route = file.at.route_from(cx, &self.files.get(cx, root)?.at)?;
+        if !route.reachable || file.at.entry.is_removed(cx) {
+            return Err(Error::NOENT);
+        }
+        if route.text.len() > into.len() {
+            return Err(Error::RANGE);
+        }
+        cx.copy_all(into, &route.text[..]).map(|()| route.text.len())
+    }
+
+    fn list(&self, cx: &Context, directory: Handle, into: Sink<'_>) -> Result<Listing> {
+        self.files.get(cx, directory)?.list(cx, into)
+    }
+
+    fn make(
+        &self,
+        cx: &Context,
+        view: View,
+        path: &[u8],
+        kind: FileKind,
+        mode: u16,
+        device: DeviceNumber,
+    ) -> Result<Answer<()>> {
+        let role = match kind {
+            FileKind::Symlink => return Err(Error::INVAL),
+            FileKind::Character | FileKind::Block => Role::Device(device),
+            _ => Role::Stored,
+        };
+        self.walk(cx, &view, |walk| {
+            let tail = walk.tail(path)?;
+            Ok(walk.make(&tail, Blueprint { kind, mode, role }).map(drop)?)
+        })
+    }
+
+    fn symlink(&self, cx: &Context, view: View, path: &[u8], target: &[u8]) -> Result<Answer<()>> {
+        let role = match target.len() {
+            0 => return Err(Error::NOENT),
+            MAX_PATH_BYTES.. => return Err(Error::NAMETOOLONG),
+            _ => Role::Symlink(Vec::from_slice(target)?),
+        };
+        self.walk(cx, &view, |walk| {
+            let tail = walk.tail(path)?;
+            Ok(walk
+                .make(&tail, Blueprint { kind: FileKind::Symlink, mode: 0o777, role })
+                .map(drop)?)
+        })
+    }
+
+    fn link(
+        &self,
+        cx: &Context,
+        view: View,
+        path: &[u8],
+        lookup: Lookup,
+        new_start: Handle,
+        new_path: &[u8],
+    ) -> Result<Answer<()>> {
+        self.walk(cx, &view, |walk| {
+            let (file, tail) = (walk.resolve(path, lookup)?, walk.tail_from(new_start, new_path)?);
+            Ok(walk.link(&file, &tail)?)
+        })
+    }
+
+    fn remove(&self, cx: &Context, view: View, path: &[u8], what: Removal) -> Result<Answer<()>> {
+        self.walk(cx, &view, |walk| {
+            let tail = walk.tail(path)?;
+            Ok(walk.remove(&tail, what)?)
+        })
+    }
+
+    fn rename(
+        &self,
+        cx: &Context,
+        view: View,
+        path: &[u8],
+        new_start: Handle,
+        new_path: &[u8],
+        collision: Collision,
+    ) -> Result<Answer<()>> {
+        self.walk(cx, &view, |walk| {
+            let (from, to) = (walk.tail(path)?, walk.tail_from(new_start, new_path)?);
+            Ok(walk.rename(&from, &to, collision)?)
+        })
+    }
+
+    fn mount(
+        &self,
+        cx: &Context,
+        point: Handle,
+        source: &[u8],
+        kind: &[u8],
+        flags: MountFlags,
+        options: &[u8],
+    ) -> Result<()> {
+        self.check_root(cx)?;
+        let point = self.files.get(cx, point)?.at.clone();
+        let tree = self.volumes.create(cx, Kind::named(kind)?, options)?;
+        self.mounts.mount(cx, point, tree, source, flags)
+    }
+
+    fn remount(
+        &self,
+        cx: &Context,
+        point: Handle,
+        flags: MountFlags,
+        options: &[u8],
+    ) -> Result<()> {
+        self.check_root(cx)?;
+        let point = &self.files.get(cx, point)?.at;
+        if !point.is_mount_root() {
+            return Err(Error::INVAL);
+        }
+        let volume = &point.node().volume;
+        let options = Options::parse(cx, volume.kind, options)?;
+        volume.check_limits(&options)?;
+        self.mounts.set_flags(cx, &point.mount, flags)?;
+        volume.set_limits(&options);
+        Ok(())
+    }
+
+    fn unmount(
+        &self,
+        cx: &Context,
+        view: View,
+        path: &[u8],
+        lookup: Lookup,
+        how: Unmount,
+    ) -> Result<Answer<()>> {
+        self.check_root(cx)?;
+        self.walk(cx, &view, |walk| {
+            Ok(self.mounts.unmount(cx, walk.resolve(path, lookup)?, how)?)
+        })
+    }
+}
+
+impl Stream for Server {
+    fn read(
+        &self,
+        cx: &Context,
+        file: Handle,
+        position: Position,
+        into: Sink<'_>,
+    ) -> Result<usize> {
+        self.files.get(cx, file)?.read(cx, position, into)
+    }
+
+    fn write(
+        &self,
+        cx: &Context,
+        file: Handle,
+        position: Position,
+        from: Source<'_>,
+    ) -> Result<usize> {
+        self.files.get(cx, file)?.write(cx, position, from)
+    }
+
+    fn seek(&self, cx: &Context, file: Handle, to: Seek) -> Result<u64> {
+        self.files.get(cx, file)?.seek(cx, to)
+    }
+
+    fn control(
+        &self,
+        cx: &Context,
+        file: Handle,
+        request: u32,
+        _value: u64,
+        _input: Source<'_>,
+        output: Sink<'_>,
+    ) -> Result<u64> {
+        self.files.get(cx, file)?.control(cx, request, output)
+    }
+
+    fn close(&self, cx: &Context, file: Handle) -> Result<()> {
+        self.files.remove(cx, file).map(drop)
+    }
+}
+
+impl Pages for Server {
+    fn retain(&self, cx: &Context, file: Handle) -> Result<Backing> {
+        let file = self.files.get(cx, file)?;
+        match file.data {
+            Data::Regular => self.backings.insert(cx, file.at.node().clone()).map(Backing),
+            Data::Zero => self.retain_anonymous(cx, MAX_FILE_BYTES),
+            _ => Err(Error::NODEV),
+        }
+    }
+
+    fn retain_anonymous(&self, cx: &Context, bytes: u64) -> Result<Backing> {
+        let attributes = Attributes::new(FileKind::Regular, 0, Timestamp::default());
+        let node = Node::new(&self.anonymous, attributes, Role::Stored)?;
+        node.lock(cx).bytes = bytes;
+        self.backings.insert(cx, node).map(Backing)
+    }
+
+    fn page(&self, cx: &Context, backing: Backing, index: u64) -> Result<Frame> {
+        let node = self.backings.get(cx, backing.0)?;
+        Contents::lock(cx, &node).page(index)
+    }
+
+    fn release(&self, cx: &Context, backing: Backing) -> Result<()> {
+        self.backings.remove(cx, backing.0).map(drop)
+    }
+}

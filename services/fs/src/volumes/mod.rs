@@ -1,0 +1,218 @@
+//! Volumes: the kinds of file system, their limits, and the seam behind the cache.
+//!
+//! Entries, nodes and frames are a cache. A tmpfs is that cache with nothing behind it. Any other
+//! kind has a [`Driver`], which is asked for what the cache does not hold.
+
+mod archive;
+pub mod devices;
+mod options;
+mod processes;
+mod quota;
+
+pub use options::Options;
+
+use crate::entry::{Entry, Tree};
+use crate::node::{Attributes, Node, Role};
+use core::fmt::Write;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU32, AtomicU64};
+use mortise_fallible::{Arc, Box, Vec, try_box};
+use mortise_interfaces::files::{DeviceNumber, DirectoryRecord, FileKind, MountFlags, VolumeUsage};
+use mortise_interfaces::processes::Processes;
+use mortise_service::system::Frame;
+use mortise_service::{Context, Error, Mutex, PAGE_BYTES, Result};
+use quota::Quota;
+
+/// What stands behind the cache of a volume, usually as a client of another service. It is called
+/// with no node locked. Programs cannot change the names or attributes of such a volume.
+pub trait Driver: Send + Sync {
+    /// Finds a name that `directory` does not hold in memory.
+    fn look_up(&self, cx: &Context, directory: &Arc<Entry>, name: &[u8]) -> Result<Arc<Entry>>;
+
+    /// Passes those names to `emit`, from `position` on, until it fails. Positions are the
+    /// driver's own, start at zero, and stay below 2^62.
+    fn list(
+        &self,
+        cx: &Context,
+        directory: &Node,
+        position: u64,
+        emit: &mut dyn FnMut(DirectoryRecord<'_>) -> Result<()>,
+    ) -> Result<()>;
+}
+
+/// The types that `mount` knows.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Tmpfs,
+    Proc,
+    Devtmpfs,
+}
+
+impl Kind {
+    const ALL: [Self; 3] = [Self::Tmpfs, Self::Proc, Self::Devtmpfs];
+
+    pub fn named(name: &[u8]) -> Result<Self> {
+        Self::ALL.into_iter().find(|kind| kind.name().as_bytes() == name).ok_or(Error::NODEV)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tmpfs => "tmpfs",
+            Self::Proc => "proc",
+            Self::Devtmpfs => "devtmpfs",
+        }
+    }
+}
+
+/// The text of `/proc/filesystems`.
+pub fn kind_table() -> Result<Vec<u8>> {
+    let mut text = Vec::new();
+    Kind::ALL.iter().try_for_each(|kind| writeln!(text, "nodev\t{}", kind.name()))?;
+    Ok(text)
+}
+
+/// What the files of one file system share.
+pub struct Volume {
+    pub kind: Kind,
+    pub number: DeviceNumber,
+    pub driver: Option<Box<dyn Driver>>,
+    pub inodes: Quota,
+    /// Held to move a name between directories, so that ancestry stands still.
+    pub renaming: Mutex<()>,
+    /// The way to the kernel for destructors, which are given none.
+    pub kernel: Context,
+    pages: Quota,
+    last_number: AtomicU64,
+}
+
+impl Volume {
+    pub fn next_number(&self) -> u64 {
+        self.last_number.fetch_add(1, Relaxed) + 1
+    }
+
+    /// A zeroed frame for a file, or `NOSPC`.
+    pub fn new_frame(&self) -> Result<Frame> {
+        self.pages.take()?;
+        self.kernel.frame_new().inspect_err(|_| self.pages.give_back())
+    }
+
+    pub fn release_frame(&self, frame: Frame) {
+        if let Err(error) = self.kernel.frame_release(frame) {
+            self.kernel.log("fs", format_args!("cannot release {frame:?}: {error}"));
+        }
+        self.pages.give_back();
+    }
+
+    pub fn usage(&self, mount: MountFlags) -> VolumeUsage {
+        use linux_raw_sys::general::{PROC_SUPER_MAGIC, TMPFS_MAGIC};
+        VolumeUsage {
+            magic: if self.kind == Kind::Proc { PROC_SUPER_MAGIC } else { TMPFS_MAGIC },
+            volume: self.number,
+            pages: self.pages.limit(),
+            free_pages: self.pages.free(),
+            inodes: self.inodes.limit(),
+            free_inodes: self.inodes.free(),
+            mount,
+        }
+    }
+
+    /// Fails with `INVAL` if the volume already holds more than `options` allow.
+    pub fn check_limits(&self, options: &Options) -> Result<()> {
+        let fits = options.pages.is_none_or(|limit| self.pages.fits(limit))
+            && options.inodes.is_none_or(|limit| self.inodes.fits(limit));
+        if fits { Ok(()) } else { Err(Error::INVAL) }
+    }
+
+    pub fn set_limits(&self, options: &Options) {
+        options.pages.inspect(|&limit| self.pages.set_limit(limit));
+        options.inodes.inspect(|&limit| self.inodes.set_limit(limit));
+    }
+
+    /// Appends its limits, as options that would set them.
+    pub fn write_options(&self, text: &mut Vec<u8>) -> core::fmt::Result {
+        if self.kind == Kind::Proc {
+            return Ok(());
+        }
+        let kib = self.pages.limit() * (PAGE_BYTES as u64 / 1024);
+        write!(text, ",size={kib}k,nr_inodes={}", self.inodes.limit())
+    }
+}
+
+/// Makes volumes.
+pub struct Volumes {
+    proc: &'static dyn Processes,
+    last_minor: AtomicU32,
+    /// Every mount of `devtmpfs` shows this one tree.
+    devices: Arc<Tree>,
+}
+
+impl Volumes {
+    pub fn new(cx: &Context, proc: &'static dyn Processes) -> Result<Self> {
+        let options = Options { mode: Some(0o755), ..Options::default() };
+        let devices = in_memory(cx, &new_volume(cx, Kind::Devtmpfs, 1, None)?, &options)?;
+        devices::populate(cx, &devices.root)?;
+        Ok(Self { proc, last_minor: AtomicU32::new(1), devices })
+    }
+
+    /// The tree for a new mount.
+    pub fn create(&self, cx: &Context, kind: Kind, options: &[u8]) -> Result<Arc<Tree>> {
+        let options = Options::parse(cx, kind, options)?;
+        match kind {
+            Kind::Tmpfs => in_memory(cx, &self.volume(cx, kind, None)?, &options),
+            Kind::Devtmpfs => Ok(self.devices.clone()),
+            Kind::Proc => {
+                let driver = try_box(processes::ProcessTree { proc: self.proc })?;
+                processes::tree(cx, &self.volume(cx, kind, Some(driver))?)
+            }
+        }
+    }
+
+    /// A tmpfs that holds the root archive.
+    pub fn unpack_root(&self, cx: &Context) -> Result<Arc<Tree>> {
+        let tree = self.create(cx, Kind::Tmpfs, b"mode=755")?;
+        archive::unpack(cx, &tree.root).map(|()| tree)
+    }
+
+    /// A volume with no names and no limits.
+    pub fn anonymous(&self, cx: &Context) -> Result<Arc<Volume>> {
+        self.volume(cx, Kind::Tmpfs, None)
+    }
+
+    fn volume(
+        &self,
+        cx: &Context,
+        kind: Kind,
+        driver: Option<Box<dyn Driver>>,
+    ) -> Result<Arc<Volume>> {
+        new_volume(cx, kind, self.last_minor.fetch_add(1, Relaxed).wrapping_add(1), driver)
+    }
+}
+
+fn new_volume(
+    cx: &Context,
+    kind: Kind,
+    minor: u32,
+    driver: Option<Box<dyn Driver>>,
+) -> Result<Arc<Volume>> {
+    Ok(Arc::new(Volume {
+        kind,
+        number: DeviceNumber { major: 0, minor },
+        driver,
+        inodes: Quota::default(),
+        renaming: Mutex::new(()),
+        kernel: *cx,
+        pages: Quota::default(),
+        last_number: AtomicU64::new(0),
+    })?)
+}
+
+/// An empty tmpfs. Unless `options` say otherwise, it may take half of the machine's frames.
+fn in_memory(cx: &Context, volume: &Arc<Volume>, options: &Options) -> Result<Arc<Tree>> {
+    let half = cx.frame_counts().total / 2;
+    volume.pages.set_limit(options.pages.unwrap_or(half));
+    volume.inodes.set_limit(options.inodes.unwrap_or(half));
+    let mut root =
+        Attributes::new(FileKind::Directory, options.mode.unwrap_or(0o1777), cx.date().into());
+    (root.user, root.group) = (options.user.unwrap_or(0), options.group.unwrap_or(0));
+    Tree::new(volume, root, Role::Stored)
+}
