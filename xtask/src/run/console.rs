@@ -2,12 +2,12 @@
 //!
 //! [`mortise_init`] describes the conversation.
 
-use super::Event;
+use super::{Event, machine::Port};
 use mortise_init::{Decoded, Frame, Marker, Mode, Scanner};
 use std::{
     fs::File,
     io::{self, BufRead, BufReader, Write},
-    os::{fd::AsFd, unix::net::UnixStream},
+    os::fd::AsFd,
     sync::mpsc::Sender,
 };
 
@@ -61,8 +61,8 @@ impl<Out: Write, Err: Write> Console<Out, Err> {
     }
 
     /// Reads `port` until QEMU closes it.
-    pub fn relay(mut self, port: UnixStream) {
-        let mut reader = BufReader::new(&port);
+    pub fn relay(mut self, mut port: Port) {
+        let mut reader = BufReader::new(port.from_guest);
         while let Ok(piece @ [_, ..]) = reader.fill_buf() {
             let (was_done, bytes) = (self.phase == Phase::Done, piece.len());
             if let Err(error) = self.receive(piece) {
@@ -71,7 +71,7 @@ impl<Out: Write, Err: Write> Console<Out, Err> {
             reader.consume(bytes);
             if self.phase == Phase::Done && !was_done {
                 // If this is lost the guest stays on, and is killed a little later.
-                let _ = (&port).write_all(&self.marker.bytes());
+                let _ = port.to_guest.write_all(&self.marker.bytes());
             }
         }
         self.tell(Event::Closed);

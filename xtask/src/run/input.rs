@@ -6,9 +6,9 @@ use super::{Event, terminal};
 use mortise_init::{Frame, MAX_PAYLOAD_BYTES, STDIN_WINDOW_FRAMES};
 use std::{
     fs::File,
-    io::{self, ErrorKind, IsTerminal, Read, Write},
+    io::{self, ErrorKind, IsTerminal, PipeWriter, Read, Write},
     iter,
-    os::{fd::AsFd, unix::net::UnixStream},
+    os::fd::AsFd,
     sync::mpsc::{Receiver, Sender},
 };
 
@@ -19,13 +19,13 @@ const ESCAPE_PRESSES: usize = 3;
 pub struct Input {
     /// Unbuffered, so that little is taken from a stream that the command leaves unread.
     stdin: File,
-    console: UnixStream,
+    console: PipeWriter,
     /// One for each [`Frame::Taken`].
     credits: Receiver<()>,
 }
 
 impl Input {
-    pub fn new(console: UnixStream, credits: Receiver<()>) -> io::Result<Self> {
+    pub fn new(console: PipeWriter, credits: Receiver<()>) -> io::Result<Self> {
         Ok(Self { stdin: io::stdin().as_fd().try_clone_to_owned()?.into(), console, credits })
     }
 

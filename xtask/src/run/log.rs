@@ -1,15 +1,12 @@
 //! Relays the system log to standard error.
 
-use std::{
-    io::{self, BufRead, BufReader, IsTerminal, Read, Write},
-    os::unix::net::UnixStream,
-};
+use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
 
 /// A longer line is broken here.
 const MAX_LINE_BYTES: u64 = 64 << 10;
 
 /// Passes on whole lines, so that the command's own errors never land in the middle of one.
-pub fn relay(port: UnixStream) {
+pub fn relay(port: impl Read) {
     // The terminal may be raw, and then adds no carriage return of its own.
     let ending: &[u8] = if io::stderr().is_terminal() { b"\r\n" } else { b"\n" };
     let (mut port, mut line) = (BufReader::new(port), Vec::new());

@@ -12,11 +12,11 @@ use rustix::{
 };
 use std::{
     fs::File,
-    io::{self, Write},
+    io::{self, PipeReader, PipeWriter, Write},
     net::{Ipv4Addr, TcpListener},
     os::{
         fd::{AsRawFd, OwnedFd},
-        unix::{net::UnixStream, process::CommandExt},
+        unix::process::CommandExt,
     },
     process::{Child, Command, ExitStatus, Stdio},
     time::Duration,
@@ -29,8 +29,13 @@ pub struct Machine {
 
 /// The host's ends of the two serial ports.
 pub struct Ports {
-    pub console: UnixStream,
-    pub log: UnixStream,
+    pub console: Port,
+    pub log: Port,
+}
+
+pub struct Port {
+    pub from_guest: PipeReader,
+    pub to_guest: PipeWriter,
 }
 
 impl Machine {
@@ -44,7 +49,7 @@ impl Machine {
 
         let mut image = File::from(memfd_create("image", MemfdFlags::CLOEXEC)?);
         image.write_all(&boot.image).context("cannot hold the image in memory")?;
-        let path = format!("/proc/self/fd/{}", inherit(&mut qemu, image.into()));
+        let path = inherit_path(&mut qemu, image.into());
         boot.load_into(&mut qemu, path.as_ref());
 
         let console = serial_port(&mut qemu, "console")?;
@@ -80,16 +85,18 @@ impl Drop for Machine {
     }
 }
 
-fn serial_port(qemu: &mut Command, id: &str) -> Result<UnixStream> {
-    let (ours, theirs) = UnixStream::pair()?;
-    let fd = inherit(qemu, theirs.into());
-    qemu.args([
-        "-chardev",
-        &format!("socket,id={id},fd={fd}"),
-        "-serial",
-        &format!("chardev:{id}"),
-    ]);
-    Ok(ours)
+/// QEMU writes a byte at a time. A pipe gathers those, where a socket would fill after a few hundred.
+fn serial_port(qemu: &mut Command, id: &str) -> Result<Port> {
+    let ((from_guest, output), (input, to_guest)) = (io::pipe()?, io::pipe()?);
+    let [output, input] = [output.into(), input.into()].map(|fd| inherit_path(qemu, fd));
+    qemu.arg("-chardev").arg(format!("file,id={id},path={output},input-path={input}"));
+    qemu.arg("-serial").arg(format!("chardev:{id}"));
+    Ok(Port { from_guest, to_guest })
+}
+
+/// Hands `fd` to the child, which can open it by the path returned.
+fn inherit_path(command: &mut Command, fd: OwnedFd) -> String {
+    format!("/proc/self/fd/{}", inherit(command, fd))
 }
 
 /// Hands `fd` to the child, under the number returned. This process's copy closes with `command`.

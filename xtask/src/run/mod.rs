@@ -68,12 +68,12 @@ pub fn run(options: &Options, command: &[OsString]) -> Result<u8> {
 
     let (events, inbox) = mpsc::channel();
     let (grant, credits) = mpsc::channel();
-    let input = input::Input::new(ports.console.try_clone()?, credits)?;
+    let input = input::Input::new(ports.console.to_guest.try_clone()?, credits)?;
     let console = console::Console::new(marker, job.mode, events.clone(), grant)?;
     // Nothing is ever sent on this channel: it closes when both ports have been read to the end.
     let (reading_log, drained) = mpsc::channel::<()>();
     let reading_console = reading_log.clone();
-    thread::spawn(move || (log::relay(ports.log), reading_log));
+    thread::spawn(move || (log::relay(ports.log.from_guest), reading_log));
     thread::spawn(move || (console.relay(ports.console), reading_console));
 
     let limit = options.timeout.unwrap_or(Duration::MAX);
