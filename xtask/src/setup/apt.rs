@@ -52,7 +52,7 @@ impl Apt {
         let source = |suite| format!("deb [signed-by={KEYRING}] {mirror} {suite} main\n");
         fs::write(apt.state.join("sources.list"), source(RELEASE) + &source(BACKPORTS))?;
         fs::write(apt.state.join("apt.conf"), CONFIGURATION)?;
-        fs::write(apt.state.join("status"), "")?;
+        fs::write(apt.state.join("blank"), "")?;
         tool::run(apt.command("apt-get").arg("update"))
             .with_context(|| format!("cannot read {mirror}; {MIRROR_VARIABLE} names another"))?;
         Ok(apt)
@@ -99,12 +99,12 @@ impl Apt {
         for (key, name) in [
             ("Dir::Cache=", ""),
             ("Dir::Cache::Archives=", "downloads"),
-            ("Dir::Etc::Preferences=", "status"),
+            ("Dir::Etc::Preferences=", "blank"),
             ("Dir::Etc::PreferencesParts=", "empty"),
             ("Dir::Etc::SourceList=", "sources.list"),
             ("Dir::Etc::SourceParts=", "empty"),
             ("Dir::State=", ""),
-            ("Dir::State::Status=", "status"),
+            ("Dir::State::Status=", "blank"),
         ] {
             let mut option = OsString::from(key);
             option.push(self.state.join(name));

@@ -39,7 +39,7 @@ fn major_version(qemu: &Path) -> Result<Option<u32>> {
 
 fn unpack(root: &Path) -> Result<()> {
     let host = Arch::host().context("the host must be x86_64 or AArch64")?;
-    eprintln!("setup: fetching QEMU {OLDEST_MAJOR_VERSION}");
+    eprintln!("setup: fetching QEMU {OLDEST_MAJOR_VERSION} into the cache; apt will only download");
     Apt::open(host)?.unpack_backports(&["qemu-system-x86", "qemu-system-arm"], root)?;
 
     let libraries = format!("lib/{host}-linux-gnu");
