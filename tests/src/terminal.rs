@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 const POLL_PERIOD: Duration = Duration::from_millis(50);
 /// How long an answer may take, and the first prompt, which may have to wait for builds.
-const PATIENCE: Duration = Duration::from_secs(200);
+const PATIENCE: Duration = Duration::from_secs(120);
 const BOOT_PATIENCE: Duration = Duration::from_secs(1800);
 
 /// Runs `$2`, and leaves its standard error and its status in the folder `$1`.

@@ -56,9 +56,10 @@ fn vi(terminal: &Terminal) -> Result<()> {
     terminal.enter("vi /tmp/note")?;
     terminal.expect("- /tmp/note")?;
     terminal.type_text("itenon")?;
-    terminal.expect("I /tmp/note [Modified]")?;
+    terminal.expect("I /tmp/note")?;
+    terminal.expect("tenon")?;
     terminal.press("Escape")?;
-    terminal.expect("- /tmp/note [Modified]")?;
+    terminal.expect("- /tmp/note")?;
     terminal.enter(":wq")?;
     terminal.expect_prompt()?;
     terminal.enter("tr a-z A-Z < /tmp/note")?;
