@@ -42,6 +42,8 @@ impl Workspace {
         self.write(crates).with_context(|| format!("cannot write {}", self.folder.display()))?;
         let output = self.folder.join("target");
         let mut cargo = setup::rust::cargo(arch, "build")?;
+        // Rustup picks a compiler by each crate's folder, and some crates name a toolchain there.
+        cargo.env("RUSTC", Path::new(env!("RUST_SYSROOT")).join("bin/rustc"));
         cargo.arg("--release").arg("--manifest-path").arg(self.folder.join("Cargo.toml"));
         tool::run(cargo.arg("--target-dir").arg(&output)).context("the units did not build")?;
         let binaries = output.join(arch.rust_target()).join("release");
