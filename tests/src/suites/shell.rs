@@ -14,6 +14,7 @@ pub fn add(suite: &mut Suite) {
     let name = "an_image_boots_with_the_printed_command";
     suite.add_on(Set::Default, Arch::ALL.map(System::fast), name, image);
     suite.add_on(Set::Full, Arch::ALL.map(System::isolated), name, image);
+    suite.add_on(Set::Full, Arch::ALL.map(System::linux), name, image);
 }
 
 fn session(system: &System) -> Result<()> {
