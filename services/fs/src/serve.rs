@@ -74,6 +74,10 @@ impl Files for Server {
         })
     }
 
+    fn cached_pages(&self, _: &Context) -> Result<u64> {
+        Ok(self.volumes.cached_pages())
+    }
+
     fn access(
         &self,
         cx: &Context,

@@ -31,6 +31,18 @@ pub struct DeviceNumber {
     pub minor: u32,
 }
 
+impl DeviceNumber {
+    /// As Linux's `dev_t`: twelve bits of major, between the low eight and the rest of the minor.
+    pub const fn encode(self) -> u32 {
+        self.minor & 0xff | (self.major & 0xfff) << 8 | (self.minor & !0xff) << 12
+    }
+
+    /// The inverse of [`DeviceNumber::encode`].
+    pub const fn decode(word: u32) -> Self {
+        Self { major: word >> 8 & 0xfff, minor: word & 0xff | word >> 12 & !0xff }
+    }
+}
+
 /// A date.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Wire)]
 pub struct Timestamp {

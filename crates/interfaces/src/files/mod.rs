@@ -182,6 +182,9 @@ pub trait Files: Stream + Pages {
         lookup: Lookup,
     ) -> Result<Answer<VolumeUsage>>;
 
+    /// How many frames hold the contents of files, on all volumes.
+    fn cached_pages(&self, cx: &Context) -> Result<u64>;
+
     /// Checks that the caller has `access` to a file.
     fn access(
         &self,

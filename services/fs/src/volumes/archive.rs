@@ -67,8 +67,8 @@ fn add(cx: &Context, root: &Arc<Entry>, entry: &root::Entry<'_>, first_page: u64
 fn adopt(cx: &Context, node: &Node, extent: Extent, first_page: u64) -> Result<()> {
     let mut state = node.lock(cx);
     for page in 0..extent.bytes.div_ceil(PAGE_BYTES as u64) {
-        state.pages.insert(page, cx.root_frame(extent.page.saturating_add(first_page + page))?)?;
-        node.volume.pages.adopt();
+        let frame = node.volume.adopt_frame(extent.page.saturating_add(first_page + page))?;
+        state.pages.insert(page, frame)?;
     }
     state.bytes = extent.bytes;
     Ok(())

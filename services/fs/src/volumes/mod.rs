@@ -83,9 +83,39 @@ pub struct Volume {
     pub kernel: Context,
     pages: Quota,
     last_number: AtomicU64,
+    census: Arc<Census>,
+}
+
+/// Counts over all volumes.
+#[derive(Default)]
+struct Census {
+    made: AtomicU32,
+    pages: AtomicU64,
 }
 
 impl Volume {
+    fn new(
+        cx: &Context,
+        census: &Arc<Census>,
+        kind: Kind,
+        driver: Option<Box<dyn Driver>>,
+    ) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            kind,
+            number: DeviceNumber {
+                major: 0,
+                minor: census.made.fetch_add(1, Relaxed).wrapping_add(1),
+            },
+            driver,
+            inodes: Quota::default(),
+            renaming: Mutex::new(()),
+            kernel: *cx,
+            pages: Quota::default(),
+            last_number: AtomicU64::new(0),
+            census: census.clone(),
+        })?)
+    }
+
     pub fn next_number(&self) -> u64 {
         self.last_number.fetch_add(1, Relaxed) + 1
     }
@@ -93,7 +123,17 @@ impl Volume {
     /// A zeroed frame for a file, or `NOSPC`.
     pub fn new_frame(&self) -> Result<Frame> {
         self.pages.take()?;
-        self.kernel.frame_new().inspect_err(|_| self.pages.give_back())
+        let frame = self.kernel.frame_new().inspect_err(|_| self.pages.give_back())?;
+        self.census.pages.fetch_add(1, Relaxed);
+        Ok(frame)
+    }
+
+    /// Takes page `page` of the root archive for a file, whatever the limit.
+    fn adopt_frame(&self, page: u64) -> Result<Frame> {
+        let frame = self.kernel.root_frame(page)?;
+        self.pages.adopt();
+        self.census.pages.fetch_add(1, Relaxed);
+        Ok(frame)
     }
 
     pub fn release_frame(&self, frame: Frame) {
@@ -101,6 +141,7 @@ impl Volume {
             self.kernel.log("fs", format_args!("cannot release {frame:?}: {error}"));
         }
         self.pages.give_back();
+        self.census.pages.fetch_sub(1, Relaxed);
     }
 
     pub fn usage(&self, mount: MountFlags) -> VolumeUsage {
@@ -141,28 +182,33 @@ impl Volume {
 /// Makes volumes.
 pub struct Volumes {
     proc: &'static dyn Processes,
-    last_minor: AtomicU32,
+    census: Arc<Census>,
     /// Every mount of `devtmpfs` shows this one tree.
     devices: Arc<Tree>,
 }
 
 impl Volumes {
     pub fn new(cx: &Context, proc: &'static dyn Processes) -> Result<Self> {
+        let census = Arc::new(Census::default())?;
         let options = Options { mode: Some(0o755), ..Options::default() };
-        let devices = in_memory(cx, &new_volume(cx, Kind::Devtmpfs, 1, None)?, &options)?;
+        let devices = in_memory(cx, &Volume::new(cx, &census, Kind::Devtmpfs, None)?, &options)?;
         devices::populate(cx, &devices.root)?;
-        Ok(Self { proc, last_minor: AtomicU32::new(1), devices })
+        Ok(Self { proc, census, devices })
+    }
+
+    pub fn cached_pages(&self) -> u64 {
+        self.census.pages.load(Relaxed)
     }
 
     /// The tree for a new mount.
     pub fn create(&self, cx: &Context, kind: Kind, options: &[u8]) -> Result<Arc<Tree>> {
         let options = Options::parse(cx, kind, options)?;
         match kind {
-            Kind::Tmpfs => in_memory(cx, &self.volume(cx, kind, None)?, &options),
+            Kind::Tmpfs => in_memory(cx, &Volume::new(cx, &self.census, kind, None)?, &options),
             Kind::Devtmpfs => Ok(self.devices.clone()),
             Kind::Proc => {
                 let driver = try_box(processes::ProcessTree { proc: self.proc })?;
-                processes::tree(cx, &self.volume(cx, kind, Some(driver))?)
+                processes::tree(cx, &Volume::new(cx, &self.census, kind, Some(driver))?)
             }
         }
     }
@@ -175,35 +221,8 @@ impl Volumes {
 
     /// A volume with no names and no limits.
     pub fn anonymous(&self, cx: &Context) -> Result<Arc<Volume>> {
-        self.volume(cx, Kind::Tmpfs, None)
+        Volume::new(cx, &self.census, Kind::Tmpfs, None)
     }
-
-    fn volume(
-        &self,
-        cx: &Context,
-        kind: Kind,
-        driver: Option<Box<dyn Driver>>,
-    ) -> Result<Arc<Volume>> {
-        new_volume(cx, kind, self.last_minor.fetch_add(1, Relaxed).wrapping_add(1), driver)
-    }
-}
-
-fn new_volume(
-    cx: &Context,
-    kind: Kind,
-    minor: u32,
-    driver: Option<Box<dyn Driver>>,
-) -> Result<Arc<Volume>> {
-    Ok(Arc::new(Volume {
-        kind,
-        number: DeviceNumber { major: 0, minor },
-        driver,
-        inodes: Quota::default(),
-        renaming: Mutex::new(()),
-        kernel: *cx,
-        pages: Quota::default(),
-        last_number: AtomicU64::new(0),
-    })?)
 }
 
 /// An empty tmpfs. Unless `options` say otherwise, it may take half of the machine's frames.

@@ -1,0 +1,159 @@
+//! Calling `fs` with a path, and answering its questions about the links in `/proc/PID`.
+
+use super::Anchor;
+use crate::descriptor::{Fd, FileRef, Object};
+use crate::task::Task;
+use linux_raw_sys::general::{AT_EMPTY_PATH, AT_SYMLINK_NOFOLLOW};
+use mortise_fallible::Vec;
+use mortise_interfaces::files::{Answer, Files, KnownLinks, Link, LinkKind, Lookup, View};
+use mortise_interfaces::pipes::End;
+use mortise_service::{Error, Handle, Result, Wire};
+
+/// How an operation on a path ended.
+pub enum Reached<T> {
+    /// `fs` carried it out.
+    Done(T),
+    /// The path names a pipe that has no node, so the operation is left to the shim.
+    Pipe(Nameless),
+}
+
+/// An end of such a pipe, kept open.
+pub struct Nameless {
+    pub end: End,
+    _file: FileRef,
+}
+
+impl<T> Reached<T> {
+    /// The outcome of an operation that fails on a pipe with `error`.
+    pub fn or(self, error: Error) -> Result<T> {
+        if let Self::Done(value) = self { Ok(value) } else { Err(error) }
+    }
+
+    fn nameless(file: FileRef) -> Result<Self> {
+        let &Object::Pipe(end) = file.object() else { return Err(Error::NXIO) };
+        Ok(Self::Pipe(Nameless { end, _file: file }))
+    }
+}
+
+/// Reads `AT_SYMLINK_NOFOLLOW` and `AT_EMPTY_PATH`. Any flag but those and `others` is `INVAL`.
+pub fn lookup_from(flags: u32, others: u32) -> Result<Lookup> {
+    if flags & !(AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH | others) != 0 {
+        return Err(Error::INVAL);
+    }
+    let mut lookup = Lookup::empty();
+    lookup.set(Lookup::FOLLOW, flags & AT_SYMLINK_NOFOLLOW == 0);
+    lookup.set(Lookup::EMPTY, flags & AT_EMPTY_PATH != 0);
+    Ok(lookup)
+}
+
+impl Task {
+    /// Makes `call` about `path`, which starts at `directory`. That is one call to `fs`, and one
+    /// more for each link into a process that the path passes through.
+    pub fn at<T: Wire>(
+        &self,
+        directory: Fd,
+        path: &[u8],
+        lookup: Lookup,
+        mut call: impl FnMut(&dyn Files, View) -> Result<Answer<T>>,
+    ) -> Result<Reached<T>> {
+        if path.is_empty() && !lookup.contains(Lookup::EMPTY) {
+            return Err(Error::NOENT);
+        }
+        let (root, start) = (self.paths.get(&self.cx, Anchor::Root)?, self.start(directory, path)?);
+        if path.is_empty() && start.node().is_none() {
+            return Reached::nameless(start);
+        }
+        let links = KnownLinks::default();
+        let mut view = View { root: handle_of(&root)?, start: handle_of(&start)?, links };
+        // Keeps open the files whose handles are in the view.
+        let mut linked = Vec::new();
+        loop {
+            match call(self.shim.peers.fs, view)? {
+                Answer::Done(value) => return Ok(Reached::Done(value)),
+                Answer::Unknown(link) => {
+                    let file = self.follow(link)?;
+                    view.links.add(link, file.node())?;
+                    linked.push((link, file))?;
+                }
+                Answer::Foreign(link) => {
+                    let found = linked.into_iter().find(|(known, _)| *known == link);
+                    return Reached::nameless(found.ok_or(Error::IO)?.1);
+                }
+            }
+        }
+    }
+
+    /// The same for a call with a second path, whose start is passed after the view.
+    pub fn at_both<T: Wire>(
+        &self,
+        (directory, path): (Fd, &[u8]),
+        lookup: Lookup,
+        (new_directory, new_path): (Fd, &[u8]),
+        mut call: impl FnMut(&dyn Files, View, Handle) -> Result<Answer<T>>,
+    ) -> Result<Reached<T>> {
+        let new_start = self.start(new_directory, new_path)?;
+        let handle = handle_of(&new_start)?;
+        self.at(directory, path, lookup, |fs, view| call(fs, view, handle))
+    }
+
+    /// Repeats `call`, which writes to the program's memory, while a missing page stops it.
+    pub fn with_paging<T>(&self, mut call: impl FnMut() -> Result<T>) -> Result<T> {
+        loop {
+            match call() {
+                Err(Error::FAULT) => self.resolve_copy_fault().unwrap_or(Err(Error::FAULT))?,
+                result => return result,
+            }
+        }
+    }
+
+    /// Where `path` starts. An absolute one does not look at `directory`.
+    fn start(&self, directory: Fd, path: &[u8]) -> Result<FileRef> {
+        if directory == Fd::CWD || path.starts_with(b"/") {
+            self.paths.get(&self.cx, Anchor::WorkingDirectory)
+        } else {
+            self.files.get(&self.cx, directory)
+        }
+    }
+
+    /// The file behind `link`. Only root may look into a process that is not wholly its own.
+    fn follow(&self, Link { pid, kind }: Link) -> Result<FileRef> {
+        let cx = &self.cx;
+        let gone = |error| if error == Error::SRCH { Error::NOENT } else { error };
+        if pid != self.process.pid && !self.is_privileged() {
+            let theirs = self.shim.peers.proc.describe(cx, pid).map_err(gone)?.credentials;
+            let pairs =
+                [(theirs.user, self.credentials.user), (theirs.group, self.credentials.group)];
+            if pairs
+                .iter()
+                .any(|(ids, own)| [ids.real, ids.effective, ids.saved] != [own.effective; 3])
+            {
+                return Err(Error::ACCES);
+            }
+        }
+        let process = self.shim.process(cx, pid).map_err(gone)?;
+        let resources = process.resources.lock(cx);
+        let resources = resources.as_ref().ok_or(Error::NOENT)?;
+        match kind {
+            LinkKind::Executable => {
+                let file = resources.executable.clone().ok_or(Error::NOENT)?;
+                Ok(FileRef::adopt(self.shim, cx, file))
+            }
+            LinkKind::WorkingDirectory => resources.paths.get(cx, Anchor::WorkingDirectory),
+            LinkKind::Root => resources.paths.get(cx, Anchor::Root),
+            LinkKind::Descriptor(number) => {
+                resources.files.get(cx, Fd(number.cast_signed())).map_err(|_| Error::NOENT)
+            }
+        }
+    }
+}
+
+fn handle_of(directory: &FileRef) -> Result<Handle> {
+    directory.node().ok_or(Error::NOTDIR)
+}
+
+impl Fd {
+    /// For a syscall that takes only a descriptor, to which `AT_FDCWD` is just a bad one.
+    pub fn explicit(self) -> Result<Self> {
+        if self == Self::CWD { Err(Error::BADF) } else { Ok(self) }
+    }
+}

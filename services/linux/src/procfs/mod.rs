@@ -1,0 +1,57 @@
+//! The contents of `/proc` that only the shim can put together. `fs` owns the names, and redirects
+//! here. A file's text is written once, when it is opened.
+
+mod process;
+mod system;
+
+pub use process::describe_process;
+pub use system::describe_system;
+
+use crate::task::Task;
+use crate::user::UserAddr;
+use core::fmt::Write;
+use mortise_interfaces::files::{DirectoryRecord, FileKind, descriptor_inode};
+use mortise_interfaces::processes::Pid;
+use mortise_service::{Error, PAGE_BYTES, Result, Short};
+
+fn kib(pages: u64) -> u64 {
+    pages.saturating_mul(PAGE_BYTES as u64 / 1024)
+}
+
+/// Lists `/proc/PID/fd` from descriptor `first`, where descriptor zero has the offset `base`.
+/// It returns how many bytes it wrote, and the offset to go on from.
+pub fn list_descriptors(
+    task: &Task,
+    pid: Pid,
+    base: u64,
+    first: u64,
+    into: UserAddr,
+    length: usize,
+) -> Result<(usize, u64)> {
+    let cx = &task.cx;
+    let process = task.shim.process(cx, pid).map_err(|_| Error::NOENT)?;
+    let find = |first: u64| process.resources.lock(cx).as_ref()?.files.next(cx, first as usize);
+    let (mut written, mut first) = (0, first);
+    while let Some(fd) = find(first) {
+        let number = fd.0.cast_unsigned();
+        let (mut name, mut buffer) = (Short::<10>::default(), [0; 32]);
+        write!(name, "{number}")?;
+        let record = DirectoryRecord {
+            inode: descriptor_inode(pid, number),
+            next: base.saturating_add(u64::from(number) + 1),
+            kind: FileKind::Symlink,
+            name: &name,
+        };
+        let room = buffer.len().min(length - written);
+        match record.encode(&mut buffer[..room]) {
+            Some(count) => {
+                written +=
+                    task.write_bytes(into.offset(written), &buffer[..count]).map(|()| count)?
+            }
+            None if written == 0 => return Err(Error::INVAL),
+            None => break,
+        }
+        first = u64::from(number) + 1;
+    }
+    Ok((written, base.saturating_add(first)))
+}

@@ -1,0 +1,119 @@
+//! The files of `/proc` about the whole machine. A line that nothing here measures is left out.
+
+use super::kib;
+use crate::alarm::LOAD_ONE;
+use crate::process::Activity;
+use crate::task::Task;
+use crate::time::ticks;
+use crate::uname;
+use core::fmt::{Display, Write};
+use core::time::Duration;
+use mortise_fallible::Vec;
+use mortise_interfaces::files::SystemReport;
+use mortise_service::Result;
+
+pub fn describe_system(task: &Task, report: SystemReport) -> Result<Vec<u8>> {
+    let mut text = Vec::new();
+    match report {
+        SystemReport::Processors => {
+            for core in 0..task.shim.peers.programs.cores() {
+                writeln!(text, "processor\t: {core}\n")?;
+            }
+        }
+        SystemReport::Load => load(task, &mut text)?,
+        SystemReport::Memory => memory(task, &mut text)?,
+        SystemReport::Statistics => statistics(task, &mut text)?,
+        SystemReport::Uptime => {
+            let uptime = task.cx.now().since_boot();
+            let [.., idle] = total(core_ticks(task, uptime));
+            writeln!(text, "{} {}", Hundredths(ticks(uptime)), Hundredths(idle))?;
+        }
+        SystemReport::Version => {
+            writeln!(text, "{} version {} {}", uname::SYSTEM, uname::RELEASE, uname::VERSION)?;
+        }
+    }
+    Ok(text)
+}
+
+/// Shown with two decimals.
+struct Hundredths(u64);
+
+impl Display for Hundredths {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        write!(f, "{}.{:02}", self.0 / 100, self.0 % 100)
+    }
+}
+
+#[derive(Default)]
+struct Census {
+    running: usize,
+    threads: usize,
+    highest_pid: u32,
+}
+
+fn census(task: &Task) -> Census {
+    let mut census = Census::default();
+    for process in task.shim.family(&task.cx).all() {
+        let status = process.status(task.shim, &task.cx);
+        census.running += usize::from(status.activity == Activity::Running);
+        census.threads += status.threads;
+        census.highest_pid = census.highest_pid.max(process.pid.0);
+    }
+    census
+}
+
+fn load(task: &Task, text: &mut Vec<u8>) -> Result<()> {
+    for load in task.shim.load_averages() {
+        write!(text, "{} ", Hundredths((load * 100 + LOAD_ONE / 2) / LOAD_ONE))?;
+    }
+    let Census { running, threads, highest_pid } = census(task);
+    Ok(writeln!(text, "{running}/{threads} {highest_pid}")?)
+}
+
+fn memory(task: &Task, text: &mut Vec<u8>) -> Result<()> {
+    let frames = task.cx.frame_counts();
+    // Every cached page belongs to a tmpfs, so none can be reclaimed.
+    let cached = task.shim.peers.fs.cached_pages(&task.cx)?.min(frames.programs);
+    for (label, pages) in [
+        ("MemTotal:", frames.total),
+        ("MemFree:", frames.free),
+        ("MemAvailable:", frames.free),
+        ("Buffers:", 0),
+        ("Cached:", cached),
+        ("SwapTotal:", 0),
+        ("SwapFree:", 0),
+        ("AnonPages:", frames.programs - cached),
+        ("Shmem:", cached),
+        ("Slab:", frames.system),
+        ("SReclaimable:", 0),
+        ("PageTables:", frames.tables),
+    ] {
+        writeln!(text, "{label:<16}{:>8} kB", kib(pages))?;
+    }
+    Ok(())
+}
+
+/// The ticks that each core has spent in programs, in the system, and idle.
+fn core_ticks(task: &Task, uptime: Duration) -> impl Iterator<Item = [u64; 3]> {
+    let programs = task.shim.peers.programs;
+    (0..programs.cores()).map(move |core| {
+        let busy = programs.core_time(core);
+        [busy.user, busy.system, uptime.saturating_sub(busy.user + busy.system)].map(ticks)
+    })
+}
+
+fn total(cores: impl Iterator<Item = [u64; 3]>) -> [u64; 3] {
+    cores.fold([0; 3], |sum, core| core::array::from_fn(|column| sum[column] + core[column]))
+}
+
+fn statistics(task: &Task, text: &mut Vec<u8>) -> Result<()> {
+    let uptime = task.cx.now().since_boot();
+    let cores = Vec::collect(core_ticks(task, uptime))?;
+    let mut line = |suffix: &dyn Display, [user, system, idle]: [u64; 3]| {
+        writeln!(text, "cpu{suffix} {user} 0 {system} {idle} 0 0 0 0 0 0")
+    };
+    line(&' ', total(cores.iter().copied()))?;
+    cores.iter().enumerate().try_for_each(|(core, &spent)| line(&core, spent))?;
+    writeln!(text, "btime {}", task.cx.date().saturating_sub(uptime).as_secs())?;
+    Ok(writeln!(text, "procs_running {}", census(task).running)?)
+}

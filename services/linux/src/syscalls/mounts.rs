@@ -1,0 +1,64 @@
+//! Mounting and unmounting.
+
+use crate::descriptor::Fd;
+use crate::paths::PathBuffer;
+use crate::task::Task;
+use crate::user::UserAddr;
+use linux_raw_sys::general as linux;
+use mortise_interfaces::files::{Lookup, MountFlags, OpenFlags, Unmount};
+use mortise_service::{Error, Result};
+
+/// Flags that ask for another operation than mounting a volume. None of them is supported.
+const OTHER_OPERATIONS: u32 = linux::MS_BIND
+    | linux::MS_MOVE
+    | linux::MS_SHARED
+    | linux::MS_PRIVATE
+    | linux::MS_SLAVE
+    | linux::MS_UNBINDABLE;
+
+pub fn mount(
+    task: &mut Task,
+    source: UserAddr,
+    point: UserAddr,
+    kind: UserAddr,
+    flags: u32,
+    options: UserAddr,
+) -> Result<()> {
+    let (cx, fs) = (&task.cx, task.shim.peers.fs);
+    let flags = if flags & linux::MS_MGC_MSK == linux::MS_MGC_VAL {
+        flags & !linux::MS_MGC_MSK
+    } else {
+        flags
+    };
+    let [mut first, mut second, mut third] = [(); 3].map(|()| PathBuffer::new());
+    let point =
+        task.open_in_fs(Fd::CWD, first.read(task, point)?, Lookup::FOLLOW, OpenFlags::empty())?;
+    let handle = point.node().ok_or(Error::NOTDIR)?;
+    let (options, restrictions) =
+        (first.read_optional(task, options)?, MountFlags::from_bits_truncate(flags as u8));
+    if flags & linux::MS_REMOUNT != 0 {
+        return fs.remount(cx, handle, restrictions, options);
+    }
+    if flags & OTHER_OPERATIONS != 0 || kind.is_null() {
+        return Err(Error::INVAL);
+    }
+    let (source, kind) = (second.read_optional(task, source)?, third.read(task, kind)?);
+    // No type has such a name, and the three texts together would not fit a call.
+    if kind.len() > usize::from(u8::MAX) {
+        return Err(Error::NODEV);
+    }
+    fs.mount(cx, handle, source, kind, restrictions, options)
+}
+
+/// `MNT_FORCE` only matters to volumes that wait for a server.
+pub fn umount2(task: &mut Task, path: UserAddr, flags: u32) -> Result<()> {
+    if flags & !(linux::MNT_FORCE | linux::MNT_DETACH | linux::UMOUNT_NOFOLLOW) != 0 {
+        return Err(Error::INVAL);
+    }
+    let lookup = if flags & linux::UMOUNT_NOFOLLOW == 0 { Lookup::FOLLOW } else { Lookup::empty() };
+    let how = if flags & linux::MNT_DETACH == 0 { Unmount::IfIdle } else { Unmount::Detach };
+    let mut buffer = PathBuffer::new();
+    let path = buffer.read(task, path)?;
+    task.at(Fd::CWD, path, lookup, |fs, view| fs.unmount(&task.cx, view, path, lookup, how))?
+        .or(Error::INVAL)
+}
