@@ -107,10 +107,11 @@ impl Walk<'_> {
             parent.attributes.note_write(now);
             Ok(entry)
         };
-        self.add_name(tail, node.kind, link).map(drop)
+        self.add_name(tail, FileKind::Regular, link).map(drop)
     }
 
     /// Calls `add` with the directory locked, if the name is free and the caller may take it.
+    /// Only a name for a new `kind` that is a directory can end in a slash.
     fn add_name(
         &self,
         tail: &Tail<'_>,
