@@ -1,0 +1,1 @@
+//! Regions against a model that keeps each page by itself.
