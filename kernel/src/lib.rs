@@ -1,3 +1,41 @@
-//! The core kernel.
+//! The core kernel: threads, scheduling, capabilities, calls, waits, page tables, interrupt
+//! routing, the timer and early serial. It knows no file, process id or signal.
+//!
+//! The kernel is preemptible except under a spin lock or a `Masked`. It never touches user memory
+//! through the user's mapping, so it does not matter which address space is loaded until it
+//! leaves; every way out loads what is needed.
+//!
+//! Spin locks nest in this order: a unit's lock (pool, capabilities, tokens, heap end) or a
+//! device; a wait bucket; a thread slot; one run queue; an id set; the heap; one address space;
+//! the free frames. The log's is taken last.
 
+#![cfg(target_os = "none")]
 #![no_std]
+
+mod arch;
+mod boot;
+mod call;
+mod capability;
+mod clock;
+mod cpu;
+mod device;
+mod log;
+mod memory;
+mod programs;
+mod report;
+mod requests;
+mod sync;
+mod thread;
+mod trap;
+mod unit;
+
+pub use programs::Programs;
+
+/// Completes the kernel's unit, whose services `mortise_service::unit!` has wired up.
+#[macro_export]
+macro_rules! entry {
+    () => {
+        #[unsafe(no_mangle)]
+        static MORTISE_KERNEL_UNIT: ::mortise_service::glue::Unit = serve;
+    };
+}

@@ -7,10 +7,12 @@
 
 extern crate alloc;
 
+mod ids;
 mod map;
 mod vec;
 
 pub use alloc::boxed::Box;
+pub use ids::IdSet;
 pub use map::HashMap;
 pub use vec::{Vec, VecDeque};
 

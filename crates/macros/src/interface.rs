@@ -127,7 +127,7 @@ impl<'a> Method<'a> {
         let check = self.fallible.then(|| quote!(?));
         quote! {
             #head => {
-                let __words = __request.words();
+                let __words = __request.words(#head.inputs());
                 #take
                 #(let #buffers = __request.buffer(#positions)?;)*
                 let __answer = __server.#name(#(#arguments),*) #check;

@@ -1,3 +1,33 @@
-//! Links a service into a domain or a process.
+//! Links services into a domain or a process: the entry point, the way to the kernel, the heap
+//! and the panic handler. Only generated code names this crate.
 
 #![no_std]
+
+pub mod heap;
+#[cfg(target_os = "none")]
+pub mod placement;
+#[cfg(target_os = "none")]
+pub mod unit;
+
+/// Completes a unit whose services `mortise_service::unit!` has wired up. The argument is
+/// `Domain` or `Process`.
+#[macro_export]
+macro_rules! entry {
+    ($placement:ident) => {
+        type Runtime = $crate::unit::Runtime<$crate::placement::$placement>;
+
+        #[global_allocator]
+        static RUNTIME: Runtime = Runtime::new();
+
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn mortise_serve(inbox: *mut $crate::unit::Inbox) -> ! {
+            // SAFETY: only the kernel comes here, with a call.
+            unsafe { Runtime::serve(inbox, serve) }
+        }
+
+        #[panic_handler]
+        fn panic(info: &::core::panic::PanicInfo<'_>) -> ! {
+            Runtime::abort(info)
+        }
+    };
+}

@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::SeqCst;
 use mortise_abi::call::origin;
 
 /// The longest line of the system log.
-pub(crate) const LOG_LINE_BYTES: usize = 240;
+const LOG_LINE_BYTES: usize = 240;
 
 /// The current call: who made it, and the way to the kernel, to which it dereferences.
 #[derive(Clone, Copy)]

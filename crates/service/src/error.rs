@@ -62,10 +62,16 @@ impl Error {
         if self.0.get() < 0x1000 { self.0.get() } else { Self::IO.0.get() }
     }
 
+    /// The status word that carries this error across a reply.
+    #[inline]
+    pub const fn status(self) -> u16 {
+        self.0.get()
+    }
+
     /// The status word that carries `result` across a reply.
     #[inline]
     pub fn to_status(result: Result<()>) -> u16 {
-        result.map_or_else(|error| error.0.get(), |()| 0)
+        result.map_or_else(Self::status, |()| 0)
     }
 
     /// The inverse of [`Error::to_status`].

@@ -2,7 +2,7 @@
 
 use crate::{Context, Error, Identity, Result, Sink, Source, Token, Wire};
 use core::marker::PhantomData;
-use mortise_abi::call::{Descriptor, Inbox, KERNEL_ENDPOINT, TokenCell, origin, usage};
+use mortise_abi::call::{Descriptor, Inbox, KERNEL_ENDPOINT, MAX_WORDS, TokenCell, origin, usage};
 
 pub use crate::unit::{Member, Unit};
 pub use mortise_abi::call::Head;
@@ -134,56 +134,70 @@ impl<T: Transport> Transport for Link<T> {
     }
 }
 
-/// A call that has arrived.
-pub struct Request<'a>(&'a mut Inbox);
+/// A call that has arrived. It holds a pointer, since only part of an inbox is initialised.
+pub struct Request<'a>(*mut Inbox, PhantomData<&'a mut Inbox>);
 
 impl<'a> Request<'a> {
     /// Wraps what the kernel delivered.
     ///
     /// # Safety
     ///
-    /// The words and descriptors that the head counts are initialised. Each descriptor of the
-    /// unit's own memory is valid, for its usage, for `'a`.
+    /// The head of `inbox` is initialised, as are the words and descriptors that it counts, and
+    /// nothing else writes to them for `'a`. Each descriptor of the unit's own memory is valid,
+    /// for its usage, for `'a`.
     #[inline]
-    pub unsafe fn new(inbox: &'a mut Inbox) -> Self {
-        Self(inbox)
+    pub unsafe fn new(inbox: *mut Inbox) -> Self {
+        Self(inbox, PhantomData)
+    }
+
+    #[inline]
+    fn head(&self) -> Head {
+        // SAFETY: `new`'s caller vouched for the head.
+        unsafe { (*self.0).head }
     }
 
     /// The index of the service that was called.
     #[inline]
     pub fn endpoint(&self) -> u8 {
-        self.0.head.endpoint()
+        self.head().endpoint()
     }
 
     /// The head without its endpoint. It holds the message's sizes, so a match on it checks them.
     #[inline]
     pub fn method(&self) -> Head {
-        self.0.head.to(0)
+        self.head().to(0)
     }
 
     #[doc(hidden)]
     #[inline]
-    pub fn words(&self) -> &[u64] {
-        &self.0.words
+    pub fn words(&self, count: usize) -> &[u64] {
+        assert!(count <= self.head().inputs());
+        // SAFETY: `new`'s caller vouched for as many words as the head counts.
+        unsafe { core::slice::from_raw_parts((&raw const (*self.0).words).cast(), count) }
     }
 
     #[doc(hidden)]
     #[inline]
     pub fn buffer<B: Received<'a>>(&self, position: usize) -> Result<B> {
-        let descriptor = self.0.buffers[position];
-        if position >= self.0.head.buffers() || descriptor.usage != B::USAGE {
-            return Err(Error::PROTO);
-        }
-        // SAFETY: `new`'s caller vouched for the descriptor, and its usage matches.
-        Ok(unsafe { B::receive(descriptor) })
+        assert!(position < self.head().buffers());
+        // SAFETY: `new`'s caller vouched for the descriptors that the head counts.
+        let descriptor = unsafe { (*self.0).buffers[position] };
+        // SAFETY: and for what each describes, under its own usage.
+        (descriptor.usage == B::USAGE)
+            .then(|| unsafe { B::receive(descriptor) })
+            .ok_or(Error::PROTO)
     }
 
     #[doc(hidden)]
     #[inline]
     pub fn answer<R: Wire>(self, answer: &R) -> Result<()> {
-        let words = &mut self.0.words[..R::WORDS];
-        words.fill(0);
-        answer.put(words);
+        assert!(R::WORDS <= MAX_WORDS);
+        // SAFETY: the words are this request's alone, and are zeroed before they are borrowed.
+        answer.put(unsafe {
+            let words = (&raw mut (*self.0).words).cast::<u64>();
+            words.write_bytes(0, R::WORDS);
+            core::slice::from_raw_parts_mut(words, R::WORDS)
+        });
         Ok(())
     }
 }

@@ -147,6 +147,9 @@ pub struct Short<const N: usize> {
 }
 
 impl<const N: usize> Short<N> {
+    /// No text.
+    pub const EMPTY: Self = Self { length: 0, bytes: [0; N] };
+
     /// The first `N` bytes of `text`.
     pub fn new(text: &[u8]) -> Self {
         let mut short = Self::default();
@@ -164,7 +167,7 @@ impl<const N: usize> Short<N> {
 
 impl<const N: usize> Default for Short<N> {
     fn default() -> Self {
-        Self { length: 0, bytes: [0; N] }
+        Self::EMPTY
     }
 }
 

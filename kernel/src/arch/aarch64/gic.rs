@@ -1,0 +1,142 @@
+//! Interrupts and time: a GICv2 and the virtual timer.
+
+use crate::clock::{self, Ratio};
+use crate::cpu::Core;
+use crate::trap::Interrupt;
+use aarch64_cpu::asm::barrier::{self, ISHST, SY};
+use aarch64_cpu::registers::{
+    CNTFRQ_EL0, CNTV_CTL_EL0, CNTV_CVAL_EL0, CNTVCT_EL0, Readable, Writeable,
+};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+use core::time::Duration;
+
+const KICK: u32 = 0;
+const TIMER: u32 = 27;
+const FIRST_SHARED: u32 = 32;
+const FIRST_SPECIAL: u32 = 1020;
+
+/// A block of registers.
+struct Block(AtomicU64);
+
+static DISTRIBUTOR: Block = Block(AtomicU64::new(0));
+const CONTROL: u32 = 0x000;
+const SET_ENABLE: u32 = 0x100;
+const CLEAR_ENABLE: u32 = 0x180;
+const TARGETS: u32 = 0x800;
+const SEND: u32 = 0xf00;
+
+/// Each core sees its own here. It has a `CONTROL` too.
+static INTERFACE: Block = Block(AtomicU64::new(0));
+const PRIORITY_MASK: u32 = 0x04;
+const ACKNOWLEDGE: u32 = 0x0c;
+const END: u32 = 0x10;
+
+static TICKS_PER_NANOSECOND: Ratio = Ratio::new();
+
+impl Block {
+    fn register(&self, offset: u32) -> *mut u32 {
+        (self.0.load(Relaxed) + u64::from(offset)) as *mut u32
+    }
+
+    fn read(&self, offset: u32) -> u32 {
+        // SAFETY: `init_machine` was given the block's mapping, and the offsets are this file's.
+        unsafe { self.register(offset).read_volatile() }
+    }
+
+    fn write(&self, offset: u32, value: u32) {
+        // SAFETY: as above.
+        unsafe { self.register(offset).write_volatile(value) }
+    }
+}
+
+pub fn init_machine([distributor, interface]: [u64; 2], date: Duration) {
+    DISTRIBUTOR.0.store(distributor, Relaxed);
+    INTERFACE.0.store(interface, Relaxed);
+    DISTRIBUTOR.write(CONTROL, 1);
+    TICKS_PER_NANOSECOND.set_ticks_per_nanosecond(CNTFRQ_EL0.get());
+    clock::init(CNTFRQ_EL0.get(), date);
+}
+
+/// The caller's bit in target lists. A controller with one core reports none.
+fn own_target() -> u32 {
+    (DISTRIBUTOR.read(TARGETS) & 0xff).max(1)
+}
+
+pub fn init_core(core: &Core) {
+    core.arch.gic_target.store(own_target().into(), Relaxed);
+    DISTRIBUTOR.write(SET_ENABLE, 1 << KICK | 1 << TIMER);
+    INTERFACE.write(PRIORITY_MASK, 0xff);
+    INTERFACE.write(CONTROL, 1);
+}
+
+/// Keeps interrupts from waking a core that has halted.
+pub fn stop_core() {
+    if INTERFACE.0.load(Relaxed) != 0 {
+        INTERFACE.write(CONTROL, 0);
+    }
+}
+
+#[inline]
+pub fn counter() -> u64 {
+    barrier::isb(SY);
+    CNTVCT_EL0.get()
+}
+
+/// Has the core's timer fire once, after `delay`.
+pub fn set_timer(delay: Duration) {
+    CNTV_CVAL_EL0
+        .set(counter().saturating_add(TICKS_PER_NANOSECOND.of(delay.as_nanos() as u64) + 1));
+    CNTV_CTL_EL0.write(CNTV_CTL_EL0::ENABLE::SET);
+}
+
+pub fn kick(core: &Core) {
+    barrier::dsb(ISHST);
+    DISTRIBUTOR.write(SEND, (core.arch.gic_target.load(Relaxed) as u32) << 16 | KICK);
+}
+
+/// A device's interrupt. These are level-triggered, and masked each time that they fire.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Line(u32);
+
+impl Line {
+    /// Shared interrupt `number`, as a device tree counts them.
+    pub fn shared(number: u32) -> Self {
+        Self(FIRST_SHARED + number)
+    }
+
+    /// Sends the line to the caller's core.
+    pub fn route(self) {
+        let targets = TARGETS + self.0 / 4 * 4;
+        DISTRIBUTOR.write(targets, DISTRIBUTOR.read(targets) | own_target() << (self.0 % 4 * 8));
+    }
+
+    fn set_bit(self, registers: u32) {
+        DISTRIBUTOR.write(registers + self.0 / 32 * 4, 1 << (self.0 % 32));
+    }
+
+    pub fn unmask(self) {
+        self.set_bit(SET_ENABLE);
+    }
+}
+
+pub fn acknowledge() -> Interrupt {
+    let ticket = INTERFACE.read(ACKNOWLEDGE);
+    let interrupt = match ticket & 0x3ff {
+        FIRST_SPECIAL.. => return Interrupt::Kick,
+        TIMER => {
+            CNTV_CTL_EL0.set(0);
+            Interrupt::Timer
+        }
+        number @ FIRST_SHARED.. => {
+            Line(number).set_bit(CLEAR_ENABLE);
+            Interrupt::Device(Line(number))
+        }
+        _ => Interrupt::Kick,
+    };
+    // The source is quiet, and what another core wrote before its kick is seen, from here on.
+    barrier::dsb(SY);
+    barrier::isb(SY);
+    INTERFACE.write(END, ticket);
+    interrupt
+}

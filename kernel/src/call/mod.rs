@@ -1,0 +1,360 @@
+//! Calls. The calling thread moves into the callee: no scheduler runs, and no other thread.
+//!
+//! A call takes a stack from the callee's pool, builds the inbox at its top and enters the callee
+//! as if it were a function. The kernel's frame for the call stays on the thread's kernel stack,
+//! and whatever the callee asks of the kernel runs beneath it.
+//!
+//! A dead unit is left lazily. Each way back into a unit goes through [`resume`], which gives
+//! [`Next::UNWIND`] if the unit has died; the entry code then ends the call that entered it.
+
+pub mod lease;
+mod pool;
+
+pub use pool::Pool;
+
+use crate::cpu::Core;
+use crate::sync::Masked;
+use crate::thread::Thread;
+use crate::unit::{self, Protection, Unit};
+use crate::{arch, requests};
+use core::cell::Cell;
+use core::mem::MaybeUninit;
+use lease::{Lease, Leases};
+use mortise_abi::call::{Caller, Descriptor, Head, Inbox, KERNEL_ENDPOINT, MAX_BUFFERS, MAX_WORDS};
+use mortise_abi::layout::STACK_BYTES;
+use mortise_fallible::Vec;
+use mortise_service::glue::Request;
+use mortise_service::{Context, Error, Result};
+use pool::Stack;
+
+unsafe extern "Rust" {
+    /// The services that are linked into the kernel. `entry!` defines it.
+    safe static MORTISE_KERNEL_UNIT: mortise_service::glue::Unit;
+}
+
+/// The bits of a head that are clear if it has no buffers, and under 32 words each way.
+const BULKY: u64 = 0xe0e0_ff00;
+
+/// A call that a thread is serving.
+pub struct Frame {
+    pub unit: &'static Unit,
+    /// The kernel's view of the call's inbox. Null in a thread's outermost frame.
+    pub inbox: *mut Inbox,
+    /// The lowest address of the unit's stack, as the unit sees it.
+    stack_bottom: u64,
+    /// What to add to an address in that stack to reach it from the kernel.
+    stack_alias: u64,
+    leases: Cell<*const [Lease]>,
+}
+
+// SAFETY: a frame is used by one thread at a time, but for the outermost, which is never written.
+unsafe impl Sync for Frame {}
+
+impl Frame {
+    const fn in_kernel(inbox: *mut Inbox) -> Self {
+        Self {
+            unit: unit::kernel(),
+            inbox,
+            stack_bottom: 0,
+            stack_alias: 0,
+            leases: Cell::new(&[]),
+        }
+    }
+
+    /// Where every thread starts.
+    pub fn outermost() -> &'static Self {
+        static OUTERMOST: Frame = Frame::in_kernel(core::ptr::null_mut());
+        &OUTERMOST
+    }
+
+    /// The kernel's view of a call's words or descriptors, if they are on the unit's stack. They
+    /// lie below the inbox, which is larger than either, so one comparison covers their length.
+    #[inline]
+    fn on_stack<T>(&self, address: u64) -> Option<*mut T> {
+        let fits =
+            address.wrapping_sub(self.stack_bottom) <= STACK_BYTES - size_of::<Inbox>() as u64;
+        fits.then_some((address & !7).wrapping_add(self.stack_alias) as *mut T)
+    }
+}
+
+/// What the entry code does when the kernel has finished with a unit's request or trap.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Next(pub u64);
+
+impl Next {
+    /// Clear to go back to the unit with the status in the low bits. Set to end, with that
+    /// status, the call that entered it.
+    pub const LEAVE_BIT: u32 = 16;
+    pub const CONTINUE: Self = Self(0);
+    const UNWIND: Self = Self(1 << Self::LEAVE_BIT | Error::RESTARTED_DELIVERED.status() as u64);
+}
+
+/// Prepares the core to go back into `unit` with `status`. Interrupts stay masked from here on.
+#[inline(always)]
+pub fn resume(core: &Core, unit: &Unit, status: u16) -> Next {
+    if unit.is_dead() {
+        return Next::UNWIND;
+    }
+    unit.protection().prepare(core);
+    Next(status.into())
+}
+
+/// The arguments of a call, at addresses that the kernel can use.
+#[derive(Clone, Copy)]
+pub struct Message {
+    pub head: Head,
+    pub words: *mut u64,
+    pub buffers: *const Descriptor,
+}
+
+/// A plain loop. Messages are a few words, for which `memcpy` costs more than it saves.
+#[inline(always)]
+unsafe fn copy_words(to: *mut u64, from: *const u64, mut count: usize) {
+    while count > 0 {
+        count -= 1;
+        // SAFETY: the caller vouches for both arrays. A hostile process may be writing to its
+        // own, and volatile accesses keep that from mattering.
+        unsafe { to.add(count).write_volatile(from.add(count).read_volatile()) };
+    }
+}
+
+impl Message {
+    /// Fills in all of `inbox` but its buffers.
+    #[inline(always)]
+    unsafe fn post(self, inbox: *mut Inbox, thread: &Thread, from: &Unit) {
+        // SAFETY: the caller vouches for the inbox and the words, and has checked the count.
+        unsafe {
+            (*inbox).head = self.head;
+            (*inbox).caller = Caller {
+                identity: thread.identity.get(),
+                thread: thread.id.0,
+                badge: from.index().into(),
+            };
+            copy_words((&raw mut (*inbox).words).cast(), self.words, self.head.inputs());
+        }
+    }
+
+    /// Takes the answer out of `inbox`, if there is one.
+    #[inline(always)]
+    unsafe fn collect(self, inbox: *mut Inbox, status: u16) {
+        if status == 0 {
+            // SAFETY: as in `post`.
+            unsafe {
+                copy_words(self.words, (&raw const (*inbox).words).cast(), self.head.outputs())
+            };
+        }
+    }
+}
+
+/// Runs `message` on `stack`, whose first free byte below the inbox is `depth` further down, and
+/// gives the stack back. Interrupts are masked on entry and on return, maybe on another core.
+#[inline(always)]
+unsafe fn deliver(
+    core: &Core,
+    thread: &Thread,
+    stack: &'static Stack,
+    message: Message,
+    depth: u64,
+) -> u16 {
+    let (outer, frame) = (thread.frame(), &stack.frame);
+    // SAFETY: the stack is this thread's until it is given back, and the outer frame is restored.
+    unsafe {
+        message.post(frame.inbox, thread, outer.unit);
+        thread.set_frame(frame);
+        let protection = frame.unit.protection();
+        protection.prepare(core);
+        let (entry, inbox) = (frame.unit.entry(), stack.inbox_address);
+        let status = match protection {
+            Protection::Domain { domain, .. } => {
+                arch::enter_domain(domain, entry, inbox, inbox - depth)
+            }
+            _ => arch::enter_process(entry, inbox, inbox - depth),
+        };
+        thread.set_frame(outer);
+        message.collect(frame.inbox, status);
+        status
+    }
+}
+
+/// The fast path, for a small message to a running unit whose pool has a stack at hand. It checks
+/// everything before it changes anything, and gives `None` for the general path to take over.
+#[inline(always)]
+unsafe fn call_fast(core: &Core, thread: &Thread, head: Head, words: *mut u64) -> Option<u16> {
+    if head.0 & BULKY != 0 {
+        return None;
+    }
+    let callee = thread.frame().unit.endpoint(head.endpoint())?;
+    let stack = callee.pool.take_spare(core)?;
+    // SAFETY: the caller vouches for the words, and `BULKY` has bounded the counts.
+    let status = unsafe {
+        deliver(core, thread, stack, Message { head, words, buffers: core::ptr::null() }, 0)
+    };
+    let core = arch::core();
+    stack.frame.unit.protection().count_crossing(core);
+    stack.frame.unit.pool.put(core, stack);
+    Some(status)
+}
+
+/// A call by a domain or a process, through its gate or trap. Interrupts are masked.
+#[inline(always)]
+unsafe fn from_unit(head: Head, words: u64, buffers: u64, count_entry: impl Fn(&Core)) -> Next {
+    let core = arch::core();
+    count_entry(core);
+    let thread = core.thread();
+    let frame = thread.frame();
+    let status = match frame.on_stack(words) {
+        // SAFETY: the words are on the caller's stack, with room for any message.
+        Some(words) => unsafe { call_fast(core, thread, head, words) }
+            .unwrap_or_else(|| from_unit_slow(head, words, buffers)),
+        None => Error::FAULT.status(),
+    };
+    resume(arch::core(), frame.unit, status)
+}
+
+/// Where the call gate leads.
+pub unsafe extern "C" fn from_domain(head: Head, words: u64, buffers: u64) -> Next {
+    // SAFETY: only the gate comes here.
+    unsafe { from_unit(head, words, buffers, |core| core.domain_switches.add(2)) }
+}
+
+/// Where a process's trap leads.
+pub unsafe extern "C" fn from_process(head: Head, words: u64, buffers: u64) -> Next {
+    // SAFETY: only the trap comes here.
+    unsafe { from_unit(head, words, buffers, |core| core.traps.add(1)) }
+}
+
+#[inline(never)]
+fn from_unit_slow(head: Head, words: *mut u64, buffers: u64) -> u16 {
+    let thread = arch::core().thread();
+    let buffers = if head.buffers() == 0 {
+        Some(core::ptr::dangling_mut())
+    } else {
+        thread.frame().on_stack(buffers)
+    };
+    let Some(buffers) = buffers else { return Error::FAULT.status() };
+    arch::interrupts_on();
+    // SAFETY: both arrays are on the caller's stack, with room for any message.
+    let result = unsafe { call_general(thread, Message { head, words, buffers }) };
+    arch::interrupts_off();
+    Error::to_status(result)
+}
+
+/// A call by a service that is placed in the kernel, on behalf of `identity`.
+///
+/// # Safety
+///
+/// As for `Transport::call`.
+#[inline]
+pub unsafe fn from_kernel(message: Message, identity: mortise_service::Identity) -> u16 {
+    let masked = Masked::new();
+    let core = arch::core();
+    let thread = core.thread();
+    thread.identity.set(identity);
+    // SAFETY: the caller vouches for the message.
+    unsafe {
+        let fast = call_fast(core, thread, message.head, message.words);
+        drop(masked);
+        fast.unwrap_or_else(|| Error::to_status(call_general(thread, message)))
+    }
+}
+
+/// Any call. Interrupts are on.
+unsafe fn call_general(thread: &Thread, message: Message) -> Result<()> {
+    let head = message.head;
+    if head.inputs() > MAX_WORDS || head.outputs() > MAX_WORDS || head.buffers() > MAX_BUFFERS {
+        return Err(Error::PROTO);
+    }
+    // SAFETY: the caller vouches for the message, whose counts are now known to be in range.
+    unsafe {
+        match head.endpoint() {
+            KERNEL_ENDPOINT => request(thread, message),
+            service => call_unit(thread, unit::reachable(thread.frame().unit, service)?, message),
+        }
+    }
+}
+
+/// A request to the kernel. Its descriptors stay as the caller wrote them, and are checked when used.
+unsafe fn request(thread: &Thread, message: Message) -> Result<()> {
+    let mut inbox = MaybeUninit::<Inbox>::uninit();
+    let inbox = inbox.as_mut_ptr();
+    // SAFETY: what the head counts is copied in. The kernel's handlers take no inline slices, and
+    // reach the others only through `lease`.
+    unsafe {
+        message.post(inbox, thread, thread.frame().unit);
+        let words = message.head.buffers() * size_of::<Descriptor>() / 8;
+        copy_words((&raw mut (*inbox).buffers).cast(), message.buffers.cast(), words);
+        requests::serve(&requests::context(thread), Request::new(inbox))?;
+        message.collect(inbox, 0);
+    }
+    Ok(())
+}
+
+/// Calls `callee`, whether or not the caller holds an endpoint of it.
+///
+/// # Safety
+///
+/// The message's counts are in range, and its arrays hold them.
+pub unsafe fn call_unit(thread: &Thread, callee: &'static Unit, message: Message) -> Result<()> {
+    // SAFETY: the caller vouches for the descriptors.
+    let leases = unsafe { Leases::resolve(thread.frame(), message) }?;
+    if callee.is_kernel() {
+        // SAFETY: as above.
+        return unsafe { call_kernel_unit(thread, message, &leases) };
+    }
+    let masked = Masked::new();
+    let stack = callee.pool.take(arch::core(), callee)?;
+    let frame = &stack.frame;
+    let inline = stack.inbox_address - leases.inline_bytes() as u64;
+    // SAFETY: the stack is this thread's, and has room for the most inline bytes below its inbox.
+    let result = unsafe { leases.hand_over(thread, frame.inbox, inline, frame.stack_alias) }
+        .and_then(|()| {
+            frame.leases.set(leases.as_slice());
+            let depth = leases.inline_bytes().next_multiple_of(16) as u64;
+            // SAFETY: the caller vouches for the message.
+            let status = unsafe { deliver(arch::core(), thread, stack, message, depth) };
+            frame.leases.set(&[]);
+            callee.protection().count_crossing(arch::core());
+            Error::from_status(status)
+        });
+    callee.pool.put(arch::core(), stack);
+    drop(masked);
+    result
+}
+
+/// Calls a service that is linked into the kernel, on the kernel stack.
+#[inline(never)]
+unsafe fn call_kernel_unit(thread: &Thread, message: Message, leases: &Leases) -> Result<()> {
+    let mut inline = Vec::new();
+    inline.resize_with(leases.inline_bytes(), || 0u8)?;
+    let mut inbox = MaybeUninit::<Inbox>::uninit();
+    let (outer, frame) = (thread.frame(), Frame::in_kernel(inbox.as_mut_ptr()));
+    frame.leases.set(leases.as_slice());
+    // SAFETY: the inbox is filled in as `Request` needs it, and the outer frame is restored.
+    unsafe {
+        message.post(frame.inbox, thread, outer.unit);
+        leases.hand_over(thread, frame.inbox, inline.as_mut_ptr() as u64, 0)?;
+        thread.set_frame(&frame);
+        let cx = Context::new(&requests::Kernel, (*frame.inbox).caller);
+        let result = MORTISE_KERNEL_UNIT(&cx, Request::new(frame.inbox));
+        thread.set_frame(outer);
+        message.collect(frame.inbox, Error::to_status(result));
+        result
+    }
+}
+
+/// Calls `callee` in the kernel's name, whichever unit asked for it.
+///
+/// # Safety
+///
+/// As for [`call_unit`].
+pub unsafe fn as_kernel(thread: &Thread, callee: &'static Unit, message: Message) -> Result<()> {
+    let outer = thread.frame();
+    // SAFETY: the caller vouches for the message, and the outer frame is restored.
+    unsafe {
+        thread.set_frame(Frame::outermost());
+        let result = call_unit(thread, callee, message);
+        thread.set_frame(outer);
+        result
+    }
+}

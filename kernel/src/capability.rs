@@ -1,0 +1,160 @@
+//! Capabilities: one flat table for each unit, of the kernel objects that it may use.
+//!
+//! A [`Capability`] holds a slot's generation, its unit and its index. A slot whose generation
+//! would wrap is never used again. Endpoints have a table of their own, in `unit`.
+
+use crate::clock;
+use crate::device::Device;
+use crate::memory::AddressSpace;
+use crate::sync::SpinLock;
+use crate::thread::scheduler;
+use crate::thread::wait::{self, Enlisted, Key};
+use crate::unit::{self, Unit};
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::SeqCst;
+use mortise_fallible::{Arc, IdSet, Vec};
+use mortise_service::system::Capability;
+use mortise_service::{Error, Instant, Result};
+
+const INDEX_BITS: u32 = 24;
+
+#[derive(Clone)]
+pub enum Object {
+    Space(Arc<AddressSpace>),
+    Notification(Arc<Notification>),
+    Device(&'static Device),
+}
+
+impl Object {
+    /// Makes the object useless to whoever still refers to it.
+    fn end(self) {
+        match self {
+            Self::Space(space) => space.empty(),
+            Self::Notification(notification) => {
+                notification.revoked.store(true, SeqCst);
+                notification.raise();
+            }
+            Self::Device(device) => device.release(),
+        }
+    }
+}
+
+struct Slot {
+    generation: u32,
+    object: Option<Object>,
+}
+
+struct Slots {
+    all: Vec<Slot>,
+    used: IdSet,
+}
+
+pub struct Table(SpinLock<Slots>);
+
+impl Slots {
+    fn get(&mut self, Capability(bits): Capability) -> Option<&mut Slot> {
+        let slot = self.all.get_mut(bits as usize % (1 << INDEX_BITS))?;
+        (u64::from(slot.generation) == bits >> 32).then_some(slot)
+    }
+
+    fn vacate(&mut self, index: usize) -> Option<Object> {
+        let slot = self.all.get_mut(index)?;
+        let object = slot.object.take()?;
+        if let Some(next) = slot.generation.checked_add(1) {
+            slot.generation = next;
+            self.used.give_back(index);
+        }
+        Some(object)
+    }
+}
+
+impl Table {
+    pub const fn new() -> Self {
+        Self(SpinLock::new(Slots { all: Vec::new(), used: IdSet::new(1 << INDEX_BITS) }))
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.lock().used.count()
+    }
+
+    pub fn revoke_all(&self) {
+        let count = self.0.lock().all.len();
+        (0..count).filter_map(|index| self.0.lock().vacate(index)).for_each(Object::end);
+    }
+}
+
+/// Gives `holder` a capability for `object`.
+pub fn grant(holder: &Unit, object: Object) -> Result<Capability> {
+    let Slots { all, used } = &mut *holder.capabilities.0.lock();
+    all.reserve(1)?;
+    let index = used.take()?;
+    if index == all.len() {
+        all.push(Slot { generation: 1, object: None })?;
+    }
+    all[index].object = Some(object);
+    Ok(Capability(
+        u64::from(all[index].generation) << 32
+            | u64::from(holder.index()) << INDEX_BITS
+            | index as u64,
+    ))
+}
+
+/// The table that `capability` is in, if `user` may use that table: its own, or any for the kernel.
+fn table(user: &Unit, capability: Capability) -> Result<&'static Table> {
+    let holder = (capability.0 >> INDEX_BITS) as u8;
+    let allowed = holder == user.index() || user.is_kernel();
+    unit::by_index(holder)
+        .filter(|_| allowed)
+        .map(|holder| &holder.capabilities)
+        .ok_or(Error::STALE)
+}
+
+pub fn lookup(user: &Unit, capability: Capability) -> Result<Object> {
+    table(user, capability)?
+        .0
+        .lock()
+        .get(capability)
+        .and_then(|slot| slot.object.clone())
+        .ok_or(Error::STALE)
+}
+
+pub fn revoke(user: &Unit, capability: Capability) -> Result<()> {
+    let mut slots = table(user, capability)?.0.lock();
+    slots.get(capability).ok_or(Error::STALE)?;
+    let object = slots.vacate(capability.0 as usize % (1 << INDEX_BITS));
+    drop(slots);
+    object.map(Object::end).ok_or(Error::STALE)
+}
+
+/// A flag to sleep on.
+#[derive(Default)]
+pub struct Notification {
+    raised: AtomicBool,
+    revoked: AtomicBool,
+}
+
+impl Notification {
+    fn key(&self) -> Key {
+        Key::Notification(core::ptr::from_ref(self) as u64)
+    }
+
+    pub fn raise(&self) {
+        self.raised.store(true, SeqCst);
+        wait::wake_all(self.key());
+    }
+
+    /// Sleeps, for a thread inside `unit`, until the flag is raised; and lowers it.
+    pub fn wait(&self, unit: &Unit, deadline: Instant) -> Result<()> {
+        let _enlisted = Enlisted::one(self.key(), || ());
+        loop {
+            if self.revoked.load(SeqCst) || unit.is_dead() {
+                return Err(Error::STALE);
+            } else if self.raised.swap(false, SeqCst) {
+                return Ok(());
+            } else if clock::now() >= deadline {
+                return Err(Error::TIMEDOUT);
+            }
+            scheduler::park(deadline);
+        }
+    }
+}

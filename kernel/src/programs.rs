@@ -1,0 +1,161 @@
+//! Running programs, for the service that gives them an ABI.
+
+use crate::sync::Masked;
+use crate::thread::scheduler::{self, Interrupted};
+use crate::thread::wait::{Enlisted, Key};
+use crate::thread::{self, Role};
+use crate::trap::{self, Cause};
+use crate::unit::tokens;
+use crate::{arch, clock, cpu, requests};
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::time::Duration;
+use mortise_service::programs::{
+    self, CpuTime, Exit, FpState, PageFault, Priority, Registers, Shutdown, ThreadBody, ThreadId,
+    ThreadStatus, Wake,
+};
+use mortise_service::system::Space;
+use mortise_service::{Instant, Result, Sequence, Token};
+
+/// The kernel's side of [`programs::Programs`]. The image builder gives it to the service that has
+/// the `programs` grant.
+pub struct Programs;
+
+impl programs::Programs for Programs {
+    fn spawn(&self, body: ThreadBody) -> Result<ThreadId> {
+        thread::spawn(body, Role::Program, scheduler::DEFAULT_PRIORITY)
+    }
+
+    fn attach(&self, space: Option<Space>) -> Result<()> {
+        drop(thread::current().space.replace(space.map(requests::space).transpose()?));
+        Ok(())
+    }
+
+    fn run(&self, registers: &mut Registers) -> Exit {
+        arch::interrupts_off();
+        let exit = loop {
+            scheduler::preempt_if_asked();
+            let core = arch::core();
+            let thread = core.thread();
+            if thread.interrupted.load(Relaxed) {
+                thread.interrupted.swap(false, SeqCst);
+                break Exit::Interrupted;
+            }
+            core.load(
+                thread.space.borrow().as_ref().map_or_else(arch::empty_root, |space| space.root()),
+            );
+            // SAFETY: interrupts are masked, and the program's address space is loaded.
+            let cause = unsafe { arch::run_program(registers) };
+            core.traps.add(1);
+            match cause {
+                Cause::Syscall => break Exit::Syscall,
+                Cause::PageFault(fault) => break Exit::PageFault(fault),
+                Cause::Exception(exception) => break Exit::Exception(exception),
+                Cause::Interrupt(interrupt) => trap::interrupt(interrupt, Interrupted::Program),
+            }
+        };
+        arch::interrupts_on();
+        exit
+    }
+
+    fn take_copy_fault(&self) -> Option<PageFault> {
+        thread::current().copy_fault.take()
+    }
+
+    fn interrupt(&self, id: ThreadId) {
+        thread::with(id, |thread| {
+            thread.interrupted.store(true, SeqCst);
+            scheduler::kick_if_running(thread);
+            scheduler::wake(thread);
+        });
+    }
+
+    fn take_interrupt(&self) -> bool {
+        thread::current().interrupted.swap(false, SeqCst)
+    }
+
+    fn wake(&self, id: ThreadId) {
+        thread::with(id, |thread| {
+            thread.poked.store(true, SeqCst);
+            scheduler::wake(thread);
+        });
+    }
+
+    #[inline]
+    fn sequence(&self, token: Token) -> Option<Sequence> {
+        tokens::sequence(token)
+    }
+
+    fn wait(&self, watched: &[(Token, Sequence)], deadline: Instant) -> Result<Wake> {
+        let thread = thread::current();
+        let _enlisted = Enlisted::all(watched.iter().map(|&(token, _)| Key::Token(token)))?;
+        let cells = || watched.iter().filter_map(|&(token, _)| tokens::cell(token));
+        // A publisher stores the state and then reads this count, and this is the mirror image.
+        cells().for_each(|cell| _ = cell.waiters.fetch_add(1, SeqCst));
+        let wake = loop {
+            let changed =
+                watched.iter().any(|&(token, seen)| tokens::sequence(token) != Some(seen));
+            if changed || thread.poked.swap(false, SeqCst) {
+                break Wake::Woken;
+            } else if thread.interrupted.load(SeqCst) {
+                break Wake::Interrupted;
+            } else if deadline != Instant::NEVER && clock::now() >= deadline {
+                break Wake::TimedOut;
+            }
+            scheduler::park(deadline);
+        };
+        cells().for_each(|cell| _ = cell.waiters.fetch_sub(1, SeqCst));
+        Ok(wake)
+    }
+
+    fn yield_now(&self) {
+        scheduler::yield_now();
+    }
+
+    fn set_priority(&self, id: ThreadId, priority: Priority) {
+        thread::with(id, |thread| scheduler::set_priority(thread, priority));
+    }
+
+    fn fp_state(&self) -> FpState {
+        let mut state = FpState::default();
+        arch::save_fp(&mut state);
+        state
+    }
+
+    fn set_fp_state(&self, state: &FpState) {
+        arch::load_untrusted_fp(state);
+    }
+
+    fn thread_pointer(&self) -> u64 {
+        arch::thread_pointer()
+    }
+
+    fn set_thread_pointer(&self, address: u64) -> Result<()> {
+        let _masked = Masked::new();
+        arch::set_thread_pointer(address)
+    }
+
+    fn thread_status(&self, id: ThreadId) -> Option<ThreadStatus> {
+        thread::with(id, scheduler::status)
+    }
+
+    fn cores(&self) -> usize {
+        cpu::online().len()
+    }
+
+    fn core_time(&self, core: usize) -> CpuTime {
+        cpu::online().get(core).map(scheduler::core_time).unwrap_or_default()
+    }
+
+    fn set_date(&self, date: Duration) {
+        clock::set_date(date);
+    }
+
+    fn entropy(&self) -> Option<[u8; 32]> {
+        arch::entropy()
+    }
+
+    fn shut_down(&self, how: Shutdown) -> ! {
+        cpu::stop_others();
+        arch::shut_down(how)
+    }
+}

@@ -1,0 +1,382 @@
+//! Sleeping, waking and switching threads.
+//!
+//! A core's queue stays locked across a switch, and the next thread unlocks it. So whoever finds a
+//! thread asleep under that lock knows that it has left its stack.
+
+use super::queue::{DEFAULT_WEIGHT, Entity, State};
+use super::{Queue, Role, Thread};
+use crate::cpu::{self, Core};
+use crate::sync::{Held, Masked};
+use crate::{arch, clock};
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::time::Duration;
+use mortise_fallible::try_box;
+use mortise_service::programs::{CpuTime, Priority, ThreadStatus};
+use mortise_service::{Instant, Result};
+
+/// The length of a turn. An idle core does not tick.
+const TICK: Duration = Duration::from_millis(4);
+
+pub const DEFAULT_PRIORITY: Priority = Priority::Fair(DEFAULT_WEIGHT);
+
+/// A core and its queue, locked.
+struct Locked {
+    core: &'static Core,
+    queue: Held<'static, Queue>,
+}
+
+impl Locked {
+    fn new(core: &'static Core, masked: &Masked) -> Self {
+        Self { core, queue: core.queue.lock_masked(masked) }
+    }
+
+    /// The caller's own core, with its thread charged up to the time that is returned.
+    fn local(masked: &Masked) -> (Self, Instant) {
+        let mut local = Self::new(arch::core(), masked);
+        let now = local.charge();
+        (local, now)
+    }
+
+    /// The core that `thread` belongs to.
+    fn home_of(thread: &Thread, masked: &Masked) -> Self {
+        loop {
+            let home = Self::new(cpu::by_index(thread.scheduling.core.load(Relaxed)), masked);
+            if home.core.index == thread.scheduling.core.load(Relaxed) {
+                return home;
+            }
+        }
+    }
+
+    /// The lock keeps the core from switching, so this holds for other cores too.
+    fn running(&self) -> &'static Thread {
+        self.core.thread()
+    }
+
+    fn charge(&mut self) -> Instant {
+        let (running, now) = (self.running(), clock::now());
+        self.queue.charge(running, now);
+        now
+    }
+
+    fn count_waiting(&self, change: isize) {
+        self.core
+            .waiting
+            .store(self.core.waiting.load(Relaxed).wrapping_add_signed(change), Relaxed);
+    }
+
+    fn admit(&mut self, thread: &Thread, now: Instant) {
+        self.queue.admit(thread, now);
+        self.count_waiting(1);
+    }
+
+    fn pop(&mut self) -> Option<&'static Thread> {
+        self.queue.pop().inspect(|_| self.count_waiting(-1))
+    }
+
+    /// Marks the core for preemption if it is due, and says whether to interrupt it for that. On
+    /// the caller's own core a fair thread waits until the caller leaves the kernel or its turn
+    /// ends, because the caller may well hold the lock that the woken thread wants.
+    fn request_preemption(&self, newcomer: &Thread) -> bool {
+        let due = self.queue.has_more_urgent(self.running());
+        if due {
+            self.core.preempt.store(true, Relaxed);
+        }
+        due && (self.core.index != arch::core().index || newcomer.scheduling.level() > 0)
+    }
+
+    /// Unlocks the core, and interrupts it if `newcomer` should have it.
+    fn unlock_for(self, newcomer: &Thread) {
+        let (core, interrupt) = (self.core, self.request_preemption(newcomer));
+        drop(self);
+        if interrupt {
+            arch::kick(core);
+        }
+    }
+
+    /// Brings the caller's timer forward to the next deadline or the end of `running`'s turn.
+    fn set_alarm(&mut self, running: &Thread, now: Instant) {
+        let turn_end = if self.queue.is_idle_thread(running) { Instant::NEVER } else { now + TICK };
+        let wanted = turn_end.min(self.queue.next_deadline());
+        if wanted < self.queue.alarm {
+            self.queue.alarm = wanted;
+            arch::set_timer(wanted.since(now));
+        }
+    }
+
+    /// Puts the running thread back among the ready ones, and runs the most urgent.
+    fn requeue_and_switch(mut self, now: Instant) {
+        let running = self.running();
+        if !self.queue.is_idle_thread(running) {
+            self.queue.push(running);
+            self.count_waiting(1);
+        }
+        self.switch(now);
+    }
+
+    /// Runs the most urgent thread. The caller has decided what becomes of the running one.
+    fn switch(mut self, now: Instant) {
+        let (core, previous) = (self.core, self.running());
+        let next = self.pop().or(self.queue.idle_thread).expect("the core has an idle thread");
+        next.scheduling.state.set(State::Running);
+        core.preempt.store(false, Relaxed);
+        core.idle.store(self.queue.is_idle_thread(next), Relaxed);
+        self.set_alarm(next, now);
+        if core::ptr::eq(next, previous) {
+            return;
+        }
+        core.current.store(core::ptr::from_ref(next).cast_mut(), Relaxed);
+        core.thread_switches.add(1);
+        core::mem::forget(self);
+        // SAFETY: interrupts are masked, and the lock keeps every other core off both contexts.
+        unsafe { arch::switch(core, previous.context.get(), next.context.get()) };
+        finish_switch();
+    }
+}
+
+/// What a thread does first when it gets a core.
+pub fn finish_switch() {
+    let queue = &arch::core().queue;
+    // SAFETY: the thread that switched here forgot its guard.
+    unsafe { queue.force_unlock() };
+    let ended = queue.lock().ended.take();
+    if let Some(id) = ended {
+        Thread::destroy(id);
+    }
+}
+
+/// Sleeps until [`wake`] or `deadline`. It may return early, so callers check and repeat.
+pub fn park(deadline: Instant) {
+    let masked = Masked::new();
+    let (mut local, now) = Locked::local(&masked);
+    let thread = local.running();
+    if !thread.scheduling.woken.swap(false, SeqCst) && deadline > now {
+        local.queue.sleep(thread, now, deadline);
+        local.switch(now);
+        thread.scheduling.woken.swap(false, SeqCst);
+    }
+}
+
+/// Claims a core that has nothing to do.
+fn claim_idle(core: &Core) -> bool {
+    core.idle.load(Relaxed) && core.idle.swap(false, Relaxed)
+}
+
+/// Ends the thread's current or next [`park`].
+pub fn wake(thread: &Thread) {
+    let entity = &thread.scheduling;
+    entity.woken.store(true, SeqCst);
+    let masked = Masked::new();
+    let mut home = Locked::home_of(thread, &masked);
+    if entity.state.get() != State::Sleeping {
+        return;
+    }
+    home.queue.cancel_deadline(thread);
+    if !claim_idle(home.core) {
+        let load = |core: &Core| core.waiting.load(Relaxed);
+        let idle = cpu::online().iter().find(|core| claim_idle(core));
+        let better =
+            idle.or_else(|| cpu::online().iter().find(|core| load(core) + 1 < load(home.core)));
+        if let Some(target) = better {
+            entity.state.set(State::Moving);
+            entity.core.store(target.index, Relaxed);
+            drop(home);
+            home = Locked::new(target, &masked);
+        }
+    }
+    let now = home.charge();
+    home.admit(thread, now);
+    home.unlock_for(thread);
+}
+
+/// Gives the core to a more urgent thread, if one has asked. Interrupts are masked.
+#[inline]
+pub fn preempt_if_asked() {
+    #[cold]
+    fn preempt() {
+        let masked = Masked::new();
+        let (local, now) = Locked::local(&masked);
+        local.requeue_and_switch(now);
+    }
+
+    if arch::core().preempt.load(Relaxed) {
+        preempt();
+    }
+}
+
+pub fn yield_now() {
+    let masked = Masked::new();
+    let (local, now) = Locked::local(&masked);
+    local.queue.step_back(local.running());
+    local.requeue_and_switch(now);
+}
+
+pub fn exit() -> ! {
+    let masked = Masked::new();
+    let (mut local, now) = Locked::local(&masked);
+    let thread = local.running();
+    thread.scheduling.state.set(State::Ended);
+    local.queue.ended = Some(thread.id);
+    local.switch(now);
+    unreachable!("a thread ran after its end")
+}
+
+/// What the timer interrupted.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Interrupted {
+    Program,
+    System,
+}
+
+/// Handles the core's timer.
+pub fn tick(interrupted: Interrupted) {
+    let masked = Masked::new();
+    let (mut local, now) = Locked::local(&masked);
+    let running = local.running();
+    local.queue.sample(running, (interrupted == Interrupted::Program).into());
+    while let Some(sleeper) = local.queue.pop_expired(now) {
+        local.admit(sleeper, now);
+    }
+    local.queue.alarm = Instant::NEVER;
+    local.set_alarm(running, now);
+    if local.queue.has_as_urgent(running) {
+        local.core.preempt.store(true, Relaxed);
+    }
+    let surplus =
+        local.core.waiting.load(Relaxed) > usize::from(local.queue.is_idle_thread(running));
+    let me = local.core.index;
+    drop(local);
+    if surplus
+        && let Some(idle) = cpu::online().iter().find(|core| core.index != me && claim_idle(core))
+    {
+        arch::kick(idle);
+    }
+}
+
+/// Changes what decides a thread's urgency.
+fn reprioritise(thread: &Thread, change: impl FnOnce(&Entity)) {
+    let masked = Masked::new();
+    let mut home = Locked::home_of(thread, &masked);
+    home.charge();
+    change(&thread.scheduling);
+    match thread.scheduling.state.get() {
+        State::Ready => {
+            home.queue.pull(thread);
+            home.queue.rebase(thread);
+            home.queue.push(thread);
+        }
+        State::Running => home.queue.rebase(thread),
+        _ => return,
+    }
+    let (core, due) = (home.core, home.queue.has_more_urgent(home.running()));
+    drop(home);
+    if due {
+        core.preempt.store(true, Relaxed);
+        arch::kick(core);
+    }
+}
+
+pub fn set_priority(thread: &Thread, priority: Priority) {
+    reprioritise(thread, |entity| entity.priority.set(priority));
+}
+
+/// The thread's fixed priority, own or borrowed; zero in the fair class.
+pub fn level(thread: &Thread) -> u8 {
+    let masked = Masked::new();
+    let _home = Locked::home_of(thread, &masked);
+    thread.scheduling.level()
+}
+
+/// Lets `owner` run at `level` until it calls [`return_priority`].
+pub fn lend_priority(owner: &Thread, level: u8) {
+    reprioritise(owner, |entity| entity.borrowed.update(|borrowed| borrowed.max(level)));
+}
+
+pub fn return_priority(thread: &Thread) {
+    if level(thread) > 0 {
+        reprioritise(thread, |entity| entity.borrowed.set(0));
+    }
+}
+
+/// Interrupts the core that is running `thread`, if another one is.
+pub fn kick_if_running(thread: &Thread) {
+    let masked = Masked::new();
+    let home = Locked::home_of(thread, &masked);
+    if thread.scheduling.state.get() == State::Running && home.core.index != arch::core().index {
+        arch::kick(home.core);
+    }
+}
+
+pub fn status(thread: &Thread) -> ThreadStatus {
+    let masked = Masked::new();
+    let mut home = Locked::home_of(thread, &masked);
+    home.charge();
+    let runnable = !matches!(thread.scheduling.state.get(), State::Sleeping | State::Ended);
+    ThreadStatus { runnable, core: home.core.index as u8, time: thread.scheduling.time() }
+}
+
+pub fn core_time(core: &'static Core) -> CpuTime {
+    let masked = Masked::new();
+    let mut locked = Locked::new(core, &masked);
+    locked.charge();
+    locked.queue.time()
+}
+
+/// Takes a waiting thread from a busy core, if there is one.
+fn steal(masked: &Masked) {
+    let me = arch::core();
+    let busy = cpu::online()
+        .iter()
+        .filter(|core| core.index != me.index && core.waiting.load(Relaxed) > 0);
+    for core in busy {
+        let mut victim = Locked::new(core, masked);
+        if !victim.queue.is_idle_thread(victim.running())
+            && let Some(thread) = victim.pop()
+        {
+            victim.queue.dismiss(thread, State::Moving);
+            thread.scheduling.core.store(me.index, Relaxed);
+            drop(victim);
+            let (mut local, now) = Locked::local(masked);
+            return local.admit(thread, now);
+        }
+    }
+}
+
+fn idle() -> ! {
+    let masked = Masked::new();
+    let core = arch::core();
+    loop {
+        if core.waiting.load(Relaxed) == 0 {
+            steal(&masked);
+        }
+        let (local, now) = Locked::local(&masked);
+        if core.waiting.load(Relaxed) > 0 {
+            local.switch(now);
+            continue;
+        }
+        core.idle.store(true, Relaxed);
+        drop(local);
+        // With no space loaded, the core need not be woken when one changes.
+        core.load(arch::empty_root());
+        arch::wait_for_interrupt();
+    }
+}
+
+/// Makes `first` the idle thread of the caller's core, and leaves the boot stack for it. It runs
+/// before the core has anything else to do.
+pub fn start(core: &'static Core, first: fn()) -> Result<core::convert::Infallible> {
+    let body = try_box(move |_| {
+        first();
+        idle()
+    })?;
+    let thread = Thread::create(body, Role::System, DEFAULT_PRIORITY)?;
+    thread.scheduling.core.store(core.index, Relaxed);
+    thread.scheduling.state.set(State::Running);
+    core.current.store(core::ptr::from_ref(thread).cast_mut(), Relaxed);
+    let mut queue = core.queue.lock();
+    queue.idle_thread = Some(thread);
+    core::mem::forget(queue);
+    let mut abandoned = arch::Context::new(0..0, super::begin, Role::System);
+    // SAFETY: interrupts are masked, and the core is not online, so nobody else knows the thread.
+    unsafe { arch::switch(core, &raw mut abandoned, thread.context.get()) };
+    unreachable!("the boot stack was resumed")
+}

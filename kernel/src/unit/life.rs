@@ -1,0 +1,217 @@
+//! Loading a unit, starting its services, and its death.
+
+use super::{Service, Unit};
+use crate::call::{self, Message};
+use crate::capability::Notification;
+use crate::log::log;
+use crate::memory::frames::{self, Kind};
+use crate::memory::{PAGE, READ_EXECUTE, READ_WRITE};
+use crate::sync::SpinLock;
+use crate::thread::{self, Role, wait};
+use crate::{arch, cpu, report};
+use core::fmt::{self, Write};
+use core::ptr::{from_ref, null_mut};
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use mortise_abi::call::{Descriptor, Head, TokenCell};
+use mortise_abi::layout::{HEAP_OFFSET, PAGE_BYTES, STACKS_OFFSET, TOKENS_OFFSET, UNIT_BYTES};
+use mortise_fallible::{Arc, try_box};
+use mortise_image::{Grants, Segment, SegmentKind};
+use mortise_service::glue::Transport;
+use mortise_service::system::Permissions;
+use mortise_service::{Context, Control, Error, Fault, Identity, Remote, Result, Short, Token};
+
+/// Serialises changes to endpoints. It is taken before any other lock.
+static WIRING: SpinLock<Option<Arc<Notification>>> = SpinLock::new(None);
+
+/// Has every death raise `notification`.
+pub fn watch_deaths(notification: Arc<Notification>) {
+    *WIRING.lock() = Some(notification);
+}
+
+/// The kernel as a caller of [`Control`], which needs no endpoint.
+struct Controller;
+
+impl Transport for Controller {
+    unsafe fn call(
+        &self,
+        head: Head,
+        words: *mut u64,
+        buffers: *const Descriptor,
+        _: &Identity,
+    ) -> u16 {
+        let callee = super::service(head.endpoint()).map(|service| service.unit);
+        // SAFETY: the caller vouches for the message, and `Head::new` has checked its counts.
+        Error::to_status(callee.and_then(|callee| unsafe {
+            call::as_kernel(thread::current(), callee, Message { head, words, buffers })
+        }))
+    }
+
+    fn token_cell(&self, token: Token) -> &TokenCell {
+        crate::requests::Kernel.token_cell(token)
+    }
+}
+
+fn control<R>(index: u8, call: impl FnOnce(Remote, &Context) -> R) -> R {
+    let cx = Context::new(const { &mortise_service::glue::Link(Controller) }, Default::default());
+    call(Remote::new(index), &cx)
+}
+
+impl Unit {
+    fn load_segment(&self, segment: &Segment<'_>) -> Result<()> {
+        let permissions = match segment.kind {
+            SegmentKind::Code => READ_EXECUTE,
+            SegmentKind::Constants => Permissions::READ,
+            SegmentKind::Data => READ_WRITE,
+        };
+        let mut pages = segment.data.chunks(PAGE_BYTES);
+        for address in (segment.address..segment.address + segment.bytes).step_by(PAGE_BYTES) {
+            let (frame, bytes) =
+                (frames::allocate(Kind::System)?, pages.next().unwrap_or_default());
+            // SAFETY: the frame is new, in the direct map, and no smaller than the bytes.
+            unsafe { arch::copy_bytes(frame.direct(), bytes.as_ptr(), bytes.len()) };
+            self.space().map(address, frame, self.owner(), permissions)?;
+        }
+        Ok(())
+    }
+
+    /// Frees what a dead unit had. Its token pages stay, since waiters may still look at them.
+    fn unload(&self) -> Result<()> {
+        self.pool.clear()?;
+        self.capabilities.revoke_all();
+        self.tokens.reset();
+        if self.require(Grants::FRAMES).or(self.require(Grants::ROOT)).is_ok() {
+            frames::let_go_all(self.index());
+        }
+        self.space().unmap(self.base()..self.base() + TOKENS_OFFSET)?;
+        self.space().unmap(self.base() + STACKS_OFFSET..self.base() + UNIT_BYTES)
+    }
+
+    /// Makes a new instance of a dead unit, with no service started.
+    fn load(&'static self) -> Result<()> {
+        let generation = self.generation().checked_add(1).ok_or(Error::OVERFLOW)?;
+        if generation > 1 {
+            self.unload()?;
+        }
+        self.generation.store(generation, SeqCst);
+        self.image()
+            .iter()
+            .flat_map(|image| &image.segments)
+            .try_for_each(|segment| self.load_segment(segment))?;
+        *self.heap_end.lock() = self.base() + HEAP_OFFSET;
+        self.pool.open(self)?;
+        self.dead.store(false, SeqCst);
+        Ok(())
+    }
+
+    /// The word that a stray access aims at.
+    pub fn probe(&self) -> u64 {
+        static KERNEL_PROBE: core::sync::atomic::AtomicU64 = core::sync::atomic::AtomicU64::new(0);
+        let data = self.image().and_then(|image| {
+            image.segments.iter().find(|segment| segment.kind == SegmentKind::Data)
+        });
+        data.map_or(KERNEL_PROBE.as_ptr() as u64, |segment| segment.address & !(PAGE - 1))
+    }
+
+    /// Takes the unit down, unless it is down already. Threads inside it leave as soon as they
+    /// would next run its code. If the system cannot do without it, the system stops.
+    pub fn kill(&self, cause: fmt::Arguments<'_>) {
+        if !self.is_restartable() {
+            report::refuse(format_args!("{} cannot be restarted", self.name()));
+        }
+        let watcher = WIRING.lock();
+        if self.is_dead() {
+            return;
+        }
+        let mut text = Short::EMPTY;
+        // `Short` cuts off what does not fit.
+        let _ = text.write_fmt(cause);
+        *self.last_death.lock() = text;
+        self.members().for_each(|(index, service)| service.set_up(index, None));
+        self.pool.close();
+        self.dead.store(true, SeqCst);
+        cpu::online().iter().for_each(arch::kick);
+        wait::wake_everyone();
+        if let Some(watcher) = &*watcher {
+            watcher.raise();
+        }
+    }
+}
+
+impl Service {
+    /// Grants or revokes every endpoint of this service, which has `index`.
+    fn set_up(&self, index: u8, unit: Option<&'static Unit>) {
+        self.up.store(unit.is_some(), SeqCst);
+        let endpoint = unit
+            .filter(|unit| !unit.is_kernel())
+            .map_or(null_mut(), |unit| from_ref(unit).cast_mut());
+        for caller in super::all().iter().filter(|caller| caller.may_call(index)) {
+            caller.endpoints[usize::from(index)].store(endpoint, SeqCst);
+        }
+    }
+
+    fn launch(&'static self, index: u8) -> Result<()> {
+        if self.unit.is_dead() {
+            self.unit.load()?;
+        }
+        let (generation, wants_thread) =
+            (self.unit.generation(), control(index, |service, cx| service.start(cx))?);
+        let wiring = WIRING.lock();
+        if self.unit.is_dead() {
+            return Err(Error::RESTARTED_DELIVERED);
+        }
+        self.set_up(index, Some(self.unit));
+        drop(wiring);
+        if wants_thread {
+            thread::spawn(
+                try_box(move |_| self.run(index, generation))?,
+                Role::System,
+                thread::SERVICE_PRIORITY,
+            )?;
+        }
+        Ok(())
+    }
+
+    /// The service's own thread.
+    fn run(&self, index: u8, generation: u32) {
+        let is_same_instance = || self.unit.generation() == generation && !self.unit.is_dead();
+        if is_same_instance()
+            && let Err(error) = control(index, |service, cx| service.run(cx))
+            && is_same_instance()
+        {
+            log!("the thread of {} failed: {error}", self.name);
+            self.unit.kill(format_args!("its thread failed: {error}"));
+        }
+    }
+}
+
+/// Starts service `index`, on the caller's thread.
+pub fn start(index: u8) -> Result<()> {
+    static STARTING: AtomicBool = AtomicBool::new(false);
+    let service = super::service(index)?;
+    // The supervisor's thread may get here before the one that started the supervisor has left.
+    let first = index == 0 && !service.is_up();
+    if !first && STARTING.swap(true, Acquire) {
+        return Err(Error::BUSY);
+    }
+    let result = if service.is_up() { Err(Error::EXIST) } else { service.launch(index) };
+    if let Err(error) = result
+        && error != Error::EXIST
+        && !(error == Error::BUSY && service.unit.is_dead())
+    {
+        log!("{} did not start: {error}", service.name);
+        service.unit.kill(format_args!("its start failed: {error}"));
+    }
+    if !first {
+        STARTING.store(false, Release);
+    }
+    result
+}
+
+/// Has service `index` commit `fault`.
+pub fn provoke(index: u8, fault: Fault) -> Result<()> {
+    if !super::service(index)?.is_up() {
+        return Err(Error::RESTARTED_UNDELIVERED);
+    }
+    control(index, |service, cx| service.fault(cx, fault))
+}

@@ -1,0 +1,344 @@
+//! Units and the services in them: where each runs, and whom it may call.
+
+pub mod life;
+pub mod tokens;
+
+use crate::call::Pool;
+use crate::cpu::Core;
+use crate::memory::frames::Kind;
+use crate::memory::{AddressSpace, Owner, PhysAddr, READ_WRITE, Root, window};
+use crate::sync::SpinLock;
+use crate::{arch, capability};
+use core::cell::UnsafeCell;
+use core::ops::Range;
+use core::ptr::null_mut;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
+use mortise_abi::layout::{self, MAX_SERVICES, UNIT_BYTES};
+use mortise_fallible::Vec;
+use mortise_image::{Board, Grants, Placement};
+use mortise_service::system::{Permissions, Sharing};
+use mortise_service::{Error, Result, Short};
+use spin::Once;
+
+/// How a unit is kept apart from the rest.
+pub enum Protection {
+    /// It is not: it is the kernel.
+    None,
+    Domain {
+        domain: arch::Domain,
+        /// An empty address space to load, where the processor cannot hide a program's memory.
+        cover: Option<Root>,
+    },
+    Process(AddressSpace),
+}
+
+impl Protection {
+    /// Does all that is needed before the core runs the unit, but for the last step of the entry code.
+    #[inline(always)]
+    pub fn prepare(&self, core: &Core) {
+        match self {
+            Self::None => {}
+            Self::Domain { domain, cover } => {
+                arch::prepare_domain(core, domain);
+                if let Some(root) = *cover {
+                    core.load(root);
+                }
+            }
+            Self::Process(space) => core.load(space.root()),
+        }
+    }
+
+    /// Counts what it took to enter the unit and come back.
+    #[inline(always)]
+    pub fn count_crossing(&self, core: &Core) {
+        match self {
+            Self::Process(_) => core.traps.add(1),
+            _ => core.domain_switches.add(2),
+        }
+    }
+}
+
+/// What is settled at boot.
+struct Fixed {
+    index: u8,
+    protection: Protection,
+    entry: u64,
+    base: u64,
+    grants: Grants,
+    /// The services that the manifest lets it call, one bit each.
+    may_call: u32,
+    restartable: bool,
+}
+
+pub struct Unit {
+    fixed: UnsafeCell<Fixed>,
+    /// Set until it is loaded, and from its death until it is loaded again.
+    dead: AtomicBool,
+    generation: AtomicU32,
+    /// Its endpoint capabilities, by service. One is filled in only while that service is up,
+    /// outside the kernel and allowed; so the fast path has nothing else to check.
+    endpoints: [AtomicPtr<Unit>; MAX_SERVICES],
+    pub pool: Pool,
+    pub capabilities: capability::Table,
+    pub tokens: tokens::Tokens,
+    heap_end: SpinLock<u64>,
+    last_death: SpinLock<Short<96>>,
+}
+
+// SAFETY: `fixed` is written only by `init`, before any other core or thread runs.
+unsafe impl Sync for Unit {}
+
+pub struct Service {
+    pub name: &'static str,
+    pub unit: &'static Unit,
+    up: AtomicBool,
+}
+
+impl Service {
+    pub fn is_up(&self) -> bool {
+        self.up.load(Acquire)
+    }
+}
+
+/// There can be a unit for each service, and the kernel's.
+static UNITS: [Unit; MAX_SERVICES + 1] = [const { Unit::new() }; MAX_SERVICES + 1];
+static SERVICES: Once<Vec<Service>> = Once::new();
+static BOARD: Once<Board<'static>> = Once::new();
+
+pub const fn kernel() -> &'static Unit {
+    &UNITS[0]
+}
+
+pub fn all() -> &'static [Unit] {
+    &UNITS[..BOARD.get().map_or(0, |board| board.units.len())]
+}
+
+#[inline]
+pub fn by_index(index: u8) -> Option<&'static Unit> {
+    UNITS.get(usize::from(index))
+}
+
+pub fn services() -> &'static [Service] {
+    SERVICES.get().map_or(&[], |services| services)
+}
+
+pub fn service(index: u8) -> Result<&'static Service> {
+    services().get(usize::from(index)).ok_or(Error::NOENT)
+}
+
+/// The unit of service `index`, if `caller` may call it now.
+#[inline]
+pub fn reachable(caller: &Unit, index: u8) -> Result<&'static Unit> {
+    if let Some(callee) = caller.endpoint(index) {
+        return Ok(callee);
+    }
+    let service = service(index).ok().filter(|_| caller.may_call(index)).ok_or(Error::PERM)?;
+    service.is_up().then_some(service.unit).ok_or(Error::RESTARTED_UNDELIVERED)
+}
+
+/// Sets up the units of `board`, and loads none. It runs once, on the first core alone.
+pub fn init(board: Board<'static>) -> Result<()> {
+    let board = BOARD.call_once(|| board);
+    for ((index, unit), image) in (0..).zip(&UNITS).zip(&board.units) {
+        let (protection, base) = match image.placement {
+            Placement::Kernel => (Protection::None, 0),
+            Placement::Domain(slot) => {
+                let cover = (!arch::can_hide_programs()).then(arch::empty_root);
+                (
+                    Protection::Domain { domain: arch::Domain::new(slot), cover },
+                    layout::domain_base(slot),
+                )
+            }
+            Placement::Process(slot) => {
+                (Protection::Process(AddressSpace::new()?), layout::process_base(slot))
+            }
+        };
+        let members = || board.services.iter().filter(|service| service.unit == index);
+        let grants: Grants = members().map(|service| service.grants).collect();
+        let listed =
+            members().flat_map(|service| &service.calls).fold(0, |bits, callee| bits | 1 << callee);
+        let may_call = if grants.contains(Grants::SUPERVISE) { u32::MAX } else { listed };
+        let restartable = index != 0 && members().all(|service| service.restartable);
+        // SAFETY: nothing else is running, and no reference to the old value is alive.
+        unsafe {
+            *unit.fixed.get() =
+                Fixed { index, protection, entry: image.entry, base, grants, may_call, restartable }
+        };
+    }
+    kernel().generation.store(1, Relaxed);
+    kernel().dead.store(false, Relaxed);
+    let service = |service: &mortise_image::Service<'static>| Service {
+        name: service.name,
+        unit: &UNITS[usize::from(service.unit)],
+        up: AtomicBool::new(false),
+    };
+    let services = Vec::collect(board.services.iter().map(service))?;
+    SERVICES.call_once(|| services);
+    Ok(())
+}
+
+impl Unit {
+    const fn new() -> Self {
+        let fixed = Fixed {
+            index: 0,
+            protection: Protection::None,
+            entry: 0,
+            base: 0,
+            grants: Grants::empty(),
+            may_call: 0,
+            restartable: false,
+        };
+        Self {
+            fixed: UnsafeCell::new(fixed),
+            dead: AtomicBool::new(true),
+            generation: AtomicU32::new(0),
+            endpoints: [const { AtomicPtr::new(null_mut()) }; MAX_SERVICES],
+            pool: Pool::new(),
+            capabilities: capability::Table::new(),
+            tokens: tokens::Tokens::new(),
+            heap_end: SpinLock::new(0),
+            last_death: SpinLock::new(Short::EMPTY),
+        }
+    }
+
+    #[inline]
+    fn fixed(&self) -> &Fixed {
+        // SAFETY: it no longer changes.
+        unsafe { &*self.fixed.get() }
+    }
+
+    #[inline]
+    pub fn index(&self) -> u8 {
+        self.fixed().index
+    }
+
+    #[inline]
+    pub fn is_kernel(&self) -> bool {
+        self.index() == 0
+    }
+
+    #[inline]
+    pub fn protection(&self) -> &Protection {
+        &self.fixed().protection
+    }
+
+    #[inline]
+    pub fn entry(&self) -> u64 {
+        self.fixed().entry
+    }
+
+    /// The start of its slot.
+    pub fn base(&self) -> u64 {
+        self.fixed().base
+    }
+
+    pub fn is_restartable(&self) -> bool {
+        self.fixed().restartable
+    }
+
+    /// What the image says of it, once the board has been read.
+    pub fn image(&self) -> Option<&'static mortise_image::Unit<'static>> {
+        BOARD.get()?.units.get(usize::from(self.index()))
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.image().map_or("kernel", |image| image.name)
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = (u8, &'static Service)> {
+        (0..).zip(services()).filter(move |(_, service)| core::ptr::eq(service.unit, self))
+    }
+
+    #[inline]
+    pub fn is_dead(&self) -> bool {
+        self.dead.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn generation(&self) -> u32 {
+        self.generation.load(Acquire)
+    }
+
+    pub fn last_death(&self) -> Short<96> {
+        *self.last_death.lock()
+    }
+
+    #[inline]
+    pub fn endpoint(&self, service: u8) -> Option<&'static Self> {
+        // SAFETY: an endpoint is null, or points into `UNITS`.
+        unsafe { self.endpoints.get(usize::from(service))?.load(Relaxed).as_ref() }
+    }
+
+    fn may_call(&self, service: u8) -> bool {
+        self.fixed().may_call >> service & 1 != 0
+    }
+
+    #[inline]
+    pub fn require(&self, grant: Grants) -> Result<()> {
+        self.fixed().grants.contains(grant).then_some(()).ok_or(Error::PERM)
+    }
+
+    fn space(&self) -> &AddressSpace {
+        match self.protection() {
+            Protection::Process(space) => space,
+            _ => window::space(),
+        }
+    }
+
+    fn owner(&self) -> Owner {
+        match self.image().map(|image| image.placement) {
+            Some(Placement::Domain(slot)) => Owner::Domain(slot),
+            Some(Placement::Process(_)) => Owner::User(Sharing::Shared),
+            _ => Owner::Kernel,
+        }
+    }
+
+    /// Gives the unit zeroed, writable memory wherever `range` has none.
+    pub fn fill(&self, range: Range<u64>) -> Result<()> {
+        self.space().fill(range, Kind::System, self.owner(), READ_WRITE)
+    }
+
+    /// Where `address` is, if it is the unit's own and allows `access`. A unit's memory lies in the
+    /// direct map, and stays while a thread is inside the unit.
+    pub fn translate(&self, address: u64, access: Permissions) -> Option<PhysAddr> {
+        let own = self.is_kernel() || address.wrapping_sub(self.base()) < UNIT_BYTES;
+        own.then(|| self.space().translate(address, access))?
+    }
+
+    /// Maps `bytes` more of heap, and returns their address.
+    pub fn grow_heap(&self, bytes: u64) -> Result<u64> {
+        if self.is_kernel() || !bytes.is_multiple_of(crate::memory::PAGE) {
+            return Err(Error::INVAL);
+        }
+        // The runtime holds its allocator's lock, so requests do not overlap. If a unit's do, it
+        // is only given the same pages twice.
+        let start = *self.heap_end.lock();
+        let end = start
+            .checked_add(bytes)
+            .filter(|&end| end <= self.base() + UNIT_BYTES)
+            .ok_or(Error::NOMEM)?;
+        if bytes / crate::memory::PAGE >= crate::memory::frames::counts().free {
+            return Err(Error::NOMEM);
+        }
+        self.fill(start..end)?;
+        *self.heap_end.lock() = end;
+        Ok(start)
+    }
+
+    /// The frames of its image, heap and stacks.
+    pub fn frames(&self) -> u64 {
+        if self.is_kernel() || self.is_dead() {
+            return 0;
+        }
+        let image: u64 = self
+            .image()
+            .iter()
+            .flat_map(|image| &image.segments)
+            .map(|segment| segment.bytes)
+            .sum();
+        let heap = self.heap_end.lock().saturating_sub(self.base() + layout::HEAP_OFFSET);
+        let (busy, idle) = self.pool.census();
+        (image + heap + (busy + idle) as u64 * layout::STACK_BYTES).div_ceil(crate::memory::PAGE)
+    }
+}
