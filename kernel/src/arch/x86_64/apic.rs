@@ -17,6 +17,10 @@ const KICK_VECTOR: u8 = 33;
 const FIRST_LINE_VECTOR: u8 = 34;
 const SPURIOUS_VECTOR: u8 = 63;
 
+const X2APIC_MODE: u64 = 1 << 10;
+const ENABLED: u64 = 1 << 11;
+const DIVIDE_BY_ONE: u64 = 0b1011;
+
 #[derive(Clone, Copy)]
 #[repr(u32)]
 enum Register {
@@ -48,11 +52,9 @@ static TIMER_TICKS_PER_NANOSECOND: Ratio = Ratio::new();
 static IO_APIC: SpinLock<u64> = SpinLock::new(0);
 
 pub fn init_core() {
-    const ENABLE_X2APIC: u64 = 3 << 10;
     const SOFTWARE_ENABLE: u64 = 1 << 8;
     const MASKED: u64 = 1 << 16;
-    const DIVIDE_BY_ONE: u64 = 0b1011;
-    Register::Base.write(Register::Base.read() | ENABLE_X2APIC);
+    Register::Base.write(Register::Base.read() | ENABLED | X2APIC_MODE);
     Register::Spurious.write(SOFTWARE_ENABLE | u64::from(SPURIOUS_VECTOR));
     Register::LegacyPin.write(MASKED);
     Register::Divide.write(DIVIDE_BY_ONE);
@@ -66,33 +68,48 @@ pub fn counter() -> u64 {
 }
 
 /// Measures the rates of the counter and of the APIC's timer against ACPI's, whose rate is fixed.
-fn calibrate() -> (u64, u64) {
+///
+/// It uses the APIC's older, memory-mapped form: while QEMU counts instructions, it aborts on a
+/// read of the timer's count through its MSR.
+fn calibrate() -> Result<(u64, u64)> {
     const REFERENCE_HERTZ: u64 = 3_579_545;
     const REFERENCE_MASK: u32 = 0xff_ffff;
     const REFERENCE_TICKS: u32 = 16_000;
+    let base = Register::Base.read();
+    if base & X2APIC_MODE != 0 {
+        Register::Base.write(base & !(ENABLED | X2APIC_MODE));
+        Register::Base.write(base & !X2APIC_MODE);
+    }
+    let page = window::map_device(PhysAddr(base).page())?;
+    let mapped = |register: Register| (page + (register as u64 & 0xff) * 16) as *mut u32;
+    // SAFETY: the APIC is mapped there, and its timer's interrupt is still masked.
+    let write = |register, value| unsafe { mapped(register).write_volatile(value) };
+    // SAFETY: as above.
+    let timer = || u64::from(unsafe { mapped(Register::CurrentCount).read_volatile() });
+    write(Register::Divide, DIVIDE_BY_ONE as u32);
     // SAFETY: reading the timer has no effect.
     let reference = || unsafe { Port::<u32>::new(acpi::machine().timer_port).read() };
     // A virtual core can be paused at any moment, so the quickest of several readings is taken.
     let sample = || {
         let timed = |_| {
             let (before, reference, timer) =
-                (counter(), reference(), Register::CurrentCount.read());
+                (counter(), reference(), timer());
             (counter() - before, before, reference, timer)
         };
         (0..8).map(timed).min().unwrap_or_default()
     };
     loop {
-        Register::InitialCount.write(u32::MAX.into());
+        write(Register::InitialCount, u32::MAX);
         let (_, counter_start, reference_start, timer_start) = sample();
         let since_start = |now: u32| now.wrapping_sub(reference_start) & REFERENCE_MASK;
         while since_start(reference()) < REFERENCE_TICKS {}
         let (_, counter_end, reference_end, timer_end) = sample();
-        Register::InitialCount.write(0);
+        write(Register::InitialCount, 0);
         // A pause long enough to run the timer out could have wrapped the reference too.
         if timer_end != 0 {
             let hertz =
                 |ticks: u64| ticks * REFERENCE_HERTZ / u64::from(since_start(reference_end));
-            return (hertz(counter_end - counter_start), hertz(timer_start - timer_end));
+            return Ok((hertz(counter_end - counter_start), hertz(timer_start - timer_end)));
         }
     }
 }
@@ -102,8 +119,7 @@ pub fn init_machine(date: Duration) -> Result<()> {
         // SAFETY: it silences the 8259s, which nothing uses.
         unsafe { Port::<u8>::new(legacy_controller_mask).write(0xff) };
     }
-    init_core();
-    let (counter_hertz, timer_hertz) = calibrate();
+    let (counter_hertz, timer_hertz) = calibrate()?;
     TIMER_TICKS_PER_NANOSECOND.set_ticks_per_nanosecond(timer_hertz);
     clock::init(counter_hertz, date);
     *IO_APIC.lock() = window::map_device(acpi::machine().io_apic)?;
