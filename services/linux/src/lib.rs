@@ -7,18 +7,26 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod alarm;
 mod arch;
 mod descriptor;
+mod futex;
 mod io;
+mod loader;
+mod memory;
+mod paths;
 mod process;
+mod procfs;
 mod random;
 mod signal;
 mod syscalls;
 mod task;
 mod terminal;
 mod time;
+mod uname;
 mod user;
 
+use mortise_fallible::try_box;
 use mortise_interfaces::files::Files;
 use mortise_interfaces::pager::Pager;
 use mortise_interfaces::pipes::Pipes;
@@ -53,6 +61,9 @@ pub struct Peers {
 pub struct Server {
     pub(crate) peers: Peers,
     processes: process::Table,
+    alarms: alarm::Alarms,
+    futexes: futex::Futexes,
+    names: uname::Names,
     console: terminal::Console,
     random: random::Generator,
     missing: syscalls::Missing,
@@ -72,10 +83,19 @@ impl Service for Server {
     fn start(cx: &Context, peers: Peers) -> Result<Self> {
         Ok(Self {
             processes: process::Table::default(),
+            alarms: alarm::Alarms::new(cx)?,
+            futexes: futex::Futexes::default(),
+            names: uname::Names::default(),
             console: terminal::Console::default(),
             random: random::Generator::new(cx, peers.programs),
             missing: syscalls::Missing::default(),
             peers,
         })
+    }
+
+    fn run(&'static self, cx: &Context) -> Result<()> {
+        self.peers.programs.spawn(try_box(move |cx| terminal::run(self, &cx))?)?;
+        self.start_init(cx)?;
+        self.keep_time(cx)
     }
 }

@@ -10,7 +10,7 @@ use crate::signal::{self, AlternateStack, SignalSet};
 use crate::user::UserAddr;
 use core::time::Duration;
 use mortise_fallible::Arc;
-use mortise_interfaces::processes::{Credentials, Pid};
+use mortise_interfaces::processes::{Credentials, Pid, Selector};
 use mortise_service::programs::{Registers, Wake};
 use mortise_service::{Context, Error, Instant, Result, Sequence, Token};
 
@@ -41,6 +41,21 @@ impl Task {
     /// Whether the effective user is root.
     pub fn is_privileged(&self) -> bool {
         self.credentials.user.effective == 0
+    }
+
+    /// Fails with `PERM` unless the effective user is root.
+    pub fn require_privilege(&self) -> Result<()> {
+        if self.is_privileged() { Ok(()) } else { Err(Error::PERM) }
+    }
+
+    /// The processes that `pid` stands for in `kill` and `wait4`.
+    pub fn selector(&self, pid: i32) -> Selector {
+        match pid {
+            1.. => Selector::Process(Pid(pid.unsigned_abs())),
+            0 => Selector::Group(self.process.group()),
+            -1 => Selector::Any,
+            _ => Selector::Group(Pid(pid.unsigned_abs())),
+        }
     }
 
     /// Adopts `credentials`, which `proc` has just answered with.

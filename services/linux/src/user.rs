@@ -23,6 +23,11 @@ impl UserAddr {
         self == Self::NULL
     }
 
+    /// This address, for an argument that cannot be left out.
+    pub fn required(self) -> Result<Self> {
+        if self.is_null() { Err(Error::FAULT) } else { Ok(self) }
+    }
+
     /// The address `bytes` further on. Past the end it stays at an address that no program has.
     #[must_use]
     pub fn offset(self, bytes: usize) -> Self {

@@ -16,6 +16,9 @@ pub const MACHINE: &str = "aarch64";
 pub const MIN_SIGNAL_STACK_BYTES: u64 = 5120;
 /// What a function may use below its stack pointer.
 pub const RED_ZONE_BYTES: u64 = 0;
+/// The most that calling a handler takes of its stack, alignment included.
+pub const HANDLER_FRAME_BYTES: u64 = (RECORDS + RECORDS_BYTES + 32) as u64;
+pub const ILLEGAL_INSTRUCTION_CODE: u32 = linux_raw_sys::general::ILL_ILLOPC;
 /// How far the program counter has passed a syscall.
 const SYSCALL_BYTES: u64 = 4;
 

@@ -15,6 +15,9 @@ pub const MACHINE: &str = "x86_64";
 pub const MIN_SIGNAL_STACK_BYTES: u64 = 2048;
 /// What a function may use below its stack pointer.
 pub const RED_ZONE_BYTES: u64 = 128;
+/// The most that calling a handler takes of its stack, alignment included.
+pub const HANDLER_FRAME_BYTES: u64 = (size_of::<Frame>() + XSAVE_BYTES + 96) as u64;
+pub const ILLEGAL_INSTRUCTION_CODE: u32 = linux_raw_sys::general::ILL_ILLOPN;
 /// How far the program counter has passed a syscall.
 const SYSCALL_BYTES: u64 = 2;
 

@@ -18,8 +18,8 @@ pub struct Table(Mutex<HashMap<Pid, Arc<Process>>>);
 
 /// The locked [`Table`].
 pub struct Family<'a> {
-    shim: &'a Server,
-    cx: &'a Context,
+    pub(super) shim: &'a Server,
+    pub(super) cx: &'a Context,
     pub(super) members: MutexGuard<'a, HashMap<Pid, Arc<Process>>>,
 }
 
@@ -77,17 +77,14 @@ impl Family<'_> {
         Ok(())
     }
 
-    /// Tells a parent, with `signal`, of the end of its child, which is forgotten at once if the
+    /// Tells a parent of the end of its child, which is forgotten at once if the
     /// parent has said that it will not wait.
-    pub(super) fn report_end(&mut self, event: &Event, signal: Option<Signal>) -> Result<()> {
+    pub(super) fn report_end(&mut self, event: &Event) -> Result<()> {
         let parent = self.get(self.get(event.child)?.parent())?.clone();
-        if signal == Some(Signal::CHLD) && !parent.signals.lock(self.cx).keeps_zombies() {
+        if !parent.signals.lock(self.cx).keeps_zombies() {
             self.discard(event.child)?;
         }
-        if let Some(signal) = signal {
-            // A full queue loses the signal, but the child can still be waited for.
-            let _ = parent.post(self.shim, self.cx, None, Info::from_child(signal, event));
-        }
+        parent.post(self.shim, self.cx, None, Info::from_child(Signal::CHLD, event))?;
         parent.wake(self.shim, self.cx);
         Ok(())
     }

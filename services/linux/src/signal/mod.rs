@@ -3,11 +3,14 @@
 //! A sender records the signal in the process's [`Signals`] and raises a thread's interrupt flag.
 //! That ends the thread's run or sleep, and it delivers the signal to itself.
 
+mod deliver;
 mod info;
 mod send;
 mod set;
 mod stack;
 mod state;
+#[cfg(test)]
+mod tests;
 
 pub use info::{Info, Siginfo};
 pub use set::{Signal, SignalSet};

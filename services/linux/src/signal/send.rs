@@ -12,7 +12,13 @@ use mortise_service::{Context, Error, Result};
 impl Process {
     /// Sends a signal to the process, or to its thread `tid`. SIGCONT goes through
     /// [`Family::signal`](crate::process::Family::signal) instead, which tells the parent.
-    pub fn post(&self, shim: &Server, cx: &Context, tid: Option<Pid>, info: Info) -> Result<Posted> {
+    pub fn post(
+        &self,
+        shim: &Server,
+        cx: &Context,
+        tid: Option<Pid>,
+        info: Info,
+    ) -> Result<Posted> {
         let mut signals = self.signals.lock(cx);
         let posted = signals.post(tid, info, self.limit(Resource::PENDING_SIGNALS))?;
         for thread in &signals.threads {

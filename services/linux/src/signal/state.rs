@@ -130,7 +130,13 @@ impl Signals {
         Ok(Self {
             actions,
             pending: Pending::default(),
-            threads: Vec::collect([Thread { tid: Pid::NONE, id: None, blocked, awaited, pending }])?,
+            threads: Vec::collect([Thread {
+                tid: Pid::NONE,
+                id: None,
+                blocked,
+                awaited,
+                pending,
+            }])?,
             ended_threads: Usage::default(),
             end: None,
             zombie: false,
@@ -146,6 +152,16 @@ impl Signals {
             let handler = if ignored { Action::IGNORE } else { Action::DEFAULT };
             *action = Action { handler, ..Action::default() };
         }
+    }
+
+    /// Notes that the last thread has ended, and that all of them together used `usage`.
+    pub fn become_zombie(&mut self, usage: Usage) {
+        self.threads.iter_mut().for_each(|thread| thread.id = None);
+        (self.ended_threads, self.zombie) = (usage, true);
+    }
+
+    pub fn has_thread(&self, tid: Pid) -> bool {
+        self.threads.iter().any(|thread| thread.tid == tid)
     }
 
     /// The thread `tid`, which must be one of this process's.
@@ -222,8 +238,9 @@ impl Signals {
             }
         }
         // A blocked signal is kept whatever its action, which may have changed by its delivery.
-        let is_open = (self.threads.iter())
-            .any(|thread| tid.is_none_or(|tid| tid == thread.tid) && !thread.blocked.contains(signal));
+        let is_open = (self.threads.iter()).any(|thread| {
+            tid.is_none_or(|tid| tid == thread.tid) && !thread.blocked.contains(signal)
+        });
         match self.effect(signal) {
             Effect::Nothing if is_open => {}
             Effect::End if is_open && (!self.stopped || signal == Signal::KILL) => {

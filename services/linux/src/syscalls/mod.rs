@@ -3,10 +3,26 @@
 //! A syscall is a function in its family's file and a row in [`table`]. The function takes the
 //! [`Task`] and up to six [`Argument`]s, and returns a `Result` of a [`Reply`].
 
+mod attributes;
 mod descriptors;
+mod directories;
+mod futex;
+mod ids;
 mod io;
+#[cfg(target_arch = "x86_64")]
+mod legacy_paths;
+mod memory;
+mod mounts;
+mod paths;
 mod poll;
+mod process;
+mod schedule;
+mod signal;
+mod stat;
+mod system;
 mod table;
+mod time;
+mod wait;
 
 use crate::task::Task;
 use crate::user::UserAddr;

@@ -51,10 +51,185 @@ table! {
     __NR_select => poll::select,
 
     // Paths and metadata.
+    __NR_openat => paths::openat,
+    __NR_mkdirat => paths::mkdirat,
+    __NR_mknodat => paths::mknodat,
+    __NR_symlinkat => paths::symlinkat,
+    __NR_linkat => paths::linkat,
+    __NR_unlinkat => paths::unlinkat,
+    __NR_renameat => paths::renameat,
+    __NR_renameat2 => paths::renameat2,
+    __NR_readlinkat => paths::readlinkat,
+    __NR_getdents64 => directories::getdents64,
+    __NR_chdir => directories::chdir,
+    __NR_fchdir => directories::fchdir,
+    __NR_chroot => directories::chroot,
+    __NR_getcwd => directories::getcwd,
+    __NR_umask => directories::umask,
+    __NR_fstat => stat::fstat,
+    __NR_newfstatat => stat::newfstatat,
+    __NR_statx => stat::statx,
+    __NR_statfs => stat::statfs,
+    __NR_fstatfs => stat::fstatfs,
+    __NR_faccessat => stat::faccessat,
+    __NR_faccessat2 => stat::faccessat2,
+    __NR_fchmod => attributes::fchmod,
+    __NR_fchmodat => attributes::fchmodat,
+    __NR_fchmodat2 => attributes::fchmodat2,
+    __NR_fchown => attributes::fchown,
+    __NR_fchownat => attributes::fchownat,
+    __NR_utimensat => attributes::utimensat,
+    __NR_truncate => attributes::truncate,
+    __NR_ftruncate => attributes::ftruncate,
+    __NR_fsync => attributes::fsync,
+    __NR_fdatasync => attributes::fsync,
+    __NR_sync => attributes::sync,
+    __NR_syncfs => attributes::syncfs,
+    __NR_mount => mounts::mount,
+    __NR_umount2 => mounts::umount2,
+    #[cfg(target_arch = "x86_64")]
+    __NR_open => legacy_paths::open,
+    #[cfg(target_arch = "x86_64")]
+    __NR_creat => legacy_paths::creat,
+    #[cfg(target_arch = "x86_64")]
+    __NR_stat => legacy_paths::stat,
+    #[cfg(target_arch = "x86_64")]
+    __NR_lstat => legacy_paths::lstat,
+    #[cfg(target_arch = "x86_64")]
+    __NR_access => legacy_paths::access,
+    #[cfg(target_arch = "x86_64")]
+    __NR_readlink => legacy_paths::readlink,
+    #[cfg(target_arch = "x86_64")]
+    __NR_mkdir => legacy_paths::mkdir,
+    #[cfg(target_arch = "x86_64")]
+    __NR_mknod => legacy_paths::mknod,
+    #[cfg(target_arch = "x86_64")]
+    __NR_link => legacy_paths::link,
+    #[cfg(target_arch = "x86_64")]
+    __NR_symlink => legacy_paths::symlink,
+    #[cfg(target_arch = "x86_64")]
+    __NR_unlink => legacy_paths::unlink,
+    #[cfg(target_arch = "x86_64")]
+    __NR_rmdir => legacy_paths::rmdir,
+    #[cfg(target_arch = "x86_64")]
+    __NR_rename => legacy_paths::rename,
+    #[cfg(target_arch = "x86_64")]
+    __NR_chmod => legacy_paths::chmod,
+    #[cfg(target_arch = "x86_64")]
+    __NR_chown => legacy_paths::chown,
+    #[cfg(target_arch = "x86_64")]
+    __NR_lchown => legacy_paths::lchown,
+    #[cfg(target_arch = "x86_64")]
+    __NR_utime => legacy_paths::utime,
+    #[cfg(target_arch = "x86_64")]
+    __NR_utimes => legacy_paths::utimes,
+    #[cfg(target_arch = "x86_64")]
+    __NR_futimesat => legacy_paths::futimesat,
 
     // Memory.
 
     // Processes.
+    #[cfg(target_arch = "x86_64")]
+    __NR_arch_prctl => process::arch_prctl,
+    __NR_clone => process::clone,
+    __NR_execve => process::execve,
+    __NR_exit => process::exit_group,
+    __NR_exit_group => process::exit_group,
+    #[cfg(target_arch = "x86_64")]
+    __NR_fork => process::fork,
+    __NR_prctl => process::prctl,
+    __NR_set_tid_address => process::set_tid_address,
+    #[cfg(target_arch = "x86_64")]
+    __NR_vfork => process::vfork,
+    __NR_getrusage => wait::getrusage,
+    __NR_times => wait::times,
+    __NR_wait4 => wait::wait4,
+    __NR_waitid => wait::waitid,
+    __NR_futex => futex::futex,
+
+    // Ids, credentials and limits.
+    __NR_getegid => ids::getegid,
+    __NR_geteuid => ids::geteuid,
+    __NR_getgid => ids::getgid,
+    __NR_getgroups => ids::getgroups,
+    __NR_getpgid => ids::getpgid,
+    #[cfg(target_arch = "x86_64")]
+    __NR_getpgrp => ids::getpgrp,
+    __NR_getpid => ids::getpid,
+    __NR_getppid => ids::getppid,
+    __NR_getresgid => ids::getresgid,
+    __NR_getresuid => ids::getresuid,
+    __NR_getrlimit => ids::getrlimit,
+    __NR_getsid => ids::getsid,
+    __NR_gettid => ids::gettid,
+    __NR_getuid => ids::getuid,
+    __NR_prlimit64 => ids::prlimit64,
+    __NR_setgid => ids::setgid,
+    __NR_setgroups => ids::setgroups,
+    __NR_setpgid => ids::setpgid,
+    __NR_setregid => ids::setregid,
+    __NR_setresgid => ids::setresgid,
+    __NR_setresuid => ids::setresuid,
+    __NR_setreuid => ids::setreuid,
+    __NR_setrlimit => ids::setrlimit,
+    __NR_setsid => ids::setsid,
+    __NR_setuid => ids::setuid,
+
+    // Signals.
+    __NR_kill => signal::kill,
+    #[cfg(target_arch = "x86_64")]
+    __NR_pause => signal::pause,
+    __NR_rt_sigaction => signal::rt_sigaction,
+    __NR_rt_sigpending => signal::rt_sigpending,
+    __NR_rt_sigprocmask => signal::rt_sigprocmask,
+    __NR_rt_sigqueueinfo => signal::rt_sigqueueinfo,
+    __NR_rt_sigreturn => signal::rt_sigreturn,
+    __NR_rt_sigsuspend => signal::rt_sigsuspend,
+    __NR_rt_sigtimedwait => signal::rt_sigtimedwait,
+    __NR_sigaltstack => signal::sigaltstack,
+    __NR_tgkill => signal::tgkill,
+    __NR_tkill => signal::tkill,
+
+    // Time.
+    #[cfg(target_arch = "x86_64")]
+    __NR_alarm => time::alarm,
+    __NR_clock_getres => time::clock_getres,
+    __NR_clock_gettime => time::clock_gettime,
+    __NR_clock_nanosleep => time::clock_nanosleep,
+    __NR_clock_settime => time::clock_settime,
+    __NR_getitimer => time::getitimer,
+    __NR_gettimeofday => time::gettimeofday,
+    __NR_nanosleep => time::nanosleep,
+    __NR_setitimer => time::setitimer,
+    __NR_settimeofday => time::settimeofday,
+    #[cfg(target_arch = "x86_64")]
+    __NR_time => time::time,
+
+    // Memory.
+    __NR_brk => memory::brk,
+    __NR_madvise => memory::madvise,
+    __NR_mmap => memory::mmap,
+    __NR_mprotect => memory::mprotect,
+    __NR_msync => memory::msync,
+    __NR_munmap => memory::munmap,
+
+    // Scheduling.
+    __NR_getcpu => schedule::getcpu,
+    __NR_getpriority => schedule::getpriority,
+    __NR_sched_getaffinity => schedule::sched_getaffinity,
+    __NR_sched_getscheduler => schedule::sched_getscheduler,
+    __NR_sched_yield => schedule::sched_yield,
+    __NR_setpriority => schedule::setpriority,
+
+    // The machine.
+    __NR_getrandom => system::getrandom,
+    __NR_reboot => system::reboot,
+    __NR_setdomainname => system::setdomainname,
+    __NR_sethostname => system::sethostname,
+    __NR_sysinfo => system::sysinfo,
+    __NR_uname => system::uname,
+
+    // Not implemented, and not logged.
     __NR_clone3 => optional,
     __NR_rseq => optional,
     __NR_set_robust_list => optional,

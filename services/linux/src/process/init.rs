@@ -1,0 +1,60 @@
+//! The first process. It is root, has no descriptors, and the machine runs as long as it does.
+
+use super::Resources;
+use super::fork::Start;
+use crate::descriptor::FdTable;
+use crate::loader::Arguments;
+use crate::memory::AddressSpace;
+use crate::paths::Paths;
+use crate::signal::Signals;
+use crate::task::Task;
+use crate::{NAME, Server};
+use core::fmt;
+use mortise_fallible::{Arc, Vec};
+use mortise_interfaces::processes::{Change, Pid, Resource};
+use mortise_service::programs::Shutdown;
+use mortise_service::{Context, Result};
+
+const PATH: &str = "/init";
+
+impl Server {
+    pub(crate) fn start_init(&'static self, cx: &Context) -> Result<()> {
+        let process = self.family(cx).add(Signals::new()?, |_| {})?;
+        let mut as_init = *cx;
+        as_init.caller.identity.client = process.pid.0;
+        for resource in (0..Resource::COUNT as u32).map(Resource) {
+            // Reading a limit refreshes the process's copy.
+            self.family(&as_init).limit(Pid::INIT, resource, None)?;
+        }
+        let resources = Resources {
+            files: FdTable::new(self)?,
+            paths: Paths::new(self, cx)?,
+            memory: AddressSpace::new(self, cx)?,
+            executable: None,
+            command_line: Arc::new(Vec::new())?,
+        };
+        *process.resources.lock(cx) = Some(resources);
+        self.spawn(process, Start::default(), |task| {
+            let arguments =
+                |_: &Task| Arguments::new(&[PATH.as_bytes()], &[b"HOME=/", b"TERM=linux"]);
+            if let Err(error) = task.exec(PATH.as_bytes(), arguments) {
+                task.power_off(format_args!("cannot be run: {error}"));
+            }
+        })
+    }
+}
+
+impl Task {
+    pub(super) fn init_ended(&self, end: Change) -> ! {
+        match end {
+            Change::Exited(status) => self.power_off(format_args!("exited with status {status}")),
+            Change::Killed(signal) => self.power_off(format_args!("was killed by signal {signal}")),
+            Change::Stopped(_) | Change::Continued => unreachable!("that is no end"),
+        }
+    }
+
+    fn power_off(&self, reason: fmt::Arguments<'_>) -> ! {
+        self.cx.log(NAME, format_args!("{PATH} {reason}; powering off"));
+        self.shim.peers.programs.shut_down(Shutdown::PowerOff)
+    }
+}

@@ -1,0 +1,78 @@
+//! The life of a thread: run the program, serve what it stops for, and run it again.
+
+use crate::signal::{self, Info, Signal};
+use crate::task::Task;
+use crate::{NAME, arch, syscalls};
+use core::ops::ControlFlow;
+use linux_raw_sys::general as linux;
+use mortise_interfaces::processes::Change;
+use mortise_service::Error;
+use mortise_service::programs::{Exception, Exit, PageFault};
+
+impl Task {
+    /// Runs the program until the process is to end, and says how.
+    pub(super) fn run(&mut self) -> Change {
+        let programs = self.shim.peers.programs;
+        loop {
+            let restart = match programs.run(&mut self.registers) {
+                Exit::Syscall => match syscalls::dispatch(self) {
+                    Ok(value) => {
+                        *arch::syscall_result(&mut self.registers) = value;
+                        continue;
+                    }
+                    Err(error) if signal::is_restart(error) => Some(error),
+                    Err(error) => {
+                        self.fail_syscall(error);
+                        continue;
+                    }
+                },
+                Exit::PageFault(fault) => {
+                    self.page_fault(fault);
+                    continue;
+                }
+                Exit::Exception(exception) => {
+                    self.exception(exception);
+                    continue;
+                }
+                Exit::Interrupted => None,
+            };
+            if let ControlFlow::Break(end) = self.deliver_signals(restart) {
+                return end;
+            }
+        }
+    }
+
+    /// Stores `error` as the result of the current syscall.
+    pub fn fail_syscall(&mut self, error: Error) {
+        *arch::syscall_result(&mut self.registers) = u64::from(error.errno()).wrapping_neg();
+    }
+
+    #[inline(never)]
+    fn page_fault(&self, fault: PageFault) {
+        let (signal, code) = match self.memory.fault(self, fault) {
+            Ok(()) => return,
+            Err(Error::FAULT) => (Signal::SEGV, linux::SEGV_MAPERR),
+            Err(Error::ACCES) => (Signal::SEGV, linux::SEGV_ACCERR),
+            Err(Error::NOMEM) => {
+                let (pid, name) = (self.process.pid, self.process.name(&self.cx));
+                self.cx.log(NAME, format_args!("out of memory: killed process {pid} ({name})"));
+                return self.end_process(Change::Killed(Signal::KILL.number()));
+            }
+            Err(_) => (Signal::BUS, linux::BUS_ADRERR),
+        };
+        self.force(Info::from_fault(signal, code, fault.address));
+    }
+
+    #[cold]
+    fn exception(&self, exception: Exception) {
+        let (signal, code) = match exception {
+            Exception::IllegalInstruction => (Signal::ILL, arch::ILLEGAL_INSTRUCTION_CODE),
+            Exception::Breakpoint => (Signal::TRAP, linux::TRAP_BRKPT),
+            Exception::Division => (Signal::FPE, linux::FPE_INTDIV),
+            Exception::FloatingPoint => (Signal::FPE, linux::FPE_FLTUNK),
+            Exception::Misaligned => (Signal::BUS, linux::BUS_ADRALN),
+            Exception::Protection => return self.force(Info::from_system(Signal::SEGV)),
+        };
+        self.force(Info::from_fault(signal, code, arch::program_counter(&self.registers)));
+    }
+}

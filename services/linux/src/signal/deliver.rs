@@ -1,0 +1,137 @@
+//! A thread's delivery of signals to itself, on its way back to the program.
+
+use super::state::Effect;
+use super::{Action, Info, RESTART_ALWAYS, RESTART_SYS, Signal, SignalSet, Signals};
+use crate::arch::{self, Handling, Saved};
+use crate::task::Task;
+use core::ops::ControlFlow;
+use linux_raw_sys::general::{SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SA_RESTART};
+use mortise_interfaces::processes::Change;
+use mortise_service::{Error, Instant, Result};
+
+impl Task {
+    /// Acts on every signal that is due, and breaks with the process's end if that has come.
+    /// `restart` is the error of a syscall that was cut short, whose result has not been stored.
+    #[cold]
+    #[inline(never)]
+    pub fn deliver_signals(&mut self, mut restart: Option<Error>) -> ControlFlow<Change> {
+        // Lowered before looking, so that a signal which this misses raises it again.
+        self.shim.peers.programs.take_interrupt();
+        loop {
+            let mut signals = self.process.signals.lock(&self.cx);
+            if let Some(end) = signals.end {
+                return ControlFlow::Break(end);
+            }
+            if signals.stopped {
+                drop(signals);
+                self.sleep_while(|signals| signals.stopped);
+                continue;
+            }
+            let blocked = signals.thread(self.tid).blocked;
+            let Some(info) = signals.take(self.tid, SignalSet::ALL - blocked) else { break };
+            match signals.effect(info.signal) {
+                Effect::Nothing => {}
+                Effect::End => signals.end = Some(Change::Killed(info.signal.number())),
+                Effect::Stop => {
+                    signals.stopping = true;
+                    drop(signals);
+                    self.stop(info.signal);
+                }
+                Effect::Handler => {
+                    let action = signals.action(info.signal);
+                    if action.has(SA_RESETHAND) {
+                        let reset = Action { handler: Action::DEFAULT, ..action };
+                        signals.set_action(info.signal, reset);
+                    }
+                    drop(signals);
+                    if let Some(error) = restart.take() {
+                        self.settle_syscall(error, &action);
+                    }
+                    if self.call_handler(info, action, blocked).is_err() {
+                        self.fail_delivery(info.signal);
+                    }
+                }
+            }
+        }
+        if restart.is_some() {
+            arch::repeat_syscall(&mut self.registers);
+        }
+        if let Some(mask) = self.saved_mask.take() {
+            self.change_mask(|_| mask);
+        }
+        ControlFlow::Continue(())
+    }
+
+    /// Sleeps while `condition` holds, heeding no signal but one that ends the process. Whoever
+    /// changes the condition must wake the process.
+    pub fn sleep_while(&self, condition: impl Fn(&Signals) -> bool) {
+        let programs = self.shim.peers.programs;
+        loop {
+            programs.take_interrupt();
+            let signals = self.process.signals.lock(&self.cx);
+            if signals.end.is_some() || !condition(&signals) {
+                break;
+            }
+            drop(signals);
+            // With no token to watch, a wait cannot fail.
+            let _ = programs.wait(&[], Instant::NEVER);
+        }
+        if self.has_signal() {
+            self.interrupt();
+        }
+    }
+
+    /// Stops the process for `signal`, unless a SIGCONT has overtaken it.
+    fn stop(&self, signal: Signal) {
+        let family = self.shim.family(&self.cx);
+        // Nobody would continue an orphaned group, so a terminal cannot stop one.
+        let is_spared = signal != Signal::STOP
+            && self.shim.peers.proc.is_orphaned(&self.cx, self.process.group()) != Ok(false);
+        let mut signals = self.process.signals.lock(&self.cx);
+        if core::mem::take(&mut signals.stopping) && !is_spared && signals.end.is_none() {
+            signals.stopped = true;
+            drop(signals);
+            // It fails only with `proc`, and then so does the system.
+            let _ = family.report(&self.process, Change::Stopped(signal.number()));
+        }
+    }
+
+    /// Decides what the program finds of a syscall once the handler that cut it short returns.
+    fn settle_syscall(&mut self, error: Error, action: &Action) {
+        if error == RESTART_ALWAYS || (error == RESTART_SYS && action.has(SA_RESTART)) {
+            arch::repeat_syscall(&mut self.registers);
+        } else {
+            self.fail_syscall(Error::INTR);
+        }
+    }
+
+    fn call_handler(&mut self, info: Info, action: Action, blocked: SignalSet) -> Result<()> {
+        self.resumed = None;
+        let pointer = arch::stack_pointer(&self.registers);
+        let alternate = self.alternate_stack;
+        let switched = alternate.top(pointer).filter(|_| action.has(SA_ONSTACK));
+        let stack_top = switched.unwrap_or(pointer.wrapping_sub(arch::RED_ZONE_BYTES));
+        let overflows = !alternate.contains(stack_top.wrapping_sub(arch::HANDLER_FRAME_BYTES));
+        if (switched.is_some() || alternate.contains(pointer)) && overflows {
+            return Err(Error::FAULT);
+        }
+        let mask = self.saved_mask.unwrap_or(blocked);
+        let saved = Saved { mask, stack: alternate.record(pointer) };
+        arch::enter_handler(self, &Handling { info, action, stack_top, saved })?;
+
+        self.saved_mask = None;
+        self.alternate_stack.enter_handler();
+        let own = if action.has(SA_NODEFER) { SignalSet::EMPTY } else { info.signal.into() };
+        self.change_mask(|mask| mask | action.mask | own);
+        Ok(())
+    }
+
+    /// Answers a stack that has no room for the frame of `signal`.
+    fn fail_delivery(&self, signal: Signal) {
+        if signal == Signal::SEGV {
+            self.end_process(Change::Killed(signal.number()));
+        } else {
+            self.force(Info::from_system(Signal::SEGV));
+        }
+    }
+}
