@@ -1,0 +1,1 @@
+//! Scripts, ELF files and the first stack.
