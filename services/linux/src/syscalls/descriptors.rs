@@ -11,17 +11,15 @@ use mortise_interfaces::processes::Resource;
 use mortise_service::{Error, Handle, Result};
 use zerocopy::IntoBytes;
 
-/// Flags of `close_range`.
-const CLOSE_RANGE_UNSHARE: u32 = 1 << 1;
+/// The one flag of `close_range` that is implemented.
 const CLOSE_RANGE_CLOEXEC: u32 = 1 << 2;
 
 pub fn close(task: &mut Task, fd: Fd) -> Result<()> {
     task.files.close(&task.cx, fd)
 }
 
-/// No table has a second user, so there is nothing to unshare.
 pub fn close_range(task: &mut Task, first: u32, last: u32, flags: u32) -> Result<()> {
-    if first > last || flags & !(CLOSE_RANGE_UNSHARE | CLOSE_RANGE_CLOEXEC) != 0 {
+    if first > last || flags & !CLOSE_RANGE_CLOEXEC != 0 {
         return Err(Error::INVAL);
     }
     let (files, cx) = (&task.files, &task.cx);
@@ -61,7 +59,7 @@ pub fn pipe2(task: &mut Task, fds: UserAddr, flags: u32) -> Result<()> {
         return Err(Error::INVAL);
     }
     let flags = OpenFlags::from_bits_retain(flags);
-    let undo = |fd| drop(task.files.close(&task.cx, fd));
+    let undo = |fd| task.files.close(&task.cx, fd).unwrap_or_default();
     let (reader, writer) = open_pipe(task, flags)?;
     let reader = task.install(&reader, flags.into())?;
     let writer = task.install(&writer, flags.into()).inspect_err(|_| undo(reader))?;

@@ -9,6 +9,8 @@ mod directories;
 mod futex;
 mod ids;
 mod io;
+#[cfg(test)]
+mod io_tests;
 #[cfg(target_arch = "x86_64")]
 mod legacy_paths;
 mod memory;
