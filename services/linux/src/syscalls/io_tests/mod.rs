@@ -6,6 +6,7 @@ extern crate std;
 
 mod console;
 mod kernel;
+mod paths;
 mod rig;
 
 use super::descriptors::{close, close_range, dup, dup3, fcntl};
