@@ -180,7 +180,7 @@ pub fn expand(callee: Callee, item: ItemTrait) -> Result<TokenStream> {
                     interface == __ID #(|| <dyn #parents as glue::Dispatch<S>>::serves(interface))*
                 }
 
-                #[inline]
+                #[inline(always)]
                 fn dispatch(
                     __server: &S,
                     cx: &::mortise_service::Context,

@@ -72,7 +72,7 @@ impl<S: Service> Member<S> {
     }
 
     /// Serves `request`.
-    #[inline]
+    #[inline(always)]
     pub fn serve(&'static self, cx: &Context, request: Request<'_>) -> Result<()> {
         if <dyn Control as Dispatch<&Self>>::serves(request.method().interface()) {
             return <dyn Control>::dispatch(&self, cx, request);
@@ -144,7 +144,7 @@ macro_rules! unit {
                 $crate::glue::Member::new(|| ::$krate::Peers { $($peer: $crate::unit!(@$how $what)),* });)*
         }
 
-        #[inline]
+        #[inline(always)]
         fn serve(cx: &$crate::Context, request: $crate::glue::Request<'_>) -> $crate::Result<()> {
             match request.endpoint() {
                 $($index => members::$name.serve(cx, request),)*

@@ -21,7 +21,8 @@ use mortise_service::system::{Permissions, Sharing};
 use mortise_service::{Error, Result, Short};
 use spin::Once;
 
-/// How a unit is kept apart from the rest.
+/// How a unit is kept apart from the rest. A plain tag is quickest for the call path to test.
+#[repr(u8)]
 pub enum Protection {
     /// It is not: it is the kernel.
     None,
@@ -37,15 +38,14 @@ impl Protection {
     /// Does all that is needed before the core runs the unit, but for the last step of the entry code.
     #[inline(always)]
     pub fn prepare(&self, core: &Core) {
-        match self {
-            Self::None => {}
-            Self::Domain { domain, cover } => {
-                arch::prepare_domain(core, domain);
-                if let Some(root) = *cover {
-                    core.load(root);
-                }
+        if let Self::Domain { domain, cover } = self {
+            arch::prepare_domain(core, domain);
+            if let Some(root) = *cover {
+                core::hint::cold_path();
+                core.load(root);
             }
-            Self::Process(space) => core.load(space.root()),
+        } else if let Self::Process(space) = self {
+            core.load(space.root());
         }
     }
 
