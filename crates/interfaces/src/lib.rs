@@ -12,5 +12,5 @@ pub mod pages;
 pub mod pipes;
 pub mod processes;
 pub mod stream;
-pub mod terminal;
 pub mod supervisor;
+pub mod terminal;

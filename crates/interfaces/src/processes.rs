@@ -284,6 +284,11 @@ pub trait Processes {
     fn in_group(&self, cx: &Context, group: u32) -> Result<bool>;
 
     /// Returns a limit of `pid`, and then replaces it with `new`, by the rules of `prlimit`.
-    fn limit(&self, cx: &Context, pid: Pid, resource: Resource, new: Option<Limit>)
-    -> Result<Limit>;
+    fn limit(
+        &self,
+        cx: &Context,
+        pid: Pid,
+        resource: Resource,
+        new: Option<Limit>,
+    ) -> Result<Limit>;
 }
