@@ -25,6 +25,7 @@ pub mod process;
 mod runtime;
 pub mod signal;
 pub mod terminal;
+pub mod time;
 
 pub use io::Fd;
 pub use linux_raw_sys::general as linux;

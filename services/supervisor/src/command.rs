@@ -1,0 +1,112 @@
+//! The commands that `control` takes, from text to something that is safe to ask the kernel.
+
+use core::fmt;
+use mortise_service::Context;
+use mortise_service::system::{FaultKind, Placement, ServiceId, ServiceStatus, StrayTarget};
+
+/// The longest command.
+pub const MAX_BYTES: usize = 256;
+
+const DEFAULT_PINGS: u32 = 10_000;
+/// No signal interrupts a run of pings.
+const MAX_PINGS: u32 = 1_000_000;
+
+/// What to do to a service.
+pub enum Action {
+    Fault(FaultKind),
+    Ping { count: u32 },
+}
+
+pub struct Command {
+    pub id: ServiceId,
+    pub status: ServiceStatus,
+    pub action: Action,
+}
+
+/// Why a command was not carried out.
+pub enum Refusal<'a> {
+    Syntax,
+    Service(&'a str),
+    Fault(&'a str),
+    Count(&'a str),
+    InKernel(&'a str),
+    OwnMemory(&'a str),
+}
+
+impl fmt::Display for Refusal<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Syntax => write!(
+                f,
+                "expected `fault NAME panic`, `fault NAME stray-read|stray-write [TARGET]` \
+                 or `ping NAME [COUNT]`"
+            ),
+            Self::Service(name) => write!(f, "unknown service `{name}`; `svcctl list` names them"),
+            Self::Fault(name) => {
+                write!(f, "unknown fault `{name}`; use panic, stray-read or stray-write")
+            }
+            Self::Count(count) => write!(f, "`{count}` is not a count from 1 to {MAX_PINGS}"),
+            Self::InKernel(name) => write!(
+                f,
+                "{name} is placed in the kernel, where nothing stops a stray access; \
+                 choose a domain or a process"
+            ),
+            Self::OwnMemory(name) => {
+                write!(f, "the target's memory is {name}'s own; choose a target in another unit")
+            }
+        }
+    }
+}
+
+impl Command {
+    pub fn parse<'a>(cx: &Context, line: &'a [u8]) -> Result<Self, Refusal<'a>> {
+        let mut words = str::from_utf8(line).map_err(|_| Refusal::Syntax)?.split_ascii_whitespace();
+        let [Some(verb @ ("fault" | "ping")), Some(name), first, second, None] =
+            core::array::from_fn(|_| words.next())
+        else {
+            return Err(Refusal::Syntax);
+        };
+        let (id, status) = find(cx, name)?;
+        let stray = |target: Option<_>| match status.placement {
+            Placement::Kernel => Err(Refusal::InKernel(name)),
+            _ => stray_target(cx, name, &status, target.unwrap_or("kernel")),
+        };
+        let action = match (verb, first, second) {
+            ("fault", Some("panic"), None) => Action::Fault(FaultKind::Panic),
+            ("fault", Some("stray-read"), at) => Action::Fault(FaultKind::StrayRead(stray(at)?)),
+            ("fault", Some("stray-write"), at) => Action::Fault(FaultKind::StrayWrite(stray(at)?)),
+            ("fault", Some(other), _) if other != "panic" => return Err(Refusal::Fault(other)),
+            ("ping", None, None) => Action::Ping { count: DEFAULT_PINGS },
+            ("ping", Some(text), None) => match text.parse() {
+                Ok(count @ 1..=MAX_PINGS) => Action::Ping { count },
+                _ => return Err(Refusal::Count(text)),
+            },
+            _ => return Err(Refusal::Syntax),
+        };
+        Ok(Self { id, status, action })
+    }
+}
+
+fn find<'a>(cx: &Context, name: &'a str) -> Result<(ServiceId, ServiceStatus), Refusal<'a>> {
+    let found = crate::services(cx).find(|(_, status)| *status.name == *name.as_bytes());
+    found.ok_or(Refusal::Service(name))
+}
+
+fn stray_target<'a>(
+    cx: &Context,
+    name: &'a str,
+    offender: &ServiceStatus,
+    target: &'a str,
+) -> Result<StrayTarget, Refusal<'a>> {
+    let other = |target| match find(cx, target)? {
+        (_, status) if status.unit == offender.unit => Err(Refusal::OwnMemory(name)),
+        (id, _) => Ok(id),
+    };
+    Ok(match target.strip_prefix("direct:") {
+        None if target == "kernel" => StrayTarget::Kernel,
+        None => StrayTarget::Service(other(target)?),
+        Some("kernel") => StrayTarget::DirectKernel,
+        Some("top") => StrayTarget::DirectTop,
+        Some(service) => StrayTarget::DirectService(other(service)?),
+    })
+}
