@@ -51,6 +51,8 @@ pub struct Peers {
     pub mem: &'static dyn Pager,
     /// Pipes and FIFOs.
     pub pipe: &'static dyn Pipes,
+    /// The pipes of the first process.
+    pub stdio: &'static dyn Pipes,
     /// The console.
     pub tty: &'static dyn Terminal,
     /// The kernel's threads.

@@ -95,7 +95,8 @@ fn without_pks() -> Result<()> {
 
 fn placements(system: &System) -> Result<()> {
     let placement = if system.label.ends_with("isolated") { "process" } else { "domain" };
-    let services = crate::system::SERVICES.map(|name| format!("{name} {placement} 1\n"));
+    let services = ["supervisor", "proc", "fs", "mem", "pipe", "stdio", "tty"]
+        .map(|name| format!("{name} {placement} 1\n"));
     let run = system.run().shell("svcctl list | awk '{ print $1, $2, $3 }'")?;
     run.exits(0)?.prints(services.concat() + "linux kernel 1\n").map(drop)
 }

@@ -70,7 +70,7 @@ fn the_fast_boards_use_domains_and_coalesce_fs_into_mem() {
     for name in ["qemu-x86_64", "qemu-aarch64"] {
         let board = placed(name, &[]).unwrap();
         let order: Vec<_> = board.services.iter().map(|s| s.name.as_str()).collect();
-        assert_eq!(order, ["supervisor", "proc", "fs", "mem", "pipe", "tty", "linux"]);
+        assert_eq!(order, ["supervisor", "proc", "fs", "mem", "pipe", "stdio", "tty", "linux"]);
         let slots: Vec<_> = order.iter().map(|name| slot(&board, name)).collect();
         assert_eq!(slots[..6], [0, 1, 2, 2, 3, 4].map(Slot::Domain));
         assert_eq!(slots[6], Slot::Kernel);

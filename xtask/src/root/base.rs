@@ -32,7 +32,7 @@ const FILES: [(&str, &str); 5] = [
 ];
 
 /// Each guest program's package, and its place in the root, which ends in its binary's name.
-const PROGRAMS: &[(&str, &str)] = &[("mortise-init", "init")];
+const PROGRAMS: &[(&str, &str)] = &[("mortise-init", "init"), ("svcctl", "usr/bin/svcctl")];
 
 impl Root {
     /// The root before the user adds to it.

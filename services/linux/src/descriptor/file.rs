@@ -6,7 +6,7 @@ use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general as linux;
 use mortise_fallible::{Arc, Vec};
-use mortise_interfaces::pipes::End;
+use mortise_interfaces::pipes::Pipes;
 use mortise_interfaces::stream::{Opened, Position, Seek};
 use mortise_service::{Context, Error, Handle, Mutex, Result, Sink};
 
@@ -61,7 +61,7 @@ pub enum Object {
     /// Anything that `fs` serves itself.
     File(Opened),
     /// An end of a pipe or FIFO.
-    Pipe(End),
+    Pipe(PipeEnd),
     /// The console. [`crate::terminal`] holds the one handle, so that it can be replaced.
     Terminal,
     /// One of the supervisor's files.
@@ -70,6 +70,16 @@ pub enum Object {
     Random,
     /// Text that the shim made for `/proc`.
     Snapshot(Snapshot),
+}
+
+/// An open end of a pipe.
+#[derive(Clone, Copy)]
+pub struct PipeEnd {
+    /// The instance of the service that holds the pipe.
+    pub service: &'static dyn Pipes,
+    pub opened: Opened,
+    /// The inode number, which no pipe of either instance shares.
+    pub pipe: u64,
 }
 
 /// Text as it was when its file was opened, and an offset in it.
@@ -206,7 +216,7 @@ impl Drop for FileRef {
 #[derive(Default)]
 struct Handles {
     fs: Option<Handle>,
-    pipe: Option<Handle>,
+    pipe: Option<PipeEnd>,
     supervisor: Option<Handle>,
 }
 
@@ -215,7 +225,7 @@ impl Handles {
         let node = Self { fs: through, ..Self::default() };
         match object {
             Object::File(opened) => Self { fs: Some(opened.handle), ..node },
-            Object::Pipe(end) => Self { pipe: Some(end.opened.handle), ..node },
+            Object::Pipe(end) => Self { pipe: Some(*end), ..node },
             Object::Report(opened) => Self { supervisor: Some(opened.handle), ..node },
             Object::Terminal | Object::Random | Object::Snapshot(_) => node,
         }
@@ -223,7 +233,7 @@ impl Handles {
 
     /// Closing fails only if the service has died, and the handle with it.
     fn close(&self, shim: &Server, cx: &Context) {
-        let _ = self.pipe.map(|handle| shim.peers.pipe.close(cx, handle));
+        let _ = self.pipe.map(|end| end.service.close(cx, end.opened.handle));
         let _ = self.supervisor.map(|handle| shim.peers.supervisor.close(cx, handle));
         let _ = self.fs.map(|handle| shim.peers.fs.close(cx, handle));
     }

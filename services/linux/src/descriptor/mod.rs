@@ -8,7 +8,7 @@ mod file;
 mod open;
 mod table;
 
-pub use file::{FileRef, Object, OpenFile, OpenFlags, Snapshot};
+pub use file::{FileRef, Object, OpenFile, OpenFlags, PipeEnd, Snapshot};
 pub use open::{open_device, open_fifo, open_pipe, reopen_pipe};
 pub use table::{Entry, FdTable, OnExec};
 

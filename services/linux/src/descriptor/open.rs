@@ -1,10 +1,11 @@
 //! Opening what `fs` does not serve itself. An [`Object`] goes straight into [`FileRef::new`].
 
-use super::{FileRef, Object, OpenFlags};
+use super::{FileRef, Object, OpenFlags, PipeEnd};
 use crate::io::wait::{until_ready, until_restarted};
 use crate::task::Task;
 use crate::terminal::{self, Name};
-use mortise_interfaces::pipes::{Direction, End, FifoKey, Unread};
+use mortise_interfaces::pipes::{Direction, End, FifoKey, Pipes, Unread};
+use mortise_interfaces::processes::Pid;
 use mortise_service::{Error, Instant, Result};
 
 /// Opens a character device, or fails with `NXIO` if there is none with these numbers.
@@ -20,10 +21,34 @@ pub fn open_device(task: &Task, major: u32, minor: u32, flags: OpenFlags) -> Res
     terminal::open(task, name, flags).map(|()| Object::Terminal)
 }
 
+/// The two instances of the pipe service. The first process's pipes carry a command's streams to
+/// and from the console, so they are kept where a restart of `pipe` does not break them.
+#[derive(Clone, Copy)]
+enum Instance {
+    Pipe,
+    Stdio,
+}
+
+impl Instance {
+    fn service(self, task: &Task) -> &'static dyn Pipes {
+        match self {
+            Self::Pipe => task.shim.peers.pipe,
+            Self::Stdio => task.shim.peers.stdio,
+        }
+    }
+
+    fn object(self, task: &Task, End { opened, pipe }: End) -> Object {
+        Object::Pipe(PipeEnd { service: self.service(task), opened, pipe: pipe << 1 | self as u64 })
+    }
+}
+
 /// Makes a pipe, and returns its reading and its writing end.
 pub fn open_pipe(task: &Task, flags: OpenFlags) -> Result<(FileRef, FileRef)> {
-    let (reader, writer) = until_restarted(task, || task.shim.peers.pipe.create(&task.cx))?;
-    let file = |end, flags| FileRef::new(task.shim, &task.cx, Object::Pipe(end), None, flags);
+    let is_init = Pid(task.cx.caller.identity.client) == Pid::INIT;
+    let instance = if is_init { Instance::Stdio } else { Instance::Pipe };
+    let (reader, writer) = until_restarted(task, || instance.service(task).create(&task.cx))?;
+    let file =
+        |end, flags| FileRef::new(task.shim, &task.cx, instance.object(task, end), None, flags);
     let (reader, writer) = (file(reader, flags), file(writer, flags | OpenFlags::WRITE_ONLY));
     Ok((reader?, writer?))
 }
@@ -43,12 +68,13 @@ pub fn open_fifo(task: &Task, key: FifoKey, flags: OpenFlags) -> Result<Object> 
     {
         return Err(error);
     }
-    Ok(Object::Pipe(end))
+    Ok(Instance::Pipe.object(task, end))
 }
 
 /// Opens the pipe of `end` once more, as `/proc/PID/fd` allows.
-pub fn reopen_pipe(task: &Task, end: &End, flags: OpenFlags) -> Result<Object> {
-    task.shim.peers.pipe.reopen(&task.cx, end.opened.handle, direction(flags)?).map(Object::Pipe)
+pub fn reopen_pipe(task: &Task, end: &PipeEnd, flags: OpenFlags) -> Result<Object> {
+    let End { opened, .. } = end.service.reopen(&task.cx, end.opened.handle, direction(flags)?)?;
+    Ok(Object::Pipe(PipeEnd { opened, ..*end }))
 }
 
 fn direction(flags: OpenFlags) -> Result<Direction> {

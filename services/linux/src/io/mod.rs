@@ -42,7 +42,7 @@ pub fn call<T>(
     let peers = &task.shim.peers;
     let (service, opened): (&dyn Stream, _) = match file.object() {
         Object::File(opened) => (peers.fs, opened),
-        Object::Pipe(end) => (peers.pipe, &end.opened),
+        Object::Pipe(end) => (end.service, &end.opened),
         Object::Report(opened) => (peers.supervisor, opened),
         Object::Terminal => return terminal::call(task, deadline, call),
         Object::Random | Object::Snapshot(_) => return Err(Error::INVAL),

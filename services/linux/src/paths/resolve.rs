@@ -1,12 +1,11 @@
 //! Calling `fs` with a path, and answering its questions about the links in `/proc/PID`.
 
 use super::Anchor;
-use crate::descriptor::{Fd, FileRef, Object};
+use crate::descriptor::{Fd, FileRef, Object, PipeEnd};
 use crate::task::Task;
 use linux_raw_sys::general::{AT_EMPTY_PATH, AT_SYMLINK_NOFOLLOW};
 use mortise_fallible::Vec;
 use mortise_interfaces::files::{Answer, Files, KnownLinks, Link, LinkKind, Lookup, View};
-use mortise_interfaces::pipes::End;
 use mortise_service::{Error, Handle, Result, Wire};
 
 /// How an operation on a path ended.
@@ -19,7 +18,7 @@ pub enum Reached<T> {
 
 /// An end of such a pipe, kept open.
 pub struct Nameless {
-    pub end: End,
+    pub end: PipeEnd,
     _file: FileRef,
 }
 

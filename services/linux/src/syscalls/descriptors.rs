@@ -1,6 +1,6 @@
 //! Making, copying, closing and adjusting descriptors.
 
-use crate::descriptor::{Entry, Fd, Object, OnExec, OpenFile, OpenFlags, open_pipe};
+use crate::descriptor::{Entry, Fd, Object, OnExec, OpenFile, OpenFlags, PipeEnd, open_pipe};
 use crate::io::{self, wait::AT_ONCE};
 use crate::task::Task;
 use crate::terminal;
@@ -8,7 +8,7 @@ use crate::user::UserAddr;
 use linux_raw_sys::general as linux;
 use linux_raw_sys::ioctl::{FIOCLEX, FIONBIO, FIONCLEX, FIONREAD};
 use mortise_interfaces::processes::Resource;
-use mortise_service::{Error, Handle, Result};
+use mortise_service::{Error, Result};
 use zerocopy::IntoBytes;
 
 /// The one flag of `close_range` that is implemented.
@@ -68,7 +68,7 @@ pub fn pipe2(task: &mut Task, fds: UserAddr, flags: u32) -> Result<()> {
 }
 
 pub fn fcntl(task: &mut Task, fd: Fd, command: u32, argument: u32) -> Result<usize> {
-    let (cx, pipes) = (&task.cx, task.shim.peers.pipe);
+    let cx = &task.cx;
     let file = task.files.get(cx, fd)?;
     match command {
         linux::F_DUPFD | linux::F_DUPFD_CLOEXEC => {
@@ -90,8 +90,11 @@ pub fn fcntl(task: &mut Task, fd: Fd, command: u32, argument: u32) -> Result<usi
             file.set_flags(OpenFlags::from_bits_retain(argument));
             Ok(0)
         }
-        linux::F_GETPIPE_SZ => pipes.capacity(cx, pipe_handle(&file)?),
-        linux::F_SETPIPE_SZ => pipes.set_capacity(cx, pipe_handle(&file)?, argument as usize),
+        linux::F_GETPIPE_SZ => {
+            pipe_end(&file).and_then(|end| end.service.capacity(cx, end.opened.handle))
+        }
+        linux::F_SETPIPE_SZ => pipe_end(&file)
+            .and_then(|end| end.service.set_capacity(cx, end.opened.handle, argument as usize)),
         // What a Linux built without file locking answers.
         linux::F_SETLK | linux::F_SETLKW | linux::F_OFD_SETLK | linux::F_OFD_SETLKW => {
             Err(Error::ACCES)
@@ -100,8 +103,8 @@ pub fn fcntl(task: &mut Task, fd: Fd, command: u32, argument: u32) -> Result<usi
     }
 }
 
-fn pipe_handle(file: &OpenFile) -> Result<Handle> {
-    if let Object::Pipe(end) = file.object() { Ok(end.opened.handle) } else { Err(Error::BADF) }
+fn pipe_end(file: &OpenFile) -> Result<&PipeEnd> {
+    if let Object::Pipe(end) = file.object() { Ok(end) } else { Err(Error::BADF) }
 }
 
 pub fn ioctl(task: &mut Task, fd: Fd, request: u32, argument: UserAddr) -> Result<()> {

@@ -42,7 +42,9 @@ impl Rig {
         let mem = start::<mortise_mem::Server>(cx, mortise_mem::Peers { fs });
         let pipe = start::<mortise_pipe::Server>(cx, mortise_pipe::Peers {});
         let (supervisor, programs) = (leak(Remote::new(0)), leak(Kernel(machine)));
-        let shim = start::<Server>(cx, Peers { supervisor, proc, fs, mem, pipe, tty, programs });
+        let stdio = start::<mortise_pipe::Server>(cx, mortise_pipe::Peers {});
+        let shim =
+            start::<Server>(cx, Peers { supervisor, proc, fs, mem, pipe, stdio, tty, programs });
         shim.start_init(cx).unwrap();
 
         let rig = Self { machine, tty, shim };
