@@ -1,0 +1,300 @@
+//! The pager as a program sees it: loads and stores that fault until they succeed.
+
+#![allow(clippy::disallowed_types, clippy::disallowed_methods, reason = "tests run on the host")]
+
+use mortise_interfaces::pager::{Contents, Created, LOWEST_ADDRESS, Mapping, Pager, Place};
+use mortise_interfaces::pages::{Backing, Pages};
+use mortise_mem::{Peers, Server};
+use mortise_service::system::{Frame, PageRange, Permissions, Sharing, Space};
+use mortise_service::{Context, Error, Handle, HandleTable, Identity, Result, Service};
+use mortise_service::{Sink, Source, Wire};
+use mortise_testkit::Machine;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+const PAGE: u64 = 4096;
+const FILE_PAGES: u8 = 20;
+const READ: Permissions = Permissions::READ;
+const READ_WRITE: Permissions = READ.union(Permissions::WRITE);
+
+/// A page cache with one file, whose every page starts with its own number.
+struct Cache {
+    file: Vec<Frame>,
+    backings: HandleTable<Vec<Frame>>,
+    retained: AtomicUsize,
+}
+
+impl Cache {
+    fn keep(&self, cx: &Context, frames: Vec<Frame>) -> Result<Backing> {
+        self.retained.fetch_add(1, SeqCst);
+        self.backings.insert(cx, mortise_fallible::Arc::new(frames)?).map(Backing)
+    }
+}
+
+impl Pages for Cache {
+    fn retain(&self, cx: &Context, file: Handle) -> Result<Backing> {
+        if file == handle(1) { self.keep(cx, self.file.clone()) } else { Err(Error::NODEV) }
+    }
+
+    fn retain_anonymous(&self, cx: &Context, bytes: u64) -> Result<Backing> {
+        self.keep(cx, (0..bytes / PAGE).map(|_| cx.frame_new().unwrap()).collect())
+    }
+
+    fn page(&self, cx: &Context, backing: Backing, index: u64) -> Result<Frame> {
+        self.backings.get(cx, backing.0)?.get(index as usize).copied().ok_or(Error::NXIO)
+    }
+
+    fn release(&self, cx: &Context, backing: Backing) -> Result<()> {
+        self.backings.remove(cx, backing.0).expect("a backing is released once");
+        self.retained.fetch_sub(1, SeqCst);
+        Ok(())
+    }
+}
+
+fn handle(word: u64) -> Handle {
+    Handle::take(&[word]).unwrap()
+}
+
+#[derive(Clone, Copy)]
+struct Program {
+    machine: &'static Machine,
+    cache: &'static Cache,
+    mem: &'static Server,
+    cx: Context,
+    own: Created,
+}
+
+impl Program {
+    fn on_machine(frames: u64) -> Self {
+        let machine = Machine::new();
+        machine.set_frames(frames);
+        let cx = machine.context(Identity::default());
+        let page = |number| {
+            let frame = cx.frame_new().unwrap();
+            cx.copy(Sink::frame(frame), &[number][..]);
+            frame
+        };
+        let (file, backings) = ((0..FILE_PAGES).map(page).collect(), HandleTable::new(&cx));
+        let cache = Box::leak(Box::new(Cache { file, backings, retained: 0.into() }));
+        let mem = Box::leak(Box::new(Server::start(&cx, Peers { fs: cache }).unwrap()));
+        Self { machine, cache, mem, cx, own: mem.create(&cx).unwrap() }
+    }
+
+    fn new() -> Self {
+        Self::on_machine(65_536)
+    }
+
+    fn fork(&self) -> Self {
+        Self { own: self.mem.fork(&self.cx, self.own.layout).unwrap(), ..*self }
+    }
+
+    fn exit(self) {
+        self.mem.destroy(&self.cx, self.own.layout).unwrap();
+    }
+
+    fn map(&self, mapping: Mapping) -> Result<u64> {
+        self.mem.map(&self.cx, self.own.layout, mapping)
+    }
+
+    fn protect(&self, range: PageRange, permissions: Permissions) -> Result<()> {
+        self.mem.protect(&self.cx, self.own.layout, range, permissions)
+    }
+
+    /// One fault must be enough.
+    fn access(&self, mut copy: impl FnMut() -> usize) -> Result<()> {
+        self.machine.attach(self.own.space);
+        if copy() == 0 {
+            let fault = self.machine.take_copy_fault().unwrap();
+            self.mem.fault(&self.cx, self.own.layout, fault.address, fault.access)?;
+            assert_eq!(copy(), 1);
+        }
+        Ok(())
+    }
+
+    fn load(&self, address: u64) -> Result<u8> {
+        let mut byte = [0];
+        self.access(|| self.cx.copy(&mut byte[..], Source::program(address, 1))).map(|()| byte[0])
+    }
+
+    fn store(&self, address: u64, byte: u8) -> Result<()> {
+        self.access(|| self.cx.copy(Sink::program(address, 1), &[byte][..]))
+    }
+
+    fn resident(&self) -> u64 {
+        self.mem.usage(&self.cx, self.own.layout).unwrap().resident_pages
+    }
+}
+
+fn zeros(pages: u64) -> Mapping {
+    Mapping {
+        place: Place::Near(0),
+        bytes: pages * PAGE,
+        contents: Contents::Zeros,
+        sharing: Sharing::Private,
+        permissions: READ_WRITE,
+        ceiling: Permissions::all(),
+    }
+}
+
+fn file(first_page: u64, pages: u64) -> Mapping {
+    Mapping { contents: Contents::File { file: handle(1), first_page }, ..zeros(pages) }
+}
+
+fn pages(start: u64, count: u64) -> PageRange {
+    PageRange { start, end: start + count * PAGE }
+}
+
+#[test]
+fn mappings_go_downwards_and_take_frames_only_when_touched() {
+    let program = Program::new();
+    let (high, low) = (program.map(zeros(4)).unwrap(), program.map(zeros(2)).unwrap());
+    assert_eq!((high - low, program.resident()), (2 * PAGE, 0));
+    assert_eq!((program.store(high + 5, 9), program.load(high + 5)), (Ok(()), Ok(9)));
+    assert_eq!((program.load(low), program.resident()), (Ok(0), 2));
+    assert_eq!(program.load(low - 1), Err(Error::FAULT));
+    program.mem.discard(&program.cx, program.own.layout, pages(high, 1)).unwrap();
+    assert_eq!(program.load(high + 5), Ok(0));
+}
+
+#[test]
+fn a_fork_copies_private_pages_and_shares_shared_ones() {
+    let parent = Program::new();
+    let private = parent.map(zeros(1)).unwrap();
+    let shared = parent.map(Mapping { sharing: Sharing::Shared, ..zeros(1) }).unwrap();
+    parent.store(private, 1).unwrap();
+    let (free, child) = (parent.cx.frame_counts().free, parent.fork());
+    assert_eq!((child.load(private), parent.cx.frame_counts().free), (Ok(1), free));
+    // Giving the permission again must not make the common frame writable.
+    child.protect(pages(private, 1), READ_WRITE).unwrap();
+    child.store(private, 2).and(child.store(shared, 3)).unwrap();
+    assert_eq!([private, shared].map(|at| parent.load(at)), [Ok(1), Ok(3)]);
+    parent.store(private, 4).unwrap();
+    assert_eq!((child.load(private), parent.cx.frame_counts().free), (Ok(2), free - 1));
+}
+
+#[test]
+fn only_a_shared_mapping_writes_to_its_file() {
+    let program = Program::new();
+    let [private, shared, witness] = [Sharing::Private, Sharing::Shared, Sharing::Private]
+        .map(|sharing| program.map(Mapping { sharing, ..file(18, 3) }).unwrap());
+    program.store(private, 77).and(program.store(shared + PAGE, 88)).unwrap();
+    assert_eq!([private, witness, witness + PAGE].map(|at| program.load(at)), [77, 18, 88].map(Ok));
+    assert_eq!(program.load(shared + 2 * PAGE), Err(Error::NXIO));
+}
+
+#[test]
+fn a_read_only_file_comes_in_blocks_that_stay_within_the_mapping() {
+    let (program, start) = (Program::new(), (1 << 30) + PAGE);
+    program.map(Mapping { place: Place::Vacant(start), permissions: READ, ..file(2, 9) }).unwrap();
+    assert_eq!((program.load(start + 3 * PAGE), program.resident()), (Ok(5), 7));
+    assert_eq!((program.load(start + 8 * PAGE), program.resident()), (Ok(10), 9));
+    assert!((0..9).all(|page| program.load(start + page * PAGE) == Ok(2 + page as u8)));
+    assert_eq!(program.store(start, 0), Err(Error::ACCES));
+}
+
+#[test]
+fn a_page_keeps_its_contents_while_it_is_forbidden() {
+    let program = Program::new();
+    let start = program.map(zeros(3)).unwrap();
+    program.store(start + PAGE, 6).unwrap();
+    program.protect(pages(start + PAGE, 1), Permissions::empty()).unwrap();
+    assert_eq!(
+        [0, 1, 2].map(|n| program.load(start + n * PAGE)),
+        [Ok(0), Err(Error::ACCES), Ok(0)]
+    );
+    program.protect(pages(start, 3), READ_WRITE).unwrap();
+    assert_eq!((program.load(start + PAGE), program.store(start + PAGE, 7)), (Ok(6), Ok(())));
+}
+
+#[test]
+fn a_refused_request_changes_nothing() {
+    let program = Program::new();
+    let start = program.map(zeros(1)).unwrap();
+    program.map(Mapping { permissions: READ, ceiling: READ, ..file(0, 1) }).unwrap();
+    program.store(start, 5).unwrap();
+    let over = |mapping| Mapping { place: Place::Replacing(start), ..mapping };
+    let unmappable = Contents::File { file: handle(2), first_page: 0 };
+    for (mapping, error) in [
+        (Mapping { place: Place::Vacant(start), ..zeros(1) }, Error::EXIST),
+        (Mapping { place: Place::Replacing(LOWEST_ADDRESS - PAGE), ..zeros(1) }, Error::PERM),
+        (Mapping { place: Place::Replacing(Space::END), ..zeros(1) }, Error::NOMEM),
+        (Mapping { place: Place::Replacing(start + 1), ..zeros(1) }, Error::INVAL),
+        (over(Mapping { contents: unmappable, ..zeros(1) }), Error::NODEV),
+        (over(Mapping { ceiling: READ, ..file(0, 1) }), Error::ACCES),
+        (over(file(u64::MAX, 1)), Error::OVERFLOW),
+        (over(zeros(65_537)), Error::NOMEM),
+        (zeros(u64::MAX / PAGE), Error::NOMEM),
+    ] {
+        assert_eq!(program.map(mapping), Err(error), "{mapping:?}");
+    }
+    assert_eq!(program.protect(pages(start, 2), READ), Err(Error::NOMEM));
+    assert_eq!(program.protect(pages(start - PAGE, 2), Permissions::EXECUTE), Err(Error::ACCES));
+    assert_eq!((program.load(start), program.store(start, 6)), (Ok(5), Ok(())));
+    assert_eq!(program.cache.retained.load(SeqCst), 1);
+    program.map(over(Mapping { contents: Contents::SparseZeros, ..zeros(65_537) })).unwrap();
+    assert_eq!(program.load(start), Ok(0));
+}
+
+#[test]
+fn the_heap_grows_until_it_nears_a_mapping_and_forgets_what_it_gives_back() {
+    let (program, start) = (Program::new(), 1 << 30);
+    let brk = |address| program.mem.move_break(&program.cx, program.own.layout, address).unwrap();
+    program.mem.start_heap(&program.cx, program.own.layout, start).unwrap();
+    program.map(Mapping { place: Place::Vacant(start + 4 * PAGE), ..zeros(1) }).unwrap();
+    assert_eq!([0, u64::MAX, start + 3 * PAGE + 1].map(brk), [start; 3]);
+    assert_eq!(brk(start + 3 * PAGE), start + 3 * PAGE);
+    program.store(start + PAGE, 1).unwrap();
+    assert_eq!((brk(start + 1), program.load(start + PAGE)), (start + 1, Err(Error::FAULT)));
+    assert_eq!((brk(start + PAGE + 1), program.load(start + PAGE)), (start + PAGE + 1, Ok(0)));
+}
+
+#[test]
+fn a_stack_grows_within_its_limit_and_keeps_its_distance() {
+    let (program, top, mib) = (Program::new(), 1 << 32, 1 << 20);
+    let grow = |at, limit| program.mem.grow_stack(&program.cx, program.own.layout, at, limit);
+    let place = Place::Vacant(top - PAGE);
+    program.map(Mapping { place, contents: Contents::Stack, ..zeros(1) }).unwrap();
+    program.map(Mapping { place: Place::Vacant(top - 8 * mib - PAGE), ..zeros(1) }).unwrap();
+    assert_eq!([top - mib - 1, top].map(|at| grow(at, mib)), [Err(Error::FAULT); 2]);
+    assert_eq!((grow(top - mib, mib), program.store(top - mib, 1)), (Ok(()), Ok(())));
+    let hint = top - mib - PAGE;
+    assert_ne!(program.map(Mapping { place: Place::Near(hint), ..zeros(1) }).unwrap(), hint);
+    assert_eq!([1, 0].map(|by| grow(top - 7 * mib - by, u64::MAX)), [Err(Error::FAULT), Ok(())]);
+}
+
+#[test]
+fn programs_run_out_of_memory_before_the_machine_does() {
+    let program = Program::on_machine(2048);
+    let (other, start) = (program.fork(), program.map(zeros(2048)).unwrap());
+    let refusal = (0..2048).try_for_each(|page| program.store(start + page * PAGE, 1));
+    assert_eq!(refusal, Err(Error::NOMEM));
+    assert!((240..=256).contains(&program.cx.frame_counts().free));
+    program.exit();
+    assert_eq!(other.store(other.map(zeros(1)).unwrap(), 1), Ok(()));
+}
+
+#[test]
+fn forks_and_exits_on_many_threads_leave_nothing_behind() {
+    let parent = Program::new();
+    let free = parent.cx.frame_counts().free;
+    let start = parent.map(file(0, 8)).unwrap();
+    parent.store(start, 1).unwrap();
+    let ancestors = [(); 4].map(|()| parent.fork());
+    parent.exit();
+    std::thread::scope(|scope| {
+        for ancestor in ancestors {
+            scope.spawn(move || {
+                let mut last =
+                    Program { cx: parent.machine.context(Identity::default()), ..ancestor };
+                for round in 0..200 {
+                    let (Program { mem, cx, own, .. }, child) = (last, last.fork());
+                    mem.fault(&cx, own.layout, start + round % 8 * PAGE, Permissions::WRITE)
+                        .unwrap();
+                    mem.unmap(&cx, own.layout, pages(start + round % 8 * PAGE, 2)).unwrap();
+                    std::mem::replace(&mut last, child).exit();
+                }
+                last.exit();
+            });
+        }
+    });
+    assert_eq!((parent.cache.retained.load(SeqCst), parent.cx.frame_counts().free), (0, free));
+}
