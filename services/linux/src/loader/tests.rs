@@ -139,12 +139,14 @@ proptest! {
     #[test]
     fn a_damaged_file_is_refused_or_safe_to_map(
         damage in prop::collection::vec(
-            (0..29usize, prop_oneof![any::<u64>(), 0..0x4000u64, 0x40_0000..0x41_0000u64, !0xffff..=u64::MAX]),
+            (0..29usize, prop::sample::select(&[0, 0x40_0000, 1 << 45, !0x3fff][..]), 0..0x4000u64),
             1..4,
         ),
     ) {
         let mut file = sample();
-        damage.into_iter().for_each(|(word, value)| put(&mut file, 8 * word, 8, value));
+        for (word, base, distance) in damage {
+            put(&mut file, 8 * word, 8, base + distance);
+        }
         match elf(&file) {
             Err(error) => prop_assert_eq!(error, Error::NOEXEC),
             Ok(elf) => {

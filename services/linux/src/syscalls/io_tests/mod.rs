@@ -6,6 +6,7 @@ extern crate std;
 
 mod console;
 mod kernel;
+mod memory;
 mod paths;
 mod rig;
 
