@@ -1,0 +1,51 @@
+//! Block devices.
+
+use mortise_service::{Context, Result, Sink, Source, Wire, interface};
+
+/// Offsets and lengths are multiples of this.
+pub const SECTOR_BYTES: usize = 512;
+
+/// A drive, or a partition of one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Wire)]
+pub struct Disk {
+    /// The drive, in the order of discovery: 0 is `vda`.
+    pub drive: u8,
+    /// The partition, from 1 to [`Disk::MAX_PARTITIONS`]; or 0 for the whole drive.
+    pub partition: u8,
+}
+
+impl Disk {
+    /// The most partitions of a drive that are used.
+    pub const MAX_PARTITIONS: u8 = 15;
+    /// The major number of its node in `/dev`. The minor is `drive * 16 + partition`.
+    pub const MAJOR: u32 = 254;
+}
+
+/// What a disk is like.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub struct Geometry {
+    /// Its size.
+    pub bytes: u64,
+    /// Whether writes fail, with `ROFS`.
+    pub read_only: bool,
+}
+
+/// Reads and writes disks. A call waits, uninterruptibly, until the device has answered.
+///
+/// A disk that does not exist gives `NXIO`, a range that is not whole sectors of the disk `INVAL`,
+/// and a failure of the device `IO`. A transfer can have any length, and larger ones are cheaper.
+#[interface]
+pub trait Disks {
+    /// Describes a disk.
+    fn geometry(&self, cx: &Context, disk: Disk) -> Result<Geometry>;
+
+    /// Fills all of `into`, from byte `offset` on.
+    fn read(&self, cx: &Context, disk: Disk, offset: u64, into: Sink<'_>) -> Result<()>;
+
+    /// Writes all of `from`, from byte `offset` on. Until the next flush, a loss of power can
+    /// keep any of its sectors and drop the others.
+    fn write(&self, cx: &Context, disk: Disk, offset: u64, from: Source<'_>) -> Result<()>;
+
+    /// Makes every write that has returned durable.
+    fn flush(&self, cx: &Context, disk: Disk) -> Result<()>;
+}
