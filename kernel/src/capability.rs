@@ -77,6 +77,13 @@ impl Table {
         self.0.lock().used.count()
     }
 
+    /// What it holds. The lock is taken for one slot at a time.
+    pub fn objects(&self) -> impl Iterator<Item = Object> {
+        (0..)
+            .map_while(|index| self.0.lock().all.get(index).map(|slot: &Slot| slot.object.clone()))
+            .flatten()
+    }
+
     pub fn revoke_all(&self) {
         let count = self.0.lock().all.len();
         (0..count).filter_map(|index| self.0.lock().vacate(index)).for_each(Object::end);

@@ -5,6 +5,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 use mortise_service::Instant;
+use mortise_service::programs::ClockSource;
 
 const NANOSECONDS_PER_SECOND: u128 = 1_000_000_000;
 
@@ -55,4 +56,12 @@ pub fn date() -> Duration {
 
 pub fn set_date(date: Duration) {
     BOOT_DATE.store((date.as_nanos() as u64).wrapping_sub(now().0), Relaxed);
+}
+
+pub fn source() -> ClockSource {
+    ClockSource {
+        origin: ORIGIN.load(Relaxed),
+        scale: TO_NANOSECONDS.0.load(Relaxed),
+        boot_date_ns: BOOT_DATE.load(Relaxed),
+    }
 }

@@ -1,5 +1,6 @@
 //! Running programs, for the service that gives them an ABI.
 
+use crate::memory::{PhysAddr, frames};
 use crate::sync::Masked;
 use crate::thread::scheduler::{self, Interrupted};
 use crate::thread::wait::{Enlisted, Key};
@@ -7,18 +8,33 @@ use crate::thread::{self, Role};
 use crate::trap::{self, Cause};
 use crate::unit::tokens;
 use crate::{arch, clock, cpu, requests};
+use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::time::Duration;
 use mortise_service::programs::{
-    self, CpuTime, Exit, FpState, PageFault, Priority, Registers, Shutdown, ThreadBody, ThreadId,
-    ThreadStatus, Wake,
+    self, ClockSource, CpuTime, Exit, FpState, PageFault, Priority, Registers, Shutdown,
+    ThreadBody, ThreadId, ThreadStatus, Wake,
 };
-use mortise_service::system::Space;
+use mortise_service::system::{Permissions, Space};
 use mortise_service::{Instant, Result, Sequence, Token};
 
 /// The kernel's side of [`programs::Programs`]. The image builder gives it to the service that has
 /// the `programs` grant.
 pub struct Programs;
+
+/// Calls `visit` with where the program's `address` is, while its frame cannot be freed.
+fn pinned<R>(
+    address: u64,
+    access: Permissions,
+    visit: impl FnOnce(PhysAddr) -> R,
+) -> Result<R, PageFault> {
+    let found =
+        thread::current().space.borrow().as_ref().and_then(|space| space.pin(address, access));
+    let found = found.ok_or(PageFault { address, access })?;
+    let result = visit(found);
+    frames::release(found.page());
+    Ok(result)
+}
 
 impl programs::Programs for Programs {
     fn spawn(&self, body: ThreadBody) -> Result<ThreadId> {
@@ -59,6 +75,19 @@ impl programs::Programs for Programs {
 
     fn take_copy_fault(&self) -> Option<PageFault> {
         thread::current().copy_fault.take()
+    }
+
+    fn compare_exchange(&self, address: u64, expected: u32, new: u32) -> Result<u32, PageFault> {
+        pinned(address & !3, Permissions::WRITE, |found| {
+            let masked = Masked::new();
+            // SAFETY: the word is aligned, in a pinned frame, and nothing to the kernel but bits.
+            let word = unsafe { AtomicU32::from_ptr(arch::reach(found, 0, &masked).cast()) };
+            word.compare_exchange(expected, new, SeqCst, SeqCst).unwrap_or_else(|actual| actual)
+        })
+    }
+
+    fn locate(&self, address: u64) -> Result<u64, PageFault> {
+        pinned(address, Permissions::READ, |found| found.0)
     }
 
     fn interrupt(&self, id: ThreadId) {
@@ -115,6 +144,10 @@ impl programs::Programs for Programs {
         thread::with(id, |thread| scheduler::set_priority(thread, priority));
     }
 
+    fn set_affinity(&self, id: ThreadId, cores: u8) {
+        thread::with(id, |thread| scheduler::set_affinity(thread, cores));
+    }
+
     fn fp_state(&self) -> FpState {
         let mut state = FpState::default();
         arch::save_fp(&mut state);
@@ -144,6 +177,10 @@ impl programs::Programs for Programs {
 
     fn core_time(&self, core: usize) -> CpuTime {
         cpu::online().get(core).map(scheduler::core_time).unwrap_or_default()
+    }
+
+    fn clock_source(&self) -> ClockSource {
+        clock::source()
     }
 
     fn set_date(&self, date: Duration) {

@@ -20,7 +20,11 @@ use anyhow::Result;
 use clap::Parser;
 use cli::Task;
 use manifest::Board;
-use std::{io::{self, Write}, path::Path, process::ExitCode};
+use std::{
+    io::{self, Write},
+    path::Path,
+    process::ExitCode,
+};
 
 /// The exit status when the build or the system fails.
 pub const FAILURE_STATUS: u8 = 125;

@@ -1,6 +1,6 @@
 //! What a service is given with each call, in place of thread-locals.
 
-use crate::system::System;
+use crate::system::{Frame, System};
 use crate::{Caller, Error, Readiness, Result, Short, Sink, Source, Token};
 use core::fmt::{self, Write};
 use core::sync::atomic::Ordering::SeqCst;
@@ -55,6 +55,15 @@ impl Context {
     ) -> Result<()> {
         let from = from.into();
         if self.copy(to, from) == from.len() { Ok(()) } else { Err(Error::FAULT) }
+    }
+
+    /// Removes every mapping of `frames`, which this service holds, and renames them, so that a
+    /// name that it lent earlier is stale. When it returns, no program can reach them. It looks
+    /// through every address space once, unless none of the frames is mapped.
+    pub fn recall(&self, frames: &mut [Frame]) {
+        let address = frames.as_ptr().expose_provenance() as u64;
+        self.system.frames_recall(Source::new(origin::OWN, address, size_of_val(frames)));
+        frames.iter_mut().for_each(|frame| *frame = frame.renewed());
     }
 
     /// States what the object behind `token` is ready for, and wakes whoever waits for a change.

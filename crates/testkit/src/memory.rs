@@ -4,9 +4,9 @@ use crate::Machine;
 use mortise_abi::call::{Descriptor, origin};
 use mortise_service::programs::PageFault;
 use mortise_service::system::{
-    Capability, Frame, FrameCounts, Memory, PageRange, Permissions, Sharing, Space,
+    Capability, Frame, FrameCounts, Memory, PageRange, PageState, Permissions, Sharing, Space,
 };
-use mortise_service::{Error, PAGE_BYTES, Result, Sink, Source};
+use mortise_service::{Error, PAGE_BYTES, Result, Sink, Source, Wire};
 use std::collections::{BTreeMap, HashMap};
 
 const PAGE: u64 = PAGE_BYTES as u64;
@@ -14,6 +14,7 @@ const PAGE: u64 = PAGE_BYTES as u64;
 struct Contents {
     bytes: Box<[u8; PAGE_BYTES]>,
     held: bool,
+    generation: u32,
     mappings: usize,
 }
 
@@ -69,7 +70,8 @@ impl Model {
         if self.frames.len() as u64 >= self.total {
             return Err(Error::NOMEM);
         }
-        let mut contents = Contents { bytes: Box::new([0; PAGE_BYTES]), held: false, mappings: 0 };
+        let mut contents =
+            Contents { bytes: Box::new([0; PAGE_BYTES]), held: false, generation: 0, mappings: 0 };
         contents.bytes[..bytes.len()].copy_from_slice(bytes);
         self.last_frame += 1;
         self.frames.insert(self.last_frame, contents);
@@ -92,6 +94,12 @@ impl Model {
 
     fn held(&mut self, number: u32) -> Result<&mut Contents> {
         self.frames.get_mut(&number).filter(|contents| contents.held).ok_or(Error::STALE)
+    }
+
+    fn named(&mut self, frame: Frame) -> Result<&mut Contents> {
+        Some(self.held(frame.number())?)
+            .filter(|contents| contents.generation == frame.generation())
+            .ok_or(Error::STALE)
     }
 
     fn pages(&mut self, space: Space) -> Result<&mut BTreeMap<u64, Page>> {
@@ -214,9 +222,24 @@ impl Memory for Machine {
 
     fn frame_release(&self, frame: Frame) -> Result<()> {
         let memory = &mut self.state().memory;
-        memory.held(frame.number())?;
+        memory.named(frame)?;
         memory.update(frame.number(), |contents| contents.held = false);
         Ok(())
+    }
+
+    fn frames_recall(&self, list: Source<'_>) {
+        let (memory, mut bytes) = (&mut self.state().memory, vec![0; list.len()]);
+        memory.transfer(bytes.as_mut_slice().into(), list);
+        for frame in
+            bytes.as_chunks().0.iter().filter_map(|&word| Frame::take(&[u64::from_ne_bytes(word)]))
+        {
+            let contents = memory.named(frame).expect("a service recalls only what it holds");
+            (contents.generation, contents.mappings) = (contents.generation + 1, 0);
+            memory
+                .spaces
+                .values_mut()
+                .for_each(|pages| pages.retain(|_, page| page.frame != frame.number()));
+        }
     }
 
     fn root_frame(&self, page: u64) -> Result<Frame> {
@@ -246,7 +269,7 @@ impl Memory for Machine {
     ) -> Result<()> {
         check(PageRange { start: address, end: address.saturating_add(PAGE) })?;
         let memory = &mut self.state().memory;
-        memory.held(frame.number())?;
+        memory.named(frame)?;
         if memory.pages(space)?.contains_key(&address) {
             return Ok(());
         }
@@ -316,6 +339,38 @@ impl Memory for Machine {
             .collect();
         memory.forget(gone);
         Ok(())
+    }
+
+    fn space_move(&self, space: Space, from: PageRange, to: u64) -> Result<()> {
+        let (memory, from) = (&mut self.state().memory, check(from)?);
+        let to = check(PageRange { start: to, end: to.saturating_add(from.end - from.start) })?;
+        let (pages, target) = (memory.pages(space)?, |address| to.start + (address - from.start));
+        if from.start < to.end && to.start < from.end {
+            return Err(Error::INVAL);
+        } else if pages
+            .range(from.clone())
+            .any(|(&address, _)| pages.contains_key(&target(address)))
+        {
+            return Err(Error::EXIST);
+        }
+        let moved: Vec<_> = pages.extract_if(from.clone(), |_, _| true).collect();
+        pages.extend(moved.into_iter().map(|(address, page)| (target(address), page)));
+        Ok(())
+    }
+
+    fn space_pages(&self, space: Space, range: PageRange, into: Sink<'_>) -> Result<usize> {
+        let memory = &mut self.state().memory;
+        let pages = memory.spaces.get(&space).ok_or(Error::STALE)?;
+        let describe = |page: &Page| {
+            let (contents, mut state) = (&memory.frames[&page.frame], PageState::PRESENT);
+            state.set(PageState::WRITABLE, page.permissions.contains(Permissions::WRITE));
+            state.set(PageState::EXCLUSIVE, !contents.held && contents.mappings == 1);
+            state.bits()
+        };
+        let addresses = check(range)?.step_by(PAGE_BYTES).take(into.len());
+        let states: Vec<_> =
+            addresses.map(|address| pages.get(&address).map_or(0, describe)).collect();
+        Ok(memory.transfer(into, states[..].into()))
     }
 
     fn space_clone(&self, space: Space) -> Result<Space> {

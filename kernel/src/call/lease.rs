@@ -87,7 +87,9 @@ impl Lease {
         let pinned = match self.place {
             Place::Kernel => return Some(Located::Mapped(address as *mut u8)),
             Place::Unit(unit) => {
-                return unit.translate(address, access).map(|found| Located::Mapped(found.direct()));
+                return unit
+                    .translate(address, access)
+                    .map(|found| Located::Mapped(found.direct()));
             }
             Place::Frames(unit) => frames::share_held_by(PhysAddr(address), unit).ok(),
             Place::Program => {

@@ -28,9 +28,11 @@ pub enum Kind {
 const COUNT: u64 = 0xffff_ffff;
 const HOLDER_SHIFT: u32 = 32;
 /// One more than the unit that holds the frame, or zero.
-const HOLDER: u64 = 0xff << HOLDER_SHIFT;
+const HOLDER: u64 = 0x7f << HOLDER_SHIFT;
+/// Its holder wants every mapping of it removed.
+const RECALLED: u64 = 1 << 39;
 const KIND_SHIFT: u32 = 40;
-const GENERATION_SHIFT: u32 = 42;
+const GENERATION_SHIFT: u32 = 64 - Frame::GENERATION_BITS;
 
 struct Words {
     first: u64,
@@ -232,7 +234,32 @@ pub fn share_held_by(frame: PhysAddr, unit: u8) -> Result<PhysAddr> {
 /// Ends the hold of `unit` on `frame`.
 pub fn let_go(frame: Frame, unit: u8) -> Result<()> {
     let is_held = |state| state & HOLDER == holder_bits(unit) && is_same_use(state, frame);
-    update(address(frame), |state| is_held(state).then_some(state & !HOLDER)).map(release)
+    update(address(frame), |state| is_held(state).then_some(state & !(HOLDER | RECALLED)))
+        .map(release)
+}
+
+/// Gives a frame that `unit` holds its next name, and marks it for [`is_recalled`].
+pub fn begin_recall(frame: Frame, unit: u8) {
+    let is_held = |state| state & HOLDER == holder_bits(unit) && is_same_use(state, frame);
+    // What the unit does not hold is left alone.
+    let _ = update(address(frame), |state| {
+        is_held(state).then_some(state.wrapping_add(1 << GENERATION_SHIFT) | RECALLED)
+    });
+}
+
+#[inline]
+pub fn is_recalled(frame: PhysAddr) -> bool {
+    word(frame).load(Relaxed) & RECALLED != 0
+}
+
+/// Ends the recall of a frame of `unit` unless something else still refers to it, and says
+/// whether it is over.
+pub fn end_recall(frame: Frame, unit: u8) -> bool {
+    let is_pending = |state| state & (HOLDER | RECALLED) == holder_bits(unit) | RECALLED;
+    let _ = update(address(frame), |state| {
+        (is_pending(state) && state & COUNT == 1).then_some(state & !RECALLED)
+    });
+    !try_word(address(frame)).is_some_and(|word| is_pending(word.load(Acquire)))
 }
 
 /// Ends every hold of a unit that has died.
@@ -240,7 +267,7 @@ pub fn let_go_all(unit: u8) {
     let words = WORDS.wait();
     for (number, word) in (words.first..).zip(words.all) {
         if word.load(Relaxed) & HOLDER == holder_bits(unit) {
-            word.fetch_and(!HOLDER, AcqRel);
+            word.fetch_and(!(HOLDER | RECALLED), AcqRel);
             release(PhysAddr(number * PAGE));
         }
     }

@@ -10,7 +10,7 @@ use crate::cpu;
 use crate::sync::{Guard, SpinLock};
 use core::ops::Range;
 use mortise_fallible::IdSet;
-use mortise_service::system::{Permissions, Sharing, Space};
+use mortise_service::system::{PageState, Permissions, Sharing, Space};
 use mortise_service::{Error, Result};
 
 /// Tags that tell address spaces apart in a TLB. Zero is the kernel's, so each is one more.
@@ -149,15 +149,27 @@ impl AddressSpace {
     }
 
     pub fn unmap(&self, range: Range<u64>) -> Result<()> {
-        self.unmap_with(range, |gone| self.flush(gone))
+        self.unmap_with(range, |_| true, |gone| self.flush(gone))
     }
 
-    /// Unmaps `range`. Frames are released only after `flush` was called for their addresses.
-    pub fn unmap_with(&self, range: Range<u64>, flush: impl Fn(Range<u64>)) -> Result<()> {
+    /// Unmaps every frame that is being recalled.
+    pub fn unmap_recalled(&self) -> Result<()> {
+        self.unmap_with(0..Space::END, frames::is_recalled, |gone| self.flush(gone))
+    }
+
+    /// Unmaps the `chosen` frames in `range`, and releases them once `flush` has had their addresses.
+    pub fn unmap_with(
+        &self,
+        range: Range<u64>,
+        chosen: impl Fn(PhysAddr) -> bool,
+        flush: impl Fn(Range<u64>),
+    ) -> Result<()> {
         self.each_run(range, |state, start, run| {
             for (first, batch) in (start..).step_by(BATCH * PAGE as usize).zip(run.chunks(BATCH)) {
                 let mut gone = [0u32; BATCH];
-                let mapped = batch.iter().filter(|slot| !slot.get().is_empty());
+                let mapped = batch
+                    .iter()
+                    .filter(|slot| !slot.get().is_empty() && chosen(slot.get().address()));
                 let count = mapped
                     .zip(&mut gone)
                     .map(|(slot, number)| *number = (slot.take().address().0 / PAGE) as u32)
@@ -218,6 +230,42 @@ impl AddressSpace {
         Ok(())
     }
 
+    /// Moves the pages of `from` to the range of the same size at `to`, which is apart from it.
+    pub fn relocate(&self, from: Range<u64>, to: u64) -> Result<()> {
+        let top = self.root.table();
+        let target = |address: u64| table::ensure_slot(top, to + (address - from.start));
+        // The first pass does all that can fail.
+        self.each_run(from.clone(), |_, start, run| {
+            mapped(start, run).try_for_each(|(address, _)| {
+                target(address)?.get().is_empty().then_some(()).ok_or(Error::EXIST)
+            })
+        })?;
+        self.each_run(from.clone(), |_, start, run| {
+            let moved = mapped(start, run).try_for_each(|(address, slot)| {
+                target(address).map(|target| target.set(slot.take()))
+            });
+            self.flush(start..start + run.len() as u64 * PAGE);
+            moved
+        })
+    }
+
+    /// Describes as many pages from `start` on as `states` has room for.
+    pub fn survey(&self, start: u64, states: &mut [u8]) -> Result<()> {
+        states.fill(0);
+        self.each_run(start..start + states.len() as u64 * PAGE, |_, first, run| {
+            for (address, slot) in mapped(first, run) {
+                let mut state = PageState::PRESENT;
+                state.set(
+                    PageState::WRITABLE,
+                    slot.get().permissions().contains(Permissions::WRITE),
+                );
+                state.set(PageState::EXCLUSIVE, frames::is_sole_reference(slot.get().address()));
+                states[((address - start) / PAGE) as usize] = state.bits();
+            }
+            Ok(())
+        })
+    }
+
     /// A program's space with the same pages. Private ones become read-only in both.
     pub fn fork(&self) -> Result<Self> {
         let copy = Self::new()?;
@@ -263,6 +311,11 @@ impl AddressSpace {
             table::free_subtree(entry, TOP);
         }
     }
+}
+
+/// The slots of a run that have a page, with their addresses.
+fn mapped(start: u64, run: &[Slot]) -> impl Iterator<Item = (u64, &Slot)> {
+    (start..).step_by(PAGE as usize).zip(run).filter(|(_, slot)| !slot.get().is_empty())
 }
 
 /// `permissions` without the right to write. Any right implies the right to read.

@@ -143,7 +143,9 @@ impl Drop for StackSlot {
                 arch::flush_kernel()
             }
         };
-        space().unmap_with(self.range(), flush).expect("the kernel's space is never emptied");
+        space()
+            .unmap_with(self.range(), |_| true, flush)
+            .expect("the kernel's space is never emptied");
         self.area.slots.lock().give_back(self.index);
     }
 }

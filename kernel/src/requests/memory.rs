@@ -1,15 +1,18 @@
 //! Requests about frames and address spaces.
 
-use super::{Kernel, asker};
+use super::{Kernel, asker, fetch, store};
 use crate::capability::{self, Object};
 use crate::memory::frames::{self, Kind};
 use crate::memory::{AddressSpace, Owner, PAGE, PhysAddr, read_only};
 use crate::sync::SpinLock;
+use crate::thread::scheduler;
+use crate::{clock, unit};
 use core::ops::Range;
+use core::time::Duration;
 use mortise_fallible::{Arc, Vec};
 use mortise_image::Grants;
 use mortise_service::system::{Frame, FrameCounts, Memory, PageRange, Permissions, Sharing, Space};
-use mortise_service::{Error, Result};
+use mortise_service::{Error, Result, Sink, Source, Wire};
 
 /// The root archive, and for each of its pages whether a service has taken it.
 static ROOT_ARCHIVE: SpinLock<(PhysAddr, Vec<bool>)> = SpinLock::new((PhysAddr(0), Vec::new()));
@@ -44,6 +47,18 @@ fn page(address: u64) -> Result<u64> {
     pages(PageRange { start: address, end: address.saturating_add(PAGE) }).map(|range| range.start)
 }
 
+/// Calls `visit` for each frame in a list of the asker's.
+fn each_frame(list: Source<'_>, mut visit: impl FnMut(Frame)) {
+    let mut chunk = [0; 512];
+    for start in (0..list.len()).step_by(chunk.len()) {
+        let (words @ [_, ..], _) = fetch(list.skip(start), &mut chunk).as_chunks() else { return };
+        words
+            .iter()
+            .filter_map(|&word| Frame::take(&[u64::from_ne_bytes(word)]))
+            .for_each(&mut visit);
+    }
+}
+
 impl Memory for Kernel {
     fn frame_counts(&self) -> FrameCounts {
         frames::counts()
@@ -57,6 +72,30 @@ impl Memory for Kernel {
 
     fn frame_release(&self, frame: Frame) -> Result<()> {
         frames::let_go(frame, asker().index())
+    }
+
+    /// There is no map from frames to their mappings, so it sweeps every space. A fork or a copy
+    /// in progress can slip past a sweep, so it repeats until the holder's is the only reference.
+    #[inline(never)]
+    fn frames_recall(&self, list: Source<'_>) {
+        const RETRY: Duration = Duration::from_micros(200);
+        let holder = asker();
+        each_frame(list, |frame| frames::begin_recall(frame, holder.index()));
+        for sweeps in 0u64.. {
+            let mut done = true;
+            each_frame(list, |frame| done &= frames::end_recall(frame, holder.index()));
+            if done || holder.is_dead() {
+                return;
+            } else if sweeps > 0 {
+                scheduler::park(clock::now() + RETRY);
+            }
+            for object in unit::all().iter().flat_map(|unit| unit.capabilities.objects()) {
+                if let Object::Space(space) = object {
+                    // A space that has been emptied meanwhile has nothing to give back.
+                    let _ = space.unmap_recalled();
+                }
+            }
+        }
     }
 
     fn root_frame(&self, page: u64) -> Result<Frame> {
@@ -107,6 +146,31 @@ impl Memory for Kernel {
 
     fn space_unmap(&self, which: Space, range: PageRange) -> Result<()> {
         space(which)?.unmap(pages(range)?)
+    }
+
+    fn space_move(&self, which: Space, from: PageRange, to: u64) -> Result<()> {
+        let from = pages(from)?;
+        let to = pages(PageRange { start: to, end: to.saturating_add(from.end - from.start) })?;
+        if from.start < to.end && to.start < from.end {
+            return Err(Error::INVAL);
+        }
+        space(which)?.relocate(from, to.start)
+    }
+
+    #[inline(never)]
+    fn space_pages(&self, which: Space, range: PageRange, mut into: Sink<'_>) -> Result<usize> {
+        let (space, range, mut chunk) = (space(which)?, pages(range)?, [0; 512]);
+        let (total, mut done) = (into.len().min(((range.end - range.start) / PAGE) as usize), 0);
+        while done < total {
+            let states = &mut chunk[..(total - done).min(512)];
+            space.survey(range.start + done as u64 * PAGE, states)?;
+            let stored = store(into.reborrow().skip(done), states);
+            done += stored;
+            if stored < states.len() {
+                break;
+            }
+        }
+        Ok(done)
     }
 
     fn space_clone(&self, which: Space) -> Result<Space> {

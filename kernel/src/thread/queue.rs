@@ -63,6 +63,8 @@ pub struct Entity {
     pub priority: Cell<Priority>,
     /// A fixed priority that a waiter for a lock has lent it, or zero.
     pub borrowed: Cell<u8>,
+    /// The cores that it may run on, one bit each.
+    pub allowed: Cell<u8>,
     /// Absolute while the thread is ready or running, and otherwise relative to the floor.
     virtual_ns: Cell<i64>,
     slept_at: Cell<Instant>,
@@ -80,6 +82,7 @@ impl Entity {
             state: Cell::new(State::Sleeping),
             priority: Cell::new(priority),
             borrowed: Cell::new(0),
+            allowed: Cell::new(u8::MAX),
             virtual_ns: Cell::new(0),
             slept_at: Cell::new(Instant::NEVER),
             usage: Cell::default(),
@@ -94,6 +97,10 @@ impl Entity {
             Priority::Fixed(level) => level.max(self.borrowed.get()),
             Priority::Fair(_) => self.borrowed.get(),
         }
+    }
+
+    pub fn may_run_on(&self, core: usize) -> bool {
+        self.allowed.get() >> core & 1 != 0
     }
 
     pub fn time(&self) -> CpuTime {
@@ -121,6 +128,13 @@ impl KeyAdapter<'_> for ByKey {
     }
 }
 
+/// What a thread cannot do for itself while it is on its stack.
+pub enum Errand {
+    Free(ThreadId),
+    /// It may not run on this core any more.
+    Move(ThreadId),
+}
+
 pub struct Queue {
     ready: RBTree<ByKey>,
     sleepers: RBTree<ByKey>,
@@ -134,8 +148,8 @@ pub struct Queue {
     /// When the core's timer will fire.
     pub alarm: Instant,
     pub idle_thread: Option<&'static Thread>,
-    /// A thread that has ended, for the next one to free.
-    pub ended: Option<ThreadId>,
+    /// What the next thread must do for the one that is leaving the core.
+    pub errand: Option<Errand>,
 }
 
 // SAFETY: the entities in it are reached only under its lock.
@@ -163,7 +177,7 @@ impl Queue {
             usage: Usage::ZERO,
             alarm: Instant::NEVER,
             idle_thread: None,
-            ended: None,
+            errand: None,
         }
     }
 
@@ -231,6 +245,11 @@ impl Queue {
     /// Removes the most urgent thread.
     pub fn pop(&mut self) -> Option<&'static Thread> {
         self.ready.front_mut().remove().map(|entity| entity.thread())
+    }
+
+    /// The most urgent thread that may run on `core`.
+    pub fn first_for(&self, core: usize) -> Option<&'static Thread> {
+        self.ready.iter().find(|entity| entity.may_run_on(core)).map(Entity::thread)
     }
 
     /// Lets go of a thread that is running or was just popped, leaving it in `state`.

@@ -3,7 +3,7 @@
 //! A core's queue stays locked across a switch, and the next thread unlocks it. So whoever finds a
 //! thread asleep under that lock knows that it has left its stack.
 
-use super::queue::{DEFAULT_WEIGHT, Entity, State};
+use super::queue::{DEFAULT_WEIGHT, Entity, Errand, State};
 use super::{Queue, Role, Thread};
 use crate::cpu::{self, Core};
 use crate::sync::{Held, Masked};
@@ -69,6 +69,11 @@ impl Locked {
         self.count_waiting(1);
     }
 
+    fn pull(&mut self, thread: &Thread) {
+        self.queue.pull(thread);
+        self.count_waiting(-1);
+    }
+
     fn pop(&mut self) -> Option<&'static Thread> {
         self.queue.pop().inspect(|_| self.count_waiting(-1))
     }
@@ -106,7 +111,10 @@ impl Locked {
     /// Puts the running thread back among the ready ones, and runs the most urgent.
     fn requeue_and_switch(mut self, now: Instant) {
         let running = self.running();
-        if !self.queue.is_idle_thread(running) {
+        if !running.scheduling.may_run_on(self.core.index) {
+            self.queue.dismiss(running, State::Sleeping);
+            self.queue.errand = Some(Errand::Move(running.id));
+        } else if !self.queue.is_idle_thread(running) {
             self.queue.push(running);
             self.count_waiting(1);
         }
@@ -138,9 +146,11 @@ pub fn finish_switch() {
     let queue = &arch::core().queue;
     // SAFETY: the thread that switched here forgot its guard.
     unsafe { queue.force_unlock() };
-    let ended = queue.lock().ended.take();
-    if let Some(id) = ended {
-        Thread::destroy(id);
+    let errand = queue.lock().errand.take();
+    match errand {
+        Some(Errand::Free(id)) => Thread::destroy(id),
+        Some(Errand::Move(id)) => _ = super::with(id, wake),
+        None => {}
     }
 }
 
@@ -171,11 +181,13 @@ pub fn wake(thread: &Thread) {
         return;
     }
     home.queue.cancel_deadline(thread);
-    if !claim_idle(home.core) {
+    let may_stay = entity.may_run_on(home.core.index);
+    if !(may_stay && claim_idle(home.core)) {
         let load = |core: &Core| core.waiting.load(Relaxed);
-        let idle = cpu::online().iter().find(|core| claim_idle(core));
+        let allowed = || cpu::online().iter().filter(|core| entity.may_run_on(core.index));
+        let idle = allowed().find(|core| claim_idle(core));
         let better =
-            idle.or_else(|| cpu::online().iter().find(|core| load(core) + 1 < load(home.core)));
+            idle.or_else(|| allowed().find(|core| !may_stay || load(core) + 1 < load(home.core)));
         if let Some(target) = better {
             entity.state.set(State::Moving);
             entity.core.store(target.index, Relaxed);
@@ -215,7 +227,7 @@ pub fn exit() -> ! {
     let (mut local, now) = Locked::local(&masked);
     let thread = local.running();
     thread.scheduling.state.set(State::Ended);
-    local.queue.ended = Some(thread.id);
+    local.queue.errand = Some(Errand::Free(thread.id));
     local.switch(now);
     unreachable!("a thread ran after its end")
 }
@@ -238,7 +250,7 @@ pub fn tick(interrupted: Interrupted) {
     }
     local.queue.alarm = Instant::NEVER;
     local.set_alarm(running, now);
-    if local.queue.has_as_urgent(running) {
+    if local.queue.has_as_urgent(running) || !running.scheduling.may_run_on(local.core.index) {
         local.core.preempt.store(true, Relaxed);
     }
     let surplus =
@@ -277,6 +289,31 @@ fn reprioritise(thread: &Thread, change: impl FnOnce(&Entity)) {
 
 pub fn set_priority(thread: &Thread, priority: Priority) {
     reprioritise(thread, |entity| entity.priority.set(priority));
+}
+
+pub fn set_affinity(thread: &Thread, cores: u8) {
+    if cores.trailing_zeros() as usize >= cpu::online().len() {
+        return;
+    }
+    let masked = Masked::new();
+    let mut home = Locked::home_of(thread, &masked);
+    thread.scheduling.allowed.set(cores);
+    if thread.scheduling.may_run_on(home.core.index) {
+        return;
+    }
+    match thread.scheduling.state.get() {
+        State::Running => {
+            home.core.preempt.store(true, Relaxed);
+            return arch::kick(home.core);
+        }
+        State::Ready => {
+            home.pull(thread);
+            home.queue.dismiss(thread, State::Sleeping);
+        }
+        _ => {}
+    }
+    drop(home);
+    wake(thread);
 }
 
 /// The thread's fixed priority, own or borrowed; zero in the fair class.
@@ -330,8 +367,9 @@ fn steal(masked: &Masked) {
     for core in busy {
         let mut victim = Locked::new(core, masked);
         if !victim.queue.is_idle_thread(victim.running())
-            && let Some(thread) = victim.pop()
+            && let Some(thread) = victim.queue.first_for(me.index)
         {
+            victim.pull(thread);
             victim.queue.dismiss(thread, State::Moving);
             thread.scheduling.core.store(me.index, Relaxed);
             drop(victim);

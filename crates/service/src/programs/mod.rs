@@ -13,7 +13,7 @@ use crate::{Context, Instant, Result, Sequence, Token};
 use core::time::Duration;
 use mortise_fallible::Box;
 
-/// Names a thread. Using it after the thread has ended does nothing, except that it may wake or
+/// Names a thread, as `Caller::thread` does. Using it after the thread has ended does nothing, except that it may wake or
 /// interrupt a much later thread for no reason.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ThreadId(pub u32);
@@ -98,6 +98,18 @@ pub struct ThreadStatus {
     pub time: CpuTime,
 }
 
+/// How the processor's counter, which programs can read, gives the time: the monotonic clock is
+/// `(counter - origin) * scale >> 32` nanoseconds, in 128-bit arithmetic.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ClockSource {
+    /// The counter at boot. A reading below it counts as this.
+    pub origin: u64,
+    /// Nanoseconds a tick, times 2^32.
+    pub scale: u64,
+    /// What to add to the monotonic clock, modulo 2^64, for nanoseconds since 1970.
+    pub boot_date_ns: u64,
+}
+
 /// How to stop the machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shutdown {
@@ -129,6 +141,13 @@ pub trait Programs: Sync {
     /// thread, in whichever service. A fault that is not taken is remembered.
     fn take_copy_fault(&self) -> Option<PageFault>;
 
+    /// Atomically replaces the program's word at `address`, which is aligned, with `new` if it is
+    /// `expected`, and returns what it was. The page must be writable either way.
+    fn compare_exchange(&self, address: u64, expected: u32, new: u32) -> Result<u32, PageFault>;
+
+    /// The physical address of the program's readable `address`: the same in all that share it.
+    fn locate(&self, address: u64) -> Result<u64, PageFault>;
+
     /// Raises a thread's interrupt flag, which ends its `run` or `wait`.
     fn interrupt(&self, thread: ThreadId);
 
@@ -150,6 +169,9 @@ pub trait Programs: Sync {
     /// Sets a thread's priority.
     fn set_priority(&self, thread: ThreadId, priority: Priority);
 
+    /// Confines a thread to some cores, one bit each. A set with no running core is ignored.
+    fn set_affinity(&self, thread: ThreadId, cores: u8);
+
     /// The FP and vector registers.
     fn fp_state(&self) -> FpState;
 
@@ -170,6 +192,9 @@ pub trait Programs: Sync {
 
     /// What `core` has spent on threads since boot. The rest was idle.
     fn core_time(&self, core: usize) -> CpuTime;
+
+    /// What the clocks are made from. Only [`Programs::set_date`] changes it.
+    fn clock_source(&self) -> ClockSource;
 
     /// Sets the date, as the time since 1970.
     fn set_date(&self, date: Duration);

@@ -1,13 +1,17 @@
 //! Frames and page tables. The kernel counts references and edits tables; `mem` decides what goes where.
 
 use super::Capability;
-use crate::{PAGE_BYTES, Result, Wire, interface};
+use crate::{PAGE_BYTES, Result, Sink, Source, Wire, interface};
 
 /// A page of physical memory, from one allocation until its holder releases it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Wire)]
+#[repr(transparent)]
 pub struct Frame(u64);
 
 impl Frame {
+    /// How many bits a generation has.
+    pub const GENERATION_BITS: u32 = 22;
+
     /// Frame `number`, in its use numbered `generation`.
     pub const fn new(number: u32, generation: u32) -> Self {
         Self((generation as u64) << 32 | number as u64)
@@ -16,6 +20,11 @@ impl Frame {
     /// Its physical address over the page size.
     pub const fn number(self) -> u32 {
         self.0 as u32
+    }
+
+    /// What the frame is called after it has been recalled.
+    pub(crate) const fn renewed(self) -> Self {
+        Self::new(self.number(), (self.generation() + 1) % (1 << Self::GENERATION_BITS))
     }
 
     /// Tells this use of the frame from earlier ones.
@@ -68,6 +77,19 @@ pub enum Sharing {
     Shared,
 }
 
+bitflags::bitflags! {
+    /// What is at a page of an address space.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct PageState: u8 {
+        /// It has a frame.
+        const PRESENT = 1;
+        /// A store would not fault.
+        const WRITABLE = 2;
+        /// Nobody else maps or holds the frame.
+        const EXCLUSIVE = 4;
+    }
+}
+
 /// Where the machine's frames are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Wire)]
 pub struct FrameCounts {
@@ -94,6 +116,9 @@ pub trait Memory {
 
     /// Lets go of a frame. Its mappings stay.
     fn frame_release(&self, frame: Frame) -> Result<()>;
+
+    /// The request behind [`Context::recall`](crate::Context::recall).
+    fn frames_recall(&self, frames: Source<'_>);
 
     /// Takes hold of page `page` of the root archive, once; or fails with `NOENT` past its end.
     /// It needs the `root` grant.
@@ -127,6 +152,14 @@ pub trait Memory {
 
     /// Removes the pages in `range`.
     fn space_unmap(&self, space: Space, range: PageRange) -> Result<()>;
+
+    /// Moves the pages of `from` so that they start at `to`. It fails, with nothing moved, if the
+    /// two ranges overlap (`INVAL`) or a page would land on another (`EXIST`).
+    fn space_move(&self, space: Space, from: PageRange, to: u64) -> Result<()>;
+
+    /// Writes one [`PageState`] for each page of `range`, as far as `into` has room, and returns
+    /// how many.
+    fn space_pages(&self, space: Space, range: PageRange, into: Sink<'_>) -> Result<usize>;
 
     /// Makes an address space with the pages of `space`. Private pages become read-only in both.
     fn space_clone(&self, space: Space) -> Result<Space>;

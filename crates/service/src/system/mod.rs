@@ -5,7 +5,7 @@ mod memory;
 mod supervision;
 
 pub use devices::{Device, Devices, Fifo, Serial, SerialKind};
-pub use memory::{Frame, FrameCounts, Memory, PageRange, Permissions, Sharing, Space};
+pub use memory::{Frame, FrameCounts, Memory, PageRange, PageState, Permissions, Sharing, Space};
 pub use supervision::{
     FaultKind, LogExtent, Placement, ServiceId, ServiceState, ServiceStatus, Statistics,
     StrayTarget, Supervision,

@@ -92,8 +92,7 @@ fn calibrate() -> Result<(u64, u64)> {
     // A virtual core can be paused at any moment, so the quickest of several readings is taken.
     let sample = || {
         let timed = |_| {
-            let (before, reference, timer) =
-                (counter(), reference(), timer());
+            let (before, reference, timer) = (counter(), reference(), timer());
             (counter() - before, before, reference, timer)
         };
         (0..8).map(timed).min().unwrap_or_default()
