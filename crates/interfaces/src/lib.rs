@@ -15,3 +15,4 @@ pub mod processes;
 pub mod stream;
 pub mod supervisor;
 pub mod terminal;
+pub mod volumes;
