@@ -19,6 +19,8 @@ bitflags::bitflags! {
         const ERROR = 0x08;
         /// The other end is gone.
         const HANG_UP = 0x10;
+        /// The peer will send no more. This alone is not Linux's bit, which is `POLLRDHUP`.
+        const READ_HANG_UP = 0x20;
     }
 }
 

@@ -1,14 +1,13 @@
 //! Open files: what they are, their status flags, and their end.
 
+use super::{Kind, Object, Served};
 use crate::Server;
 use core::ops::Deref;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general as linux;
-use mortise_fallible::{Arc, Vec};
-use mortise_interfaces::pipes::Pipes;
-use mortise_interfaces::stream::{Opened, Position, Seek};
-use mortise_service::{Context, Error, Handle, Mutex, Result, Sink};
+use mortise_fallible::Arc;
+use mortise_service::{Context, Handle, Result};
 
 bitflags::bitflags! {
     /// The flags of `open`. Those that only matter while a path is looked up have no name here.
@@ -56,73 +55,6 @@ impl OpenFlags {
     }
 }
 
-/// What an open file is.
-pub enum Object {
-    /// Anything that `fs` serves itself.
-    File(Opened),
-    /// An end of a pipe or FIFO.
-    Pipe(PipeEnd),
-    /// The console. [`crate::terminal`] holds the one handle, so that it can be replaced.
-    Terminal,
-    /// One of the supervisor's files.
-    Report(Opened),
-    /// `/dev/random` or `/dev/urandom`.
-    Random,
-    /// Text that the shim made for `/proc`.
-    Snapshot(Snapshot),
-}
-
-/// An open end of a pipe.
-#[derive(Clone, Copy)]
-pub struct PipeEnd {
-    /// The instance of the service that holds the pipe.
-    pub service: &'static dyn Pipes,
-    pub opened: Opened,
-    /// The inode number, which no pipe of either instance shares.
-    pub pipe: u64,
-}
-
-/// Text as it was when its file was opened, and an offset in it.
-pub struct Snapshot {
-    text: Vec<u8>,
-    offset: Mutex<u64>,
-}
-
-impl Snapshot {
-    /// `text`, to be read from its start.
-    pub fn new(text: Vec<u8>) -> Self {
-        Self { text, offset: Mutex::new(0) }
-    }
-
-    /// Reads as [`Stream::read`](mortise_interfaces::stream::Stream::read) does.
-    pub fn read(&self, cx: &Context, position: Position, into: Sink<'_>) -> Result<usize> {
-        let mut offset = self.offset.lock(cx);
-        let start = if let Position::At(start) = position { start } else { *offset };
-        let rest = self.text.get(start as usize..).unwrap_or_default();
-        let wanted = rest.len().min(into.len());
-        let count = cx.copy(into, rest);
-        if count == 0 && wanted != 0 {
-            return Err(Error::FAULT);
-        }
-        if position == Position::Current {
-            *offset += count as u64;
-        }
-        Ok(count)
-    }
-
-    /// Moves the offset. As in Linux's `/proc`, the text has no end to seek from.
-    pub fn seek(&self, cx: &Context, to: Seek) -> Result<u64> {
-        let mut offset = self.offset.lock(cx);
-        let target = match to {
-            Seek::Start(target) => Some(target),
-            Seek::Current(distance) => offset.checked_add_signed(distance),
-            Seek::End(_) | Seek::Data(_) | Seek::Hole(_) => None,
-        };
-        *offset = target.filter(|&target| i64::try_from(target).is_ok()).ok_or(Error::INVAL)?;
-        Ok(*offset)
-    }
-}
-
 /// An open file description.
 pub struct OpenFile {
     object: Object,
@@ -136,8 +68,14 @@ impl OpenFile {
         &self.object
     }
 
-    /// The handle in `fs` of the file itself, or of the node that it was opened through. Only a
-    /// pipe without a name has none.
+    /// How it behaves.
+    #[inline]
+    pub fn kind(&self) -> &dyn Kind {
+        self.object.kind()
+    }
+
+    /// The handle in `fs` of the file itself, or of the node that it was opened through. A file
+    /// without one has a [`Kind::label`].
     pub fn node(&self) -> Option<Handle> {
         match self.object {
             Object::File(opened) => Some(opened.handle),
@@ -175,10 +113,10 @@ impl FileRef {
         through: Option<Handle>,
         flags: OpenFlags,
     ) -> Result<Self> {
-        let handles = Handles::of(&object, through);
+        let served = object.kind().served(shim);
         let flags = AtomicU32::new(flags.difference(OpenFlags::PASSING).bits());
         let file = Arc::new(OpenFile { object, through, flags });
-        Ok(Self::adopt(shim, cx, file.inspect_err(|_| handles.close(shim, cx))?))
+        Ok(Self::adopt(shim, cx, file.inspect_err(|_| close_handles(shim, cx, served, through))?))
     }
 
     /// Takes back a reference that [`FileRef::share`] gave out.
@@ -207,34 +145,18 @@ impl Deref for FileRef {
 impl Drop for FileRef {
     fn drop(&mut self) {
         if let Some(file) = self.file.take().and_then(Arc::into_inner) {
-            Handles::of(&file.object, file.through).close(self.shim, &self.cx);
+            file.kind().close(self.shim, &self.cx);
+            close_handles(self.shim, &self.cx, file.kind().served(self.shim), file.through);
         }
     }
 }
 
-/// What an open file holds in services.
-#[derive(Default)]
-struct Handles {
-    fs: Option<Handle>,
-    pipe: Option<PipeEnd>,
-    supervisor: Option<Handle>,
+/// Closing fails only if the service has died, and the handle with it.
+pub(super) fn close(cx: &Context, served: Option<Served>) {
+    let _ = served.map(|Served { service, opened }| service.close(cx, opened.handle));
 }
 
-impl Handles {
-    fn of(object: &Object, through: Option<Handle>) -> Self {
-        let node = Self { fs: through, ..Self::default() };
-        match object {
-            Object::File(opened) => Self { fs: Some(opened.handle), ..node },
-            Object::Pipe(end) => Self { pipe: Some(*end), ..node },
-            Object::Report(opened) => Self { supervisor: Some(opened.handle), ..node },
-            Object::Terminal | Object::Random | Object::Snapshot(_) => node,
-        }
-    }
-
-    /// Closing fails only if the service has died, and the handle with it.
-    fn close(&self, shim: &Server, cx: &Context) {
-        let _ = self.pipe.map(|end| end.service.close(cx, end.opened.handle));
-        let _ = self.supervisor.map(|handle| shim.peers.supervisor.close(cx, handle));
-        let _ = self.fs.map(|handle| shim.peers.fs.close(cx, handle));
-    }
+fn close_handles(shim: &Server, cx: &Context, served: Option<Served>, through: Option<Handle>) {
+    close(cx, served);
+    let _ = through.map(|handle| shim.peers.fs.close(cx, handle));
 }

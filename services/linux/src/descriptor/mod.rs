@@ -3,12 +3,19 @@
 //! An [`OpenFile`] is shared by `dup` and `fork`. Closing it takes a call to its service, which
 //! `Drop` has no context for. So only a [`FileRef`], which carries a context, ever gives up a
 //! reference to one.
+//!
+//! To add a kind of file, implement [`Kind`] and hand a value to [`Task::install_new`], or to
+//! [`Object::other`] where it is opened through a node.
 
 mod file;
+mod kind;
+mod object;
 mod open;
 mod table;
 
-pub use file::{FileRef, Object, OpenFile, OpenFlags, PipeEnd, Snapshot};
+pub use file::{FileRef, OpenFile, OpenFlags};
+pub use kind::{Kind, Label, Served};
+pub use object::{Object, PipeEnd, Snapshot};
 pub use open::{open_device, open_fifo, open_pipe, reopen_pipe};
 pub use table::{Entry, FdTable, OnExec};
 
@@ -48,6 +55,14 @@ impl Task {
     /// Gives `file` the lowest free descriptor.
     pub fn install(&self, file: &FileRef, on_exec: OnExec) -> Result<Fd> {
         self.install_at(file, Entry::From(0), on_exec)
+    }
+
+    /// Makes a file that has no node, and gives it the lowest free descriptor. `flags` are its
+    /// access mode, its status flags and `O_CLOEXEC`.
+    #[allow(dead_code)]
+    pub fn install_new(&self, kind: impl Kind, flags: OpenFlags) -> Result<Fd> {
+        let file = FileRef::new(self.shim, &self.cx, Object::other(self, kind)?, None, flags)?;
+        self.install(&file, flags.into())
     }
 
     /// Gives `file` a descriptor, within `RLIMIT_NOFILE`.

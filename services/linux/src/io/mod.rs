@@ -3,14 +3,16 @@
 //! Services neither wait nor fault pages in. Both happen here, between calls.
 
 pub mod wait;
+pub mod watch;
 
-use crate::descriptor::{Object, OpenFile, OpenFlags};
+use crate::descriptor::{Kind, OpenFile, OpenFlags, Served};
 use crate::signal::Signal;
 use crate::task::Task;
-use crate::terminal;
 use crate::user::UserAddr;
-use mortise_interfaces::stream::{Position, Seek, Stream};
-use mortise_service::{Error, Handle, Instant, Readiness, Result, Sequence, Source, Token};
+use linux_raw_sys::general as linux;
+use linux_raw_sys::ioctl;
+use mortise_interfaces::stream::Position;
+use mortise_service::{Context, Error, Instant, Result, Sink, Source};
 use wait::{AT_ONCE, until_ready};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -30,40 +32,53 @@ pub fn deadline(file: &OpenFile) -> Instant {
     if file.flags().contains(OpenFlags::NONBLOCK) { AT_ONCE } else { Instant::NEVER }
 }
 
-/// Makes a call on the service that owns `file`, and repeats it until `deadline` while it is
-/// refused. The shim's own files have no service, and give `INVAL`.
-#[inline]
-pub fn call<T>(
-    task: &Task,
-    file: &OpenFile,
-    deadline: Instant,
-    mut call: impl FnMut(&dyn Stream, Handle) -> Result<T>,
-) -> Result<T> {
-    let peers = &task.shim.peers;
-    let (service, opened): (&dyn Stream, _) = match file.object() {
-        Object::File(opened) => (peers.fs, opened),
-        Object::Pipe(end) => (end.service, &end.opened),
-        Object::Report(opened) => (peers.supervisor, opened),
-        Object::Terminal => return terminal::call(task, deadline, call),
-        Object::Random | Object::Snapshot(_) => return Err(Error::INVAL),
-    };
-    until_ready(task, opened.token, deadline, || call(service, opened.handle))
+/// Where a read or a write takes place, and until when it may wait.
+#[derive(Clone, Copy)]
+pub struct Transfer {
+    pub position: Position,
+    pub deadline: Instant,
 }
 
-/// Reads into `buffers`, whose lengths add up to at most [`MAX_TRANSFER_BYTES`]. It waits only
-/// while nothing has been read.
-pub fn read(task: &Task, file: &OpenFile, position: Position, buffers: &[Buffer]) -> Result<usize> {
-    if let Object::Terminal = file.object() {
-        return terminal::read(task, deadline(file), position, buffers);
+impl Transfer {
+    /// At `position` in `file`, waiting as its flags say.
+    pub fn new(file: &OpenFile, position: Position) -> Self {
+        Self { position, deadline: deadline(file) }
     }
+}
+
+/// [`read_with`] on [`Kind::try_read`], sleeping on the token.
+#[inline]
+pub fn read_bytes<K: Kind + ?Sized>(
+    task: &Task,
+    kind: &K,
+    transfer: Transfer,
+    buffers: &[Buffer],
+) -> Result<usize> {
+    read_with(task, transfer, buffers, |Transfer { position, deadline }, mut into| {
+        until_ready(task, kind.token(task), deadline, || {
+            kind.try_read(task, position, into.reborrow())
+        })
+    })
+}
+
+/// Fills `buffers`, whose lengths add up to at most [`MAX_TRANSFER_BYTES`], from `read`. It lets
+/// that wait only while nothing has been read.
+#[inline]
+pub fn read_with(
+    task: &Task,
+    transfer: Transfer,
+    buffers: &[Buffer],
+    mut read: impl FnMut(Transfer, Sink<'_>) -> Result<usize>,
+) -> Result<usize> {
     let mut total = 0;
     for buffer in buffers {
         let mut done = 0;
         loop {
             let rest =
                 Buffer { address: buffer.address.offset(done), length: buffer.length - done };
-            let deadline = if total == 0 { deadline(file) } else { AT_ONCE };
-            let result = read_once(task, file, advance(position, total), rest, deadline);
+            let deadline = if total == 0 { transfer.deadline } else { AT_ONCE };
+            let position = advance(transfer.position, total);
+            let result = read(Transfer { position, deadline }, rest.address.sink(rest.length));
             let result = result.and_then(|count| within(count, rest.length));
             let count = result.unwrap_or(0);
             (done, total) = (done + count, total + count);
@@ -82,38 +97,33 @@ pub fn read(task: &Task, file: &OpenFile, position: Position, buffers: &[Buffer]
     Ok(total)
 }
 
-fn read_once(
+/// [`write_with`] on [`Kind::try_write`], sleeping on the token.
+#[inline]
+pub fn write_bytes<K: Kind + ?Sized>(
     task: &Task,
-    file: &OpenFile,
-    position: Position,
-    Buffer { address, length }: Buffer,
-    deadline: Instant,
+    kind: &K,
+    transfer: Transfer,
+    sources: &[Source<'_>],
 ) -> Result<usize> {
-    match file.object() {
-        Object::Random => task.read_random(address, length),
-        Object::Snapshot(text) => text.read(&task.cx, position, address.sink(length)),
-        _ => call(task, file, deadline, |service, handle| {
-            service.read(&task.cx, handle, position, address.sink(length))
-        }),
-    }
+    write_with(task, transfer.position, sources, |position, from| {
+        until_ready(task, kind.token(task), transfer.deadline, || {
+            kind.try_write(task, position, from)
+        })
+    })
 }
 
-/// Writes all of `sources`, unless a signal, an error or `O_NONBLOCK` ends it sooner.
-pub fn write<'a>(
+/// Passes all of `sources` to `write`, unless that fails. `PIPE` comes with its signal.
+#[inline]
+pub fn write_with(
     task: &Task,
-    file: &OpenFile,
     position: Position,
-    sources: impl IntoIterator<Item = Source<'a>>,
+    sources: &[Source<'_>],
+    mut write: impl FnMut(Position, Source<'_>) -> Result<usize>,
 ) -> Result<usize> {
-    if let Object::Terminal = file.object() {
-        terminal::check_write(task)?;
-    }
     let mut total = 0;
-    for mut rest in sources {
+    for mut rest in sources.iter().copied() {
         loop {
-            let result = call(task, file, deadline(file), |service, handle| {
-                service.write(&task.cx, handle, advance(position, total), rest)
-            });
+            let result = write(advance(position, total), rest);
             match result.and_then(|count| within(count, rest.len())) {
                 Ok(count) if count == rest.len() => {
                     total += count;
@@ -139,36 +149,39 @@ pub fn write<'a>(
     Ok(total)
 }
 
-/// Moves the offset of `file`, and returns it.
-pub fn seek(task: &Task, file: &OpenFile, to: Seek) -> Result<u64> {
-    match file.object() {
-        Object::Pipe(_) | Object::Terminal => Err(Error::SPIPE),
-        Object::Random => Ok(0),
-        Object::Snapshot(text) => text.seek(&task.cx, to),
-        Object::File(_) | Object::Report(_) => {
-            call(task, file, AT_ONCE, |service, handle| service.seek(&task.cx, handle, to))
+/// Passes an `ioctl` to a service, lending it what the request's number says of the argument.
+pub fn control(task: &Task, served: Served, request: u32, argument: UserAddr) -> Result<u64> {
+    let (direction, bytes) = match request {
+        // These are older than that encoding.
+        ioctl::FIONREAD | ioctl::TIOCOUTQ | ioctl::FIGETBSZ | ioctl::BLKSSZGET => {
+            (linux::_IOC_READ, 4)
         }
-    }
+        ioctl::FIOQSIZE | ioctl::BLKGETSIZE => (linux::_IOC_READ, 8),
+        _ => (
+            request >> linux::_IOC_DIRSHIFT,
+            request >> linux::_IOC_SIZESHIFT & linux::_IOC_SIZEMASK,
+        ),
+    };
+    let lent = |way| if direction & way == 0 { 0 } else { bytes as usize };
+    task.with_paging(|| {
+        let input = argument.source(lent(linux::_IOC_WRITE));
+        let output = argument.sink(lent(linux::_IOC_READ));
+        served.service.control(&task.cx, served.opened.handle, request, argument.0, input, output)
+    })
 }
 
-/// What `file` is ready for, and what to sleep on for a change. It takes no call.
-pub fn readiness(task: &Task, file: &OpenFile) -> Result<(Readiness, Option<(Token, Sequence)>)> {
-    let dead = (Readiness::ERROR | Readiness::HANG_UP, None);
-    let token = match file.object() {
-        Object::File(opened) | Object::Report(opened) => opened.token,
-        Object::Pipe(end) => end.opened.token,
-        Object::Terminal => {
-            return match terminal::watch(task) {
-                Ok((token, seen)) => Ok((seen.readiness(), Some((token, seen)))),
-                Err(error) if crate::signal::is_restart(error) => Err(error),
-                Err(_) => Ok(dead),
-            };
-        }
-        Object::Random | Object::Snapshot(_) => None,
-    };
-    let Some(token) = token else { return Ok((Readiness::READABLE | Readiness::WRITABLE, None)) };
-    let seen = task.shim.peers.programs.sequence(token);
-    Ok(seen.map_or(dead, |seen| (seen.readiness(), Some((token, seen)))))
+/// Copies as a service does: it returns how much, or `FAULT` if a missing page let nothing through.
+pub fn copy_some<'a, 'b>(
+    cx: &Context,
+    to: impl Into<Sink<'a>>,
+    from: impl Into<Source<'b>>,
+) -> Result<usize> {
+    let (to, from) = (to.into(), from.into());
+    let wanted = to.len().min(from.len());
+    match cx.copy(to, from) {
+        0 if wanted != 0 => Err(Error::FAULT),
+        count => Ok(count),
+    }
 }
 
 /// Checks a service's claim to have moved `count` of `length` bytes.

@@ -2,7 +2,7 @@
 
 use super::Reached;
 use crate::descriptor::{
-    Fd, FileRef, Object, OpenFlags, Snapshot, open_device, open_fifo, reopen_pipe,
+    Fd, FileRef, Object, OpenFlags, Served, Snapshot, open_device, open_fifo, reopen_pipe,
 };
 use crate::io::wait::until_restarted;
 use crate::procfs;
@@ -56,7 +56,8 @@ impl Task {
             Reached::Done(opened) => self.complete(opened, flags),
             Reached::Pipe(_) if request.contains(files::OpenFlags::DIRECTORY) => Err(Error::NOTDIR),
             Reached::Pipe(pipe) => {
-                FileRef::new(self.shim, &self.cx, reopen_pipe(self, &pipe.end, flags)?, None, flags)
+                let Object::Pipe(end) = pipe.file.object() else { return Err(Error::NXIO) };
+                FileRef::new(self.shim, &self.cx, reopen_pipe(self, end, flags)?, None, flags)
             }
         }
     }
@@ -77,7 +78,8 @@ impl Task {
                 procfs::describe_process(self, pid, report).map(snapshot)
             }
             Target::Supervisor(report) => {
-                until_restarted(self, || peers.supervisor.open(cx, report)).map(Object::Report)
+                until_restarted(self, || peers.supervisor.open(cx, report))
+                    .map(|opened| Object::Served(Served { service: peers.supervisor, opened }))
             }
         };
         match object {

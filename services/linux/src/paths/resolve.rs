@@ -1,7 +1,7 @@
 //! Calling `fs` with a path, and answering its questions about the links in `/proc/PID`.
 
 use super::Anchor;
-use crate::descriptor::{Fd, FileRef, Object, PipeEnd};
+use crate::descriptor::{Fd, FileRef, Label};
 use crate::task::Task;
 use linux_raw_sys::general::{AT_EMPTY_PATH, AT_SYMLINK_NOFOLLOW};
 use mortise_fallible::Vec;
@@ -12,14 +12,14 @@ use mortise_service::{Error, Handle, Result, Wire};
 pub enum Reached<T> {
     /// `fs` carried it out.
     Done(T),
-    /// The path names a pipe that has no node, so the operation is left to the shim.
+    /// The path names a file that has no node, such as a pipe, so the operation is left to the shim.
     Pipe(Nameless),
 }
 
-/// An end of such a pipe, kept open.
+/// Such a file, kept open.
 pub struct Nameless {
-    pub end: PipeEnd,
-    _file: FileRef,
+    pub label: Label,
+    pub file: FileRef,
 }
 
 impl<T> Reached<T> {
@@ -29,8 +29,7 @@ impl<T> Reached<T> {
     }
 
     fn nameless(file: FileRef) -> Result<Self> {
-        let &Object::Pipe(end) = file.object() else { return Err(Error::NXIO) };
-        Ok(Self::Pipe(Nameless { end, _file: file }))
+        Ok(Self::Pipe(Nameless { label: file.kind().label(), file }))
     }
 }
 

@@ -1,15 +1,12 @@
 //! Making, copying, closing and adjusting descriptors.
 
-use crate::descriptor::{Entry, Fd, Object, OnExec, OpenFile, OpenFlags, PipeEnd, open_pipe};
-use crate::io::{self, wait::AT_ONCE};
+use crate::descriptor::{Entry, Fd, OnExec, OpenFlags, open_pipe};
 use crate::task::Task;
-use crate::terminal;
 use crate::user::UserAddr;
 use linux_raw_sys::general as linux;
-use linux_raw_sys::ioctl::{FIOCLEX, FIONBIO, FIONCLEX, FIONREAD};
+use linux_raw_sys::ioctl::{FIOCLEX, FIONBIO, FIONCLEX};
 use mortise_interfaces::processes::Resource;
 use mortise_service::{Error, Result};
-use zerocopy::IntoBytes;
 
 /// The one flag of `close_range` that is implemented.
 const CLOSE_RANGE_CLOEXEC: u32 = 1 << 2;
@@ -67,8 +64,8 @@ pub fn pipe2(task: &mut Task, fds: UserAddr, flags: u32) -> Result<()> {
         .inspect_err(|_| [reader, writer].into_iter().for_each(undo))
 }
 
-pub fn fcntl(task: &mut Task, fd: Fd, command: u32, argument: u32) -> Result<usize> {
-    let cx = &task.cx;
+pub fn fcntl(task: &mut Task, fd: Fd, command: u32, word: u64) -> Result<usize> {
+    let (cx, argument) = (&task.cx, word as u32);
     let file = task.files.get(cx, fd)?;
     match command {
         linux::F_DUPFD | linux::F_DUPFD_CLOEXEC => {
@@ -90,44 +87,31 @@ pub fn fcntl(task: &mut Task, fd: Fd, command: u32, argument: u32) -> Result<usi
             file.set_flags(OpenFlags::from_bits_retain(argument));
             Ok(0)
         }
-        linux::F_GETPIPE_SZ => {
-            pipe_end(&file).and_then(|end| end.service.capacity(cx, end.opened.handle))
-        }
-        linux::F_SETPIPE_SZ => pipe_end(&file)
-            .and_then(|end| end.service.set_capacity(cx, end.opened.handle, argument as usize)),
         // What a Linux built without file locking answers.
         linux::F_SETLK | linux::F_SETLKW | linux::F_OFD_SETLK | linux::F_OFD_SETLKW => {
             Err(Error::ACCES)
         }
-        _ => Err(Error::INVAL),
+        _ => match file.kind().fcntl(task, &file, command, word) {
+            Some(answer) => answer.map(|value| value as usize),
+            None if matches!(command, linux::F_GETPIPE_SZ | linux::F_SETPIPE_SZ) => {
+                Err(Error::BADF)
+            }
+            None => Err(Error::INVAL),
+        },
     }
 }
 
-fn pipe_end(file: &OpenFile) -> Result<&PipeEnd> {
-    if let Object::Pipe(end) = file.object() { Ok(end) } else { Err(Error::BADF) }
-}
-
-pub fn ioctl(task: &mut Task, fd: Fd, request: u32, argument: UserAddr) -> Result<()> {
+pub fn ioctl(task: &mut Task, fd: Fd, request: u32, argument: UserAddr) -> Result<u64> {
     let file = task.file(fd)?;
-    match (request, file.object()) {
-        (FIOCLEX, _) => task.files.set_on_exec(&task.cx, fd, OnExec::Close),
-        (FIONCLEX, _) => task.files.set_on_exec(&task.cx, fd, OnExec::Keep),
-        (FIONBIO, _) => {
+    match request {
+        FIOCLEX => task.files.set_on_exec(&task.cx, fd, OnExec::Close)?,
+        FIONCLEX => task.files.set_on_exec(&task.cx, fd, OnExec::Keep)?,
+        FIONBIO => {
             let mut flags = file.flags();
             flags.set(OpenFlags::NONBLOCK, task.read::<i32>(argument)? != 0);
             file.set_flags(flags);
-            Ok(())
         }
-        (_, Object::Terminal) => terminal::control(task, request, argument),
-        (_, Object::Random) => Err(Error::INVAL),
-        (FIONREAD, Object::File(_) | Object::Pipe(_)) => {
-            let mut count = 0u32;
-            io::call(task, &file, AT_ONCE, |service, handle| {
-                let (input, output) = ([].as_slice().into(), count.as_mut_bytes().into());
-                service.control(&task.cx, handle, request, 0, input, output)
-            })?;
-            task.write(argument, &count)
-        }
-        _ => Err(Error::NOTTY),
+        _ => return file.kind().ioctl(task, request, argument),
     }
+    Ok(0)
 }

@@ -1,8 +1,7 @@
 //! Reading, writing and seeking.
 
 use crate::descriptor::{Fd, FileRef, Object, OpenFile, OpenFlags};
-use crate::io::wait::AT_ONCE;
-use crate::io::{self, Buffer, MAX_TRANSFER_BYTES};
+use crate::io::{self, Buffer, MAX_TRANSFER_BYTES, Transfer};
 use crate::task::Task;
 use crate::user::UserAddr;
 use linux_raw_sys::general as linux;
@@ -18,24 +17,24 @@ const RELAY_BYTES: usize = 16 * 1024;
 
 pub fn read(task: &mut Task, fd: Fd, address: UserAddr, length: usize) -> Result<usize> {
     let file = readable(task, fd)?;
-    io::read(task, &file, Position::Current, &[buffer(address, length)?])
+    file.kind().read(task, Transfer::new(&file, Position::Current), &[buffer(address, length)?])
 }
 
 pub fn pread(task: &mut Task, fd: Fd, address: UserAddr, length: usize, at: i64) -> Result<usize> {
     let position = Position::At(offset(at)?);
     let file = seekable(task, fd).and_then(|()| readable(task, fd))?;
-    io::read(task, &file, position, &[buffer(address, length)?])
+    file.kind().read(task, Transfer::new(&file, position), &[buffer(address, length)?])
 }
 
 pub fn readv(task: &mut Task, fd: Fd, vector: UserAddr, count: u32) -> Result<usize> {
     let file = readable(task, fd)?;
-    io::read(task, &file, Position::Current, &buffers(task, vector, count)?)
+    file.kind().read(task, Transfer::new(&file, Position::Current), &buffers(task, vector, count)?)
 }
 
 pub fn preadv(task: &mut Task, fd: Fd, vector: UserAddr, count: u32, at: i64) -> Result<usize> {
     let position = Position::At(offset(at)?);
     let file = seekable(task, fd).and_then(|()| readable(task, fd))?;
-    io::read(task, &file, position, &buffers(task, vector, count)?)
+    file.kind().read(task, Transfer::new(&file, position), &buffers(task, vector, count)?)
 }
 
 pub fn write(task: &mut Task, fd: Fd, address: UserAddr, length: usize) -> Result<usize> {
@@ -73,7 +72,7 @@ pub fn lseek(task: &mut Task, fd: Fd, distance: i64, whence: u32) -> Result<u64>
         linux::SEEK_HOLE => Seek::Hole(offset(distance).map_err(|_| Error::NXIO)?),
         _ => return Err(Error::INVAL),
     };
-    i64::try_from(io::seek(task, &file, to)?).map(i64::cast_unsigned).map_err(|_| Error::OVERFLOW)
+    i64::try_from(file.kind().seek(task, to)?).map(i64::cast_unsigned).map_err(|_| Error::OVERFLOW)
 }
 
 /// Only a file of `fs` can be the source. Programs fall back to `read` and `write` on `EINVAL`.
@@ -90,14 +89,14 @@ pub fn sendfile(task: &mut Task, to: Fd, from: Fd, at: UserAddr, count: usize) -
     }
     let start = match given {
         Some(start) => offset(start)?,
-        None => io::seek(task, &source, Seek::Current(0))?,
+        None => source.kind().seek(task, Seek::Current(0))?,
     };
     let sent = relay(task, &target, &source, start, count.min(MAX_TRANSFER_BYTES))?;
     let end = start.saturating_add(sent as u64);
     if given.is_some() {
         task.write(at, &end)?;
     } else if sent > 0 {
-        io::seek(task, &source, Seek::Start(end))?;
+        source.kind().seek(task, Seek::Start(end))?;
     }
     Ok(sent)
 }
@@ -115,14 +114,18 @@ fn relay(
     while sent < count {
         let piece = &mut bytes[..(count - sent).min(RELAY_BYTES)];
         let position = Position::At(start.saturating_add(sent as u64));
-        let written = io::call(task, source, AT_ONCE, |service, handle| {
-            service.read(&task.cx, handle, position, (&mut *piece).into())
-        })
-        .map_err(|error| if error == Error::ISDIR { Error::INVAL } else { error })
-        .and_then(|length| match piece.get(..length).ok_or(Error::IO)? {
-            [] => Ok(0),
-            data => io::write(task, target, Position::Current, [data.into()]),
-        });
+        let written = source
+            .kind()
+            .try_read(task, position, (&mut *piece).into())
+            .map_err(|error| if error == Error::ISDIR { Error::INVAL } else { error })
+            .and_then(|length| match piece.get(..length).ok_or(Error::IO)? {
+                [] => Ok(0),
+                data => target.kind().write(
+                    task,
+                    Transfer::new(target, Position::Current),
+                    &[data.into()],
+                ),
+            });
         match written {
             Ok(length) => sent += length,
             Err(error) => return io::partial(sent, error),
@@ -143,15 +146,19 @@ fn write_buffers(
 ) -> Result<usize> {
     // As on Linux, appending overrides even the offset of a `pwrite`.
     let position = if file.flags().contains(OpenFlags::APPEND) { Position::End } else { position };
+    let transfer = Transfer::new(file, position);
+    if let [buffer] = buffers {
+        return file.kind().write(task, transfer, &[buffer.address.source(buffer.length)]);
+    }
     let total = buffers.iter().map(|buffer| buffer.length).sum();
     if buffers.len() > 1
         && total <= ATOMIC_WRITE_BYTES
         && let Ok(bytes) = gather(task, buffers, total)
     {
-        return io::write(task, file, position, [bytes[..].into()]);
+        return file.kind().write(task, transfer, &[bytes[..].into()]);
     }
     let sources = buffers.iter().map(|buffer| buffer.address.source(buffer.length));
-    io::write(task, file, position, sources)
+    file.kind().write(task, transfer, &Vec::collect(sources)?)
 }
 
 fn gather(task: &Task, buffers: &[Buffer], total: usize) -> Result<Vec<u8>> {
@@ -178,7 +185,7 @@ fn seekable(task: &Task, fd: Fd) -> Result<()> {
 }
 
 fn is_stream(file: &OpenFile) -> bool {
-    matches!(file.object(), Object::Pipe(_) | Object::Terminal)
+    file.kind().is_stream()
 }
 
 fn offset(value: i64) -> Result<u64> {

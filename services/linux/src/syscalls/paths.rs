@@ -147,7 +147,7 @@ pub fn readlinkat(
         Reached::Pipe(_) if path.is_empty() => Err(Error::NOENT),
         Reached::Pipe(pipe) => {
             let mut text = Short::<32>::default();
-            write!(text, "pipe:[{}]", pipe.end.pipe)?;
+            write!(text, "{}", pipe.label)?;
             let text = &text[..text.len().min(length)];
             task.write_bytes(into, text).map(|()| text.len())
         }

@@ -2,14 +2,14 @@
 
 use super::io::zeroed;
 use crate::descriptor::Fd;
-use crate::io;
+use crate::io::watch::Watch;
 use crate::signal::SignalSet;
 use crate::task::Task;
 use crate::time::Timespec;
 use crate::user::UserAddr;
 use core::time::Duration;
 use linux_raw_sys::general::{POLLERR, POLLHUP, POLLIN, POLLNVAL, POLLOUT, POLLPRI};
-use linux_raw_sys::general::{POLLRDNORM, POLLWRNORM};
+use linux_raw_sys::general::{POLLRDHUP, POLLRDNORM, POLLWRNORM};
 use mortise_fallible::Vec;
 use mortise_interfaces::processes::Resource;
 use mortise_service::{Error, Instant, Readiness, Result};
@@ -167,17 +167,11 @@ fn wait(task: &mut Task, entries: &mut [PollFd], unasked: u32, limits: Limits) -
 }
 
 fn watch(task: &Task, entries: &mut [PollFd], unasked: u32, deadline: Instant) -> Result<()> {
-    let mut tokens = Vec::new();
-    tokens.reserve(entries.len())?;
+    let mut watch = Watch::new();
     loop {
-        tokens.clear();
         for entry in entries.iter_mut() {
             let found = match task.file(Fd(entry.fd)) {
-                Ok(file) => {
-                    let (readiness, token) = io::readiness(task, &file)?;
-                    tokens.extend_from_slice(token.as_slice())?;
-                    events(readiness)
-                }
+                Ok(file) => events(file.kind().watch(task, &mut watch)?),
                 Err(_) if entry.fd < 0 => 0,
                 Err(_) => POLLNVAL,
             };
@@ -186,13 +180,14 @@ fn watch(task: &Task, entries: &mut [PollFd], unasked: u32, deadline: Instant) -
         if entries.iter().any(|entry| entry.found != 0) {
             return Ok(());
         }
-        task.wait(&tokens, deadline)?;
+        watch.sleep(task, deadline)?;
     }
 }
 
 fn events(readiness: Readiness) -> u32 {
     let also = |condition, event| if readiness.contains(condition) { event } else { 0 };
-    u32::from(readiness.bits())
+    u32::from(readiness.difference(Readiness::READ_HANG_UP).bits())
+        | also(Readiness::READ_HANG_UP, POLLRDHUP)
         | also(Readiness::READABLE, POLLRDNORM)
         | also(Readiness::WRITABLE, POLLWRNORM)
 }

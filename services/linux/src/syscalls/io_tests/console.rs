@@ -114,5 +114,5 @@ fn a_background_group_that_cannot_be_stopped_does_not_get_to_read() {
     send(task, fd, b"writing is allowed");
     assert_eq!(ioctl(task, fd, TIOCSPGRP, own), Err(Error::NOTTY));
     task.change_mask(|_| SignalSet::of(&[Signal::TTOU]));
-    assert_eq!(ioctl(task, fd, TIOCSPGRP, own), Ok(()));
+    assert_eq!(ioctl(task, fd, TIOCSPGRP, own), Ok(0));
 }

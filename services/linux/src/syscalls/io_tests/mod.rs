@@ -146,7 +146,7 @@ fn copies_share_status_flags_but_not_close_on_exec() {
     let (rig, task) = Rig::boot();
     let [reader, writer] = rig.pipe(O_CLOEXEC);
     let copy = dup(task, writer).unwrap();
-    fcntl(task, copy, F_SETFL, O_NONBLOCK | O_RDWR).unwrap();
+    fcntl(task, copy, F_SETFL, (O_NONBLOCK | O_RDWR).into()).unwrap();
     assert_eq!(fcntl(task, writer, F_GETFL, 0), Ok((O_WRONLY | O_NONBLOCK) as usize));
     task.files.close_on_exec(&task.cx);
     assert_eq!(fcntl(task, reader, F_GETFD, 0), Err(Error::BADF));

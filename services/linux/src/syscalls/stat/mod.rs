@@ -13,9 +13,6 @@ use mortise_interfaces::files::{
 };
 use mortise_service::{Error, Result};
 
-/// The volume that pipes without a name are said to be on. `fs` counts its own from one.
-const PIPE_VOLUME: DeviceNumber = DeviceNumber { major: 0, minor: 0xf_ffff };
-
 pub fn fstat(task: &mut Task, fd: Fd, into: UserAddr) -> Result<()> {
     task.write(into, &Stat::from(&describe(task, fd.explicit()?, b"", Lookup::EMPTY)?))
 }
@@ -66,10 +63,10 @@ fn describe(task: &Task, directory: Fd, path: &[u8], lookup: Lookup) -> Result<M
             Reached::Done(metadata) => metadata,
             // `pipe` keeps no owner and no times.
             Reached::Pipe(pipe) => Metadata {
-                volume: PIPE_VOLUME,
-                inode: pipe.end.pipe,
-                kind: FileKind::Fifo,
-                mode: 0o600,
+                volume: pipe.label.volume(),
+                inode: pipe.label.inode(),
+                kind: pipe.label.kind().unwrap_or(FileKind::Regular),
+                mode: pipe.label.mode(),
                 links: 1,
                 user: task.credentials.user.effective,
                 group: task.credentials.group.effective,
@@ -104,9 +101,11 @@ fn report_usage(
         .at(directory, path, lookup, |fs, view| fs.usage(&task.cx, view, path, lookup))?
     {
         Reached::Done(usage) => usage,
-        Reached::Pipe(_) => {
-            VolumeUsage { magic: linux::PIPEFS_MAGIC, volume: PIPE_VOLUME, ..Default::default() }
-        }
+        Reached::Pipe(pipe) => VolumeUsage {
+            magic: pipe.label.magic(),
+            volume: pipe.label.volume(),
+            ..Default::default()
+        },
     };
     task.write(into, &Statfs::from(&usage))
 }

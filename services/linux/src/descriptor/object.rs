@@ -1,0 +1,223 @@
+//! What an open file can be, and the kinds that are too small for a file of their own.
+
+use super::{Kind, Label, OpenFile, Served};
+use crate::io::watch::Watch;
+use crate::io::{self, Buffer, Transfer, wait::AT_ONCE};
+use crate::task::Task;
+use crate::user::UserAddr;
+use crate::{Server, terminal};
+use core::any::Any;
+use linux_raw_sys::general::{F_GETPIPE_SZ, F_SETPIPE_SZ};
+use mortise_fallible::{Box, Vec, try_box};
+use mortise_interfaces::pipes::Pipes;
+use mortise_interfaces::stream::{Opened, Position, Seek};
+use mortise_service::{Error, Mutex, Readiness, Result, Sink, Source, Token};
+
+/// What an open file is. A new kind needs no variant: see [`Object::other`].
+pub enum Object {
+    /// Anything that `fs` serves itself.
+    File(Opened),
+    /// An end of a pipe or FIFO.
+    Pipe(PipeEnd),
+    /// The console. [`crate::terminal`] holds the one handle, so that it can be replaced.
+    Terminal,
+    /// A file with offsets in any other service.
+    Served(Served),
+    /// `/dev/random` or `/dev/urandom`.
+    Random,
+    /// Text that the shim made for `/proc`.
+    Snapshot(Snapshot),
+    /// Anything else.
+    Other(Box<dyn Kind>),
+}
+
+impl Object {
+    /// An object of any kind, which [`Object::downcast`] gives back.
+    #[allow(dead_code)]
+    pub fn other(task: &Task, kind: impl Kind) -> Result<Self> {
+        let served = kind.served(task.shim);
+        let boxed = try_box(kind).inspect_err(|_| super::file::close(&task.cx, served))?;
+        Ok(Self::Other(boxed))
+    }
+
+    /// How it behaves.
+    #[inline]
+    pub fn kind(&self) -> &dyn Kind {
+        match self {
+            Self::File(opened) => opened,
+            Self::Pipe(end) => end,
+            Self::Terminal => &Console,
+            Self::Served(served) => served,
+            Self::Random => &Random,
+            Self::Snapshot(text) => text,
+            Self::Other(kind) => &**kind,
+        }
+    }
+
+    /// The object as a `K`, if it is one.
+    #[allow(dead_code)]
+    pub fn downcast<K: Kind>(&self) -> Option<&K> {
+        (self.kind() as &dyn Any).downcast_ref()
+    }
+}
+
+/// A file of `fs`.
+impl Kind for Opened {
+    fn served(&self, shim: &Server) -> Option<Served> {
+        Some(Served { service: shim.peers.fs, opened: *self })
+    }
+
+    fn is_stream(&self) -> bool {
+        false
+    }
+}
+
+/// An open end of a pipe.
+#[derive(Clone, Copy)]
+pub struct PipeEnd {
+    /// The instance of the service that holds the pipe.
+    pub service: &'static dyn Pipes,
+    pub opened: Opened,
+    /// The inode number, which no pipe of either instance shares.
+    pub pipe: u64,
+}
+
+impl Kind for PipeEnd {
+    fn served(&self, _: &Server) -> Option<Served> {
+        Some(Served { service: self.service, opened: self.opened })
+    }
+
+    fn label(&self) -> Label {
+        Label::Pipe(self.pipe)
+    }
+
+    fn fcntl(&self, task: &Task, _: &OpenFile, command: u32, argument: u64) -> Option<Result<u64>> {
+        let (cx, handle) = (&task.cx, self.opened.handle);
+        let capacity = match (command, argument as u32) {
+            (F_GETPIPE_SZ, _) => self.service.capacity(cx, handle),
+            (F_SETPIPE_SZ, 0x8000_0001..) => Err(Error::INVAL),
+            (F_SETPIPE_SZ, bytes) => self.service.set_capacity(cx, handle, bytes as usize),
+            _ => return None,
+        };
+        Some(capacity.map(|bytes| bytes as u64))
+    }
+}
+
+struct Console;
+
+impl Kind for Console {
+    fn token(&self, task: &Task) -> Option<Token> {
+        terminal::watch(task).ok().map(|(token, _)| token)
+    }
+
+    fn watch(&self, task: &Task, watch: &mut Watch) -> Result<Readiness> {
+        match terminal::watch(task) {
+            Ok((token, _)) => watch.token(task, token),
+            Err(error) if crate::signal::is_restart(error) => Err(error),
+            Err(_) => Ok(Watch::DEAD),
+        }
+    }
+
+    fn try_read(&self, task: &Task, position: Position, mut into: Sink<'_>) -> Result<usize> {
+        terminal::call(task, AT_ONCE, |tty, line| {
+            tty.read(&task.cx, line, position, into.reborrow())
+        })
+    }
+
+    fn read(&self, task: &Task, transfer: Transfer, buffers: &[Buffer]) -> Result<usize> {
+        terminal::read(task, transfer.deadline, transfer.position, buffers)
+    }
+
+    fn write(&self, task: &Task, transfer: Transfer, sources: &[Source<'_>]) -> Result<usize> {
+        terminal::check_write(task)?;
+        io::write_with(task, transfer.position, sources, |position, from| {
+            terminal::call(task, transfer.deadline, |tty, line| {
+                tty.write(&task.cx, line, position, from)
+            })
+        })
+    }
+
+    fn ioctl(&self, task: &Task, request: u32, argument: UserAddr) -> Result<u64> {
+        terminal::control(task, request, argument).map(|()| 0)
+    }
+}
+
+struct Random;
+
+/// How many random bytes pass through the stack at a time.
+const RANDOM_PIECE_BYTES: usize = 256;
+
+impl Kind for Random {
+    fn is_stream(&self) -> bool {
+        false
+    }
+
+    fn try_read(&self, task: &Task, _: Position, into: Sink<'_>) -> Result<usize> {
+        let mut piece = [0; RANDOM_PIECE_BYTES];
+        task.shim.random_bytes(&task.cx, &mut piece);
+        io::copy_some(&task.cx, into, &piece[..])
+    }
+
+    fn read(&self, task: &Task, _: Transfer, buffers: &[Buffer]) -> Result<usize> {
+        let mut total = 0;
+        for buffer in buffers {
+            match task.read_random(buffer.address, buffer.length) {
+                Ok(count) if count == buffer.length => total += count,
+                Ok(count) => return Ok(total + count),
+                Err(error) => return io::partial(total, error),
+            }
+        }
+        Ok(total)
+    }
+
+    /// What is written counts for no entropy on Linux, and is dropped here.
+    fn try_write(&self, task: &Task, _: Position, from: Source<'_>) -> Result<usize> {
+        io::copy_some(&task.cx, &mut [0; RANDOM_PIECE_BYTES][..], from)
+    }
+
+    fn ioctl(&self, _: &Task, _: u32, _: UserAddr) -> Result<u64> {
+        Err(Error::INVAL)
+    }
+}
+
+/// Text as it was when its file was opened, and an offset in it.
+pub struct Snapshot {
+    text: Vec<u8>,
+    offset: Mutex<u64>,
+}
+
+impl Snapshot {
+    /// `text`, to be read from its start.
+    pub fn new(text: Vec<u8>) -> Self {
+        Self { text, offset: Mutex::new(0) }
+    }
+}
+
+impl Kind for Snapshot {
+    fn is_stream(&self) -> bool {
+        false
+    }
+
+    fn try_read(&self, task: &Task, position: Position, into: Sink<'_>) -> Result<usize> {
+        let cx = &task.cx;
+        let mut offset = self.offset.lock(cx);
+        let start = if let Position::At(start) = position { start } else { *offset };
+        let count = io::copy_some(cx, into, self.text.get(start as usize..).unwrap_or_default())?;
+        if position == Position::Current {
+            *offset += count as u64;
+        }
+        Ok(count)
+    }
+
+    /// As in Linux's `/proc`, the text has no end to seek from.
+    fn seek(&self, task: &Task, to: Seek) -> Result<u64> {
+        let mut offset = self.offset.lock(&task.cx);
+        let target = match to {
+            Seek::Start(target) => Some(target),
+            Seek::Current(distance) => offset.checked_add_signed(distance),
+            Seek::End(_) | Seek::Data(_) | Seek::Hole(_) => None,
+        };
+        *offset = target.filter(|&target| i64::try_from(target).is_ok()).ok_or(Error::INVAL)?;
+        Ok(*offset)
+    }
+}
