@@ -7,11 +7,23 @@ use mortise_service::{Context, Handle, Result, Wire, interface};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Wire)]
 pub struct Backing(pub Handle);
 
-/// Lends the frames of the one page cache.
+/// Whether a mapping can ever change its file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub enum Stores {
+    /// No: it is private, or can never be made writable.
+    Never,
+    /// Yes: it is shared, and is writable or may become so.
+    Shared,
+}
+
+/// Lends the frames of the one page cache. `fs` takes a frame back by recalling it from every
+/// address space, so a mapped page of a file can fault again at any time.
 #[interface]
 pub trait Pages {
     /// Keeps the contents of the open `file`, or fails with `NODEV` if it cannot be mapped.
-    fn retain(&self, cx: &Context, file: Handle) -> Result<Backing>;
+    /// [`Stores::Shared`] fails with `ACCES` unless the file is open for writing, and with `PERM`
+    /// if it is sealed against writes.
+    fn retain(&self, cx: &Context, file: Handle, stores: Stores) -> Result<Backing>;
 
     /// Makes zeroed contents of `bytes` that have no name, for a shared anonymous mapping.
     fn retain_anonymous(&self, cx: &Context, bytes: u64) -> Result<Backing>;
@@ -19,6 +31,13 @@ pub trait Pages {
     /// The frame of page `index`, filling a hole if need be; or `NXIO` past the end of the file.
     /// `fs` goes on holding it, so it can be stale by the time it is mapped. Ask again then.
     fn page(&self, cx: &Context, backing: Backing, index: u64) -> Result<Frame>;
+
+    /// Returns once `pages` pages from `first_page` on are as durable as their volume can make them.
+    fn sync(&self, cx: &Context, backing: Backing, first_page: u64, pages: u64) -> Result<()>;
+
+    /// Tries to free `frames` frames whose contents a disk can keep, and returns how many it let
+    /// go of. It may wait for the disk.
+    fn reclaim(&self, cx: &Context, frames: u64) -> Result<u64>;
 
     /// Ends `backing`.
     fn release(&self, cx: &Context, backing: Backing) -> Result<()>;

@@ -4,6 +4,7 @@
 //! mapping has stored there.
 
 use crate::node::{Node, State};
+use mortise_interfaces::files::Seals;
 use mortise_service::system::Frame;
 use mortise_service::{Context, Error, MutexGuard, PAGE_BYTES, Result, Sink, Source};
 
@@ -76,6 +77,10 @@ impl<'a> Contents<'a> {
         if from.is_empty() {
             return Err(Error::FBIG);
         }
+        if self.state.seals.intersects(Seals::WRITE | Seals::FUTURE_WRITE) {
+            return Err(Error::PERM);
+        }
+        self.check_size(self.bytes().max(offset + from.len() as u64))?;
         let mut done = 0;
         let outcome = self.store(offset, from, &mut done);
         if done != 0 {
@@ -107,6 +112,7 @@ impl<'a> Contents<'a> {
         if bytes > MAX_FILE_BYTES {
             return Err(Error::FBIG);
         }
+        self.check_size(bytes)?;
         let kept = bytes.min(self.bytes());
         self.state.bytes = bytes;
         self.trim();
@@ -139,6 +145,16 @@ impl<'a> Contents<'a> {
         let present = self.state.pages.present_from(first);
         let solid = present.zip(first..).take_while(|(page, expected)| page == expected).count();
         Ok(((first + solid as u64) * PAGE).clamp(offset, self.bytes()))
+    }
+
+    /// Checks that the seals let the file become `bytes` long.
+    fn check_size(&self, bytes: u64) -> Result<()> {
+        let seal = if bytes < self.bytes() { Seals::SHRINK } else { Seals::GROW };
+        if bytes != self.bytes() && self.state.seals.contains(seal) {
+            Err(Error::PERM)
+        } else {
+            Ok(())
+        }
     }
 
     fn fill(&mut self, page: u64) -> Result<Frame> {

@@ -21,6 +21,7 @@
 #![forbid(unsafe_code)]
 
 mod attributes;
+mod backing;
 mod cache;
 mod client;
 mod contents;
@@ -38,14 +39,14 @@ mod serve;
 mod volumes;
 mod walk;
 
+use backing::Mapped;
 use file::File;
-use mortise_fallible::Arc;
+use location::Location;
 use mortise_interfaces::files::Files;
 use mortise_interfaces::processes::Processes;
 use mortise_service::{Context, HandleTable, Result, Service};
 use mount::Mounts;
-use node::Node;
-use volumes::{Volume, Volumes};
+use volumes::Volumes;
 
 /// The services that `fs` calls.
 pub struct Peers {
@@ -60,9 +61,9 @@ pub struct Server {
     mounts: Mounts,
     files: HandleTable<File>,
     /// The files that mappings keep alive.
-    backings: HandleTable<Node>,
-    /// Holds the contents of shared anonymous mappings. It is not mounted.
-    anonymous: Arc<Volume>,
+    backings: HandleTable<Mapped>,
+    /// Holds the files in memory that have no name. No path leads there.
+    anonymous: Location,
 }
 
 impl Service for Server {
@@ -73,7 +74,7 @@ impl Service for Server {
         let volumes = Volumes::new(cx, peers.proc)?;
         Ok(Self {
             mounts: Mounts::new(volumes.unpack_root(cx)?)?,
-            anonymous: volumes.anonymous(cx)?,
+            anonymous: Mounts::new(volumes.anonymous(cx)?)?.root(),
             files: HandleTable::new(cx),
             backings: HandleTable::new(cx),
             volumes,

@@ -5,7 +5,7 @@ use crate::directory::Directory;
 use crate::volumes::Volume;
 use core::sync::atomic::AtomicI32;
 use mortise_fallible::{Arc, Vec};
-use mortise_interfaces::files::{DeviceNumber, FileKind, Link, Target, Timestamp};
+use mortise_interfaces::files::{DeviceNumber, FileKind, Link, Seals, Target, Timestamp};
 use mortise_interfaces::processes::Pid;
 use mortise_service::{Context, Mutex, MutexGuard, Result};
 
@@ -56,6 +56,9 @@ pub struct State {
     pub children: Directory,
     /// Whether it may be given a name although it has none.
     pub awaits_name: bool,
+    pub seals: Seals,
+    /// How many mappings can store to it.
+    pub storing_maps: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -125,6 +128,8 @@ impl Node {
             pages: PageCache::default(),
             children: Directory::default(),
             awaits_name: false,
+            seals: Seals::SEAL,
+            storing_maps: 0,
         };
         Ok(Arc::new(Self {
             volume: volume.clone(),

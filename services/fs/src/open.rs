@@ -152,7 +152,7 @@ impl Walk<'_> {
             (FileKind::Regular, _) => here(Data::Regular),
             (FileKind::Directory, _) => here(Data::Directory),
             (FileKind::Fifo, _) => {
-                let device = node.volume.number.minor.into();
+                let device = node.volume.number.encode().into();
                 elsewhere(Target::Fifo(FifoKey { device, inode: node.number }))
             }
             _ => Err(Error::NXIO),

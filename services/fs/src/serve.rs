@@ -2,21 +2,20 @@
 
 use crate::Server;
 use crate::client::Client;
-use crate::contents::{Contents, MAX_FILE_BYTES};
+use crate::contents::Contents;
 use crate::file::{Data, File};
 use crate::names::Blueprint;
-use crate::node::{Attributes, Node, Role};
+use crate::node::Role;
 use crate::volumes::{Kind, Options};
 use crate::walk::Stop;
 use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::files::{
     Access, Answer, Change, Collision, DeviceNumber, FileKind, Files, Listing, Lookup,
-    MAX_PATH_BYTES, Metadata, MountFlags, OpenFlags, OpenedFile, Removal, Timestamp, Unmount, View,
-    VolumeUsage,
+    MAX_PATH_BYTES, MappedFile, Metadata, MountFlags, OpenFlags, OpenedFile, Removal, Seals,
+    Unmount, View, VolumeUsage,
 };
-use mortise_interfaces::pages::{Backing, Pages};
+use mortise_interfaces::pages::Backing;
 use mortise_interfaces::stream::{Position, Seek, Stream};
-use mortise_service::system::Frame;
 use mortise_service::{Context, Error, Handle, Result, Sink, Source};
 
 impl Server {
@@ -45,6 +44,24 @@ impl Files for Server {
         mode: u16,
     ) -> Result<Answer<OpenedFile>> {
         self.walk(cx, &view, |walk| walk.open(path, lookup, flags, mode))
+    }
+
+    fn open_memory(&self, cx: &Context, label: &[u8], seals: Seals) -> Result<Handle> {
+        self.open_in_memory(cx, label, seals)
+    }
+
+    fn seal(&self, cx: &Context, file: Handle, new: Option<Seals>) -> Result<Seals> {
+        self.files.get(cx, file)?.seal(cx, new)
+    }
+
+    fn describe_backing(
+        &self,
+        cx: &Context,
+        backing: Backing,
+        root: Handle,
+        path: Sink<'_>,
+    ) -> Result<MappedFile> {
+        self.describe_mapped(cx, backing, root, path)
     }
 
     fn stat(
@@ -323,32 +340,5 @@ impl Stream for Server {
 
     fn close(&self, cx: &Context, file: Handle) -> Result<()> {
         self.files.remove(cx, file).map(drop)
-    }
-}
-
-impl Pages for Server {
-    fn retain(&self, cx: &Context, file: Handle) -> Result<Backing> {
-        let file = self.files.get(cx, file)?;
-        match file.data {
-            Data::Regular => self.backings.insert(cx, file.at.node().clone()).map(Backing),
-            Data::Zero => self.retain_anonymous(cx, MAX_FILE_BYTES),
-            _ => Err(Error::NODEV),
-        }
-    }
-
-    fn retain_anonymous(&self, cx: &Context, bytes: u64) -> Result<Backing> {
-        let attributes = Attributes::new(FileKind::Regular, 0, Timestamp::default());
-        let node = Node::new(&self.anonymous, attributes, Role::Stored)?;
-        node.lock(cx).bytes = bytes;
-        self.backings.insert(cx, node).map(Backing)
-    }
-
-    fn page(&self, cx: &Context, backing: Backing, index: u64) -> Result<Frame> {
-        let node = self.backings.get(cx, backing.0)?;
-        Contents::lock(cx, &node).page(index)
-    }
-
-    fn release(&self, cx: &Context, backing: Backing) -> Result<()> {
-        self.backings.remove(cx, backing.0).map(drop)
     }
 }

@@ -9,6 +9,7 @@ use crate::region::{Origin, PAGE, Region};
 use crate::regions::{Fate, Regions};
 use mortise_interfaces::pager::{Contents, LOWEST_ADDRESS, Mapping, Place, Usage};
 use mortise_interfaces::pages::Pages;
+use mortise_interfaces::pages::Stores;
 use mortise_service::system::{Capability, PageRange, Permissions, Sharing, Space};
 use mortise_service::{Context, Error, Result};
 
@@ -238,7 +239,10 @@ fn origin(cx: &Context, supply: &Supply, mapping: &Mapping) -> Result<Origin> {
             if first_page.saturating_add(pages) > i64::MAX.cast_unsigned() / PAGE {
                 return Err(Error::OVERFLOW);
             }
-            Origin::cache(cx, files, files.retain(cx, file)?, first_page)
+            let writes =
+                mapping.sharing == Sharing::Shared && mapping.ceiling.contains(Permissions::WRITE);
+            let stores = if writes { Stores::Shared } else { Stores::Never };
+            Origin::cache(cx, files, files.retain(cx, file, stores)?, first_page)
         }
     }
 }

@@ -3,7 +3,7 @@
 #![allow(clippy::disallowed_types, clippy::disallowed_methods, reason = "tests run on the host")]
 
 use mortise_interfaces::pager::{Contents, Created, LOWEST_ADDRESS, Mapping, Pager, Place};
-use mortise_interfaces::pages::{Backing, Pages};
+use mortise_interfaces::pages::{Backing, Pages, Stores};
 use mortise_mem::{Peers, Server};
 use mortise_service::system::{Frame, PageRange, Permissions, Sharing, Space};
 use mortise_service::{Context, Error, Handle, HandleTable, Identity, Result, Service};
@@ -31,7 +31,7 @@ impl Cache {
 }
 
 impl Pages for Cache {
-    fn retain(&self, cx: &Context, file: Handle) -> Result<Backing> {
+    fn retain(&self, cx: &Context, file: Handle, _: Stores) -> Result<Backing> {
         if file == handle(1) { self.keep(cx, self.file.clone()) } else { Err(Error::NODEV) }
     }
 
@@ -41,6 +41,14 @@ impl Pages for Cache {
 
     fn page(&self, cx: &Context, backing: Backing, index: u64) -> Result<Frame> {
         self.backings.get(cx, backing.0)?.get(index as usize).copied().ok_or(Error::NXIO)
+    }
+
+    fn sync(&self, cx: &Context, backing: Backing, _: u64, _: u64) -> Result<()> {
+        self.backings.get(cx, backing.0).map(drop)
+    }
+
+    fn reclaim(&self, _: &Context, _: u64) -> Result<u64> {
+        Ok(0)
     }
 
     fn release(&self, cx: &Context, backing: Backing) -> Result<()> {

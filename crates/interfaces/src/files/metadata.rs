@@ -140,7 +140,35 @@ bitflags::bitflags! {
     }
 }
 
-wire_flags!(MountFlags);
+bitflags::bitflags! {
+    /// What can no longer be done to a file in memory. The bits are Linux's `F_SEAL_*`.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Seals: u32 {
+        /// Adding seals.
+        const SEAL = 1;
+        /// Making it shorter.
+        const SHRINK = 2;
+        /// Making it longer.
+        const GROW = 4;
+        /// Changing its contents.
+        const WRITE = 8;
+        /// The same, except through the mappings that it already has.
+        const FUTURE_WRITE = 0x10;
+    }
+}
+
+wire_flags!(MountFlags, Seals);
+
+/// The file behind a mapping.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub struct MappedFile {
+    /// The volume that holds it.
+    pub volume: DeviceNumber,
+    /// Its number there.
+    pub inode: u64,
+    /// How much of its path was copied.
+    pub path_bytes: usize,
+}
 
 /// A volume, at one moment. A volume without a limit counts zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Wire)]

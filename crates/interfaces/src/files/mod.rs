@@ -8,14 +8,14 @@ mod metadata;
 mod redirect;
 
 pub use metadata::{
-    Change, DeviceNumber, DirectoryRecord, FileKind, Metadata, MountFlags, NewTime, Timestamp,
-    VolumeUsage,
+    Change, DeviceNumber, DirectoryRecord, FileKind, MappedFile, Metadata, MountFlags, NewTime,
+    Seals, Timestamp, VolumeUsage,
 };
 pub use redirect::{
     Answer, KnownLinks, Link, LinkKind, ProcessReport, SystemReport, Target, descriptor_inode,
 };
 
-use crate::pages::Pages;
+use crate::pages::{Backing, Pages};
 use crate::processes::Pid;
 use crate::stream::Stream;
 use mortise_service::{Context, Handle, Result, Sink, Wire, interface, wire_flags};
@@ -160,6 +160,23 @@ pub trait Files: Stream + Pages {
         flags: OpenFlags,
         mode: u16,
     ) -> Result<Answer<OpenedFile>>;
+
+    /// Makes an empty file in memory, open for reading and writing. It has no name, but `/proc`
+    /// shows it as `/label (deleted)`.
+    fn open_memory(&self, cx: &Context, label: &[u8], seals: Seals) -> Result<Handle>;
+
+    /// Adds the `new` seals, if any, to a file in memory, and returns all that it has.
+    fn seal(&self, cx: &Context, file: Handle, new: Option<Seals>) -> Result<Seals>;
+
+    /// Describes the file behind a mapping, and copies as much as fits of its path from `root`, as
+    /// `/proc/PID/maps` shows it.
+    fn describe_backing(
+        &self,
+        cx: &Context,
+        backing: Backing,
+        root: Handle,
+        path: Sink<'_>,
+    ) -> Result<MappedFile>;
 
     /// Describes the file at `path`.
     fn stat(

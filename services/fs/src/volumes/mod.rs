@@ -116,6 +116,11 @@ impl Volume {
         })?)
     }
 
+    /// Whether the cache is all the storage that it has.
+    pub fn is_in_memory(&self) -> bool {
+        self.driver.is_none()
+    }
+
     pub fn next_number(&self) -> u64 {
         self.last_number.fetch_add(1, Relaxed) + 1
     }
@@ -220,8 +225,8 @@ impl Volumes {
     }
 
     /// A volume with no names and no limits.
-    pub fn anonymous(&self, cx: &Context) -> Result<Arc<Volume>> {
-        Volume::new(cx, &self.census, Kind::Tmpfs, None)
+    pub fn anonymous(&self, cx: &Context) -> Result<Arc<Tree>> {
+        self.create(cx, Kind::Tmpfs, b"size=0,nr_inodes=0")
     }
 }
 

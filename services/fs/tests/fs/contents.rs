@@ -91,7 +91,7 @@ fn a_mapping_shares_the_frames_of_a_file_and_outlives_its_name() {
     let process = Process::boot();
     let (fs, cx, file) = (process.fs, &process.cx, process.open("file", CREATE).unwrap());
     fs.resize(cx, file, PAGE + 1).unwrap();
-    let backing = fs.retain(cx, file).unwrap();
+    let backing = fs.retain(cx, file, mortise_interfaces::pages::Stores::Shared).unwrap();
     cx.copy(Sink::frame(fs.page(cx, backing, 1).unwrap()), &b"!"[..]);
     assert_eq!(process.read_at(file, PAGE, 9).unwrap(), b"!");
     assert_eq!(fs.page(cx, backing, 2), Err(Error::NXIO));

@@ -2,6 +2,7 @@
 
 mod open;
 mod resolve;
+mod socket;
 mod text;
 
 pub use open::open_executable;

@@ -87,6 +87,9 @@ pub fn fcntl(task: &mut Task, fd: Fd, command: u32, word: u64) -> Result<usize> 
             file.set_flags(OpenFlags::from_bits_retain(argument));
             Ok(0)
         }
+        linux::F_ADD_SEALS | linux::F_GET_SEALS => {
+            super::memfd::seals(task, &file, command, argument)
+        }
         // What a Linux built without file locking answers.
         linux::F_SETLK | linux::F_SETLKW | linux::F_OFD_SETLK | linux::F_OFD_SETLKW => {
             Err(Error::ACCES)

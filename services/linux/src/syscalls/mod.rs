@@ -13,6 +13,7 @@ mod io;
 mod io_tests;
 #[cfg(target_arch = "x86_64")]
 mod legacy_paths;
+mod memfd;
 mod memory;
 mod mounts;
 mod paths;

@@ -52,6 +52,7 @@ table! {
 
     // Paths and metadata.
     __NR_openat => paths::openat,
+    __NR_memfd_create => memfd::memfd_create,
     __NR_mkdirat => paths::mkdirat,
     __NR_mknodat => paths::mknodat,
     __NR_symlinkat => paths::symlinkat,
