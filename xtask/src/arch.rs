@@ -47,6 +47,14 @@ impl Arch {
         }
     }
 
+    /// The file name of glibc's dynamic loader.
+    pub const fn loader(self) -> &'static str {
+        match self {
+            Self::X86_64 => "ld-linux-x86-64.so.2",
+            Self::Aarch64 => "ld-linux-aarch64.so.1",
+        }
+    }
+
     /// The name of QEMU's system emulator.
     pub const fn qemu_binary(self) -> &'static str {
         match self {

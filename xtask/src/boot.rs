@@ -1,6 +1,13 @@
 //! Builds what a machine boots: a root that runs one command, and Mortise or Linux around it.
 
-use crate::{arch::Arch, cli::Options, link, manifest::Board, root::Root, setup};
+use crate::{
+    arch::Arch,
+    cli::Options,
+    link,
+    manifest::Board,
+    root::{HostCopy, Root},
+    setup,
+};
 use anyhow::{Result, ensure};
 use mortise_init::{Description, Mode, Words};
 use std::{
@@ -92,8 +99,13 @@ fn root(board: &Board, options: &Options, job: &Job) -> Result<Root> {
     let environment =
         Words::join(ENVIRONMENT.map(str::as_bytes).into_iter().chain(term.as_deref()));
 
-    let mut root = Root::base(board.machine.arch)?;
-    root.copy_in(&options.copies, options.mem.unwrap_or(board.machine.memory_mib))?;
+    let (arch, memory_mib) = (board.machine.arch, options.mem.unwrap_or(board.machine.memory_mib));
+    let mut root = if options.packages.is_empty() { Root::base(arch)? } else { Root::default() };
+    if !options.packages.is_empty() {
+        root.copy_in(&[HostCopy::whole(&setup::packages(arch, &options.packages)?)], memory_mib)?;
+    }
+    root.add_programs(arch)?;
+    root.copy_in(&options.copies, memory_mib)?;
     let description = Description {
         arguments: Words(&arguments),
         environment: Words(&environment),

@@ -1,6 +1,6 @@
 //! The command line. Every value is range-checked here, before anything is fetched or built.
 
-use crate::{manifest::Place, root::HostCopy};
+use crate::{manifest::Place, root::HostCopy, setup::PackageName};
 use clap::{
     Args, Parser,
     builder::{OsStringValueParser, TypedValueParser},
@@ -68,6 +68,9 @@ pub struct Options {
     /// Override one service's placement: kernel, domain or process; repeatable
     #[arg(long = "place", value_name = "SERVICE=PLACEMENT")]
     pub places: Vec<Place>,
+    /// Unpack these Debian packages, and all that they depend on, into the root; repeatable
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub packages: Vec<PackageName>,
     /// Copy a file or directory into the root, keeping its mode; repeatable
     #[arg(long = "copy", value_name = "HOST:GUEST", value_parser = OsStringValueParser::new().try_map(HostCopy::parse))]
     pub copies: Vec<HostCopy>,

@@ -52,11 +52,16 @@ impl Root {
             }
         }
         root.install(BUSYBOX, &setup::busybox(arch)?)?;
+        Ok(root)
+    }
+
+    /// Adds this repository's guest programs.
+    pub fn add_programs(&mut self, arch: Arch) -> Result<()> {
         let binaries = build_programs(arch)?;
         for (_, path) in PROGRAMS {
-            root.install(path, &binaries.join(Path::new(path).file_name().unwrap_or_default()))?;
+            self.install(path, &binaries.join(Path::new(path).file_name().unwrap_or_default()))?;
         }
-        Ok(root)
+        Ok(())
     }
 
     fn link(&mut self, path: impl AsRef<Path>, target: impl Into<PathBuf>) -> Result<()> {

@@ -20,6 +20,11 @@ pub struct HostCopy {
 }
 
 impl HostCopy {
+    /// The contents of `folder`, at the top of the root.
+    pub fn whole(folder: &Path) -> Self {
+        Self { host: folder.to_owned(), guest: "/".into() }
+    }
+
     /// Splits at the last `:/`, so both paths may have colons in their names.
     pub fn parse(text: OsString) -> Result<Self> {
         let bytes = text.as_bytes();
@@ -58,7 +63,8 @@ impl Copier<'_> {
         // A link that is named outright is followed; those inside a directory are kept.
         let metadata = fs::metadata(host)?;
         let mut path: PathBuf = guest.components().skip(1).collect();
-        let into = guest.as_os_str().as_bytes().ends_with(b"/") || self.root.is_directory(&path);
+        let into = guest.as_os_str().as_bytes().ends_with(b"/")
+            || self.root.is_directory(&self.root.merged(&path));
         if into && !metadata.is_dir() {
             path.extend(host.file_name());
         }
@@ -66,6 +72,7 @@ impl Copier<'_> {
     }
 
     fn copy(&mut self, host: &Path, metadata: &Metadata, guest: &Path) -> Result<()> {
+        let guest = &self.root.merged(guest);
         check_destination(guest)?;
         // Charging a page for every name bounds the number of names too.
         let bytes = metadata.len().max(1).next_multiple_of(PAGE_BYTES as u64);

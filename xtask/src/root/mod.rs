@@ -3,6 +3,7 @@
 //! `base` supplies what every root has, and `copy` what the user adds. Mortise and Linux get the
 //! same tree, each in its own archive format.
 
+pub(crate) mod accounts;
 mod base;
 mod copy;
 mod cpio;
@@ -87,6 +88,14 @@ impl Root {
     fn is_directory(&self, path: &Path) -> bool {
         path.as_os_str().is_empty()
             || self.nodes.get(path).is_some_and(|node| node.content == Content::Directory)
+    }
+
+    /// Where `path` is, given that `/bin` and its like may be links into `/usr`.
+    fn merged(&self, path: &Path) -> PathBuf {
+        let top = Path::new(path.iter().next().unwrap_or_default());
+        let link = Content::Symlink(Path::new("usr").join(top));
+        let moved = self.nodes.get(top).is_some_and(|node| node.content == link);
+        Path::new(if moved { "usr" } else { "" }).join(path)
     }
 
     /// Adds a node and any missing parents. A directory that is already there stays as it is, and

@@ -28,6 +28,7 @@ const CONFIGURATION: &str = r#"
 Acquire::IndexTargets::deb::DEP-11::DefaultEnabled "false";
 Acquire::Languages "none";
 Acquire::Retries "3";
+APT::Cmd::Pattern-Only "true";
 APT::Install-Recommends "false";
 APT::Update::Error-Mode "any";
 "#;
@@ -74,6 +75,25 @@ impl Apt {
         unpack_all(&downloads, root)
     }
 
+    /// Unpacks packages into `root`, with all that they depend on, and the control files of each
+    /// into a folder of its own in `scripts`.
+    pub fn unpack_with_scripts(
+        &self,
+        packages: &[&str],
+        root: &Path,
+        scripts: &Path,
+    ) -> Result<()> {
+        let downloads = self.empty_downloads()?;
+        let mut install = self.command("apt-get");
+        tool::run(install.args(["install", "--download-only", "--yes", "-qq"]).args(packages))?;
+        fs::create_dir_all(scripts)?;
+        for file in archives(&downloads)? {
+            let folder = scripts.join(file.file_name().unwrap_or_default());
+            tool::run(Command::new("dpkg-deb").arg("--control").arg(file).arg(folder))?;
+        }
+        unpack_all(&downloads, root)
+    }
+
     /// The names of the packages that `package` depends on directly.
     pub fn dependencies(&self, package: &str) -> Result<Vec<String>> {
         let listing = tool::output(self.command("apt-cache").args(["depends", package]))?;
@@ -115,13 +135,17 @@ impl Apt {
 }
 
 fn unpack_all(downloads: &Path, root: &Path) -> Result<()> {
-    for file in fs::read_dir(downloads)? {
-        let file = file?.path();
-        if file.extension().is_some_and(|extension| extension == "deb") {
-            tool::run(Command::new("dpkg-deb").arg("--extract").arg(file).arg(root))?;
-        }
+    for file in archives(downloads)? {
+        tool::run(Command::new("dpkg-deb").arg("--extract").arg(file).arg(root))?;
     }
     Ok(fs::remove_dir_all(downloads)?)
+}
+
+fn archives(downloads: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = fs::read_dir(downloads)?.map(|f| Ok(f?.path())).collect::<Result<Vec<_>>>()?;
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "deb"));
+    files.sort();
+    Ok(files)
 }
 
 fn mirror() -> Result<String> {

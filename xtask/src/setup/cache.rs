@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use std::{
     env,
     fs::{self, File, TryLockError},
+    hash::{DefaultHasher, Hash, Hasher},
     path::{self, Path, PathBuf},
 };
 
@@ -25,6 +26,13 @@ pub fn entry(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathB
     let folder = path(name)?;
     fill_once(&folder, fill).with_context(|| format!("cannot set up {name}"))?;
     Ok(folder)
+}
+
+/// A short name for an entry that is made from `inputs`.
+pub fn key(inputs: impl Hash) -> String {
+    let mut hasher = DefaultHasher::new();
+    inputs.hash(&mut hasher);
+    format!("{:016x}", hasher.finish())
 }
 
 /// Keeps other runs away from `path` until the result is dropped.

@@ -6,9 +6,11 @@ mod apt;
 pub mod cache;
 mod guest;
 mod host;
+mod packages;
 mod qemu;
 pub mod rust;
 
 pub use guest::{busybox, busybox_applets, linux_kernel};
 pub use host::{c_compiler, tmux};
+pub use packages::{PackageName, packages};
 pub use qemu::qemu;

@@ -43,10 +43,7 @@ fn unpack(root: &Path) -> Result<()> {
     Apt::open(host)?.unpack_backports(&["qemu-system-x86", "qemu-system-arm"], root)?;
 
     let libraries = format!("lib/{host}-linux-gnu");
-    let loader = root.join(&libraries).join(match host {
-        Arch::X86_64 => "ld-linux-x86-64.so.2",
-        Arch::Aarch64 => "ld-linux-aarch64.so.1",
-    });
+    let loader = root.join(&libraries).join(host.loader());
     // A process is named after the file that was executed, so the loader borrows QEMU's names.
     fs::create_dir(root.join("usr/loader"))?;
     for name in Arch::ALL.map(Arch::qemu_binary) {
