@@ -74,6 +74,19 @@ impl Programs for Kernel {
         Some([0; 32])
     }
 
+    fn compare_exchange(&self, _: u64, _: u32, _: u32) -> Result<u32, PageFault> {
+        panic!("these tests use no futex")
+    }
+
+    fn locate(&self, _: u64) -> Result<u64, PageFault> {
+        panic!("these tests use no futex")
+    }
+
+    fn clock_source(&self) -> ClockSource {
+        ClockSource::default()
+    }
+
+    fn set_affinity(&self, _: ThreadId, _: u8) {}
     fn wake(&self, _: ThreadId) {}
     fn yield_now(&self) {}
     fn set_priority(&self, _: ThreadId, _: Priority) {}
