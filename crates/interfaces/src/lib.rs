@@ -8,6 +8,8 @@
 
 pub mod disks;
 pub mod files;
+pub mod locks;
+pub mod nodes;
 pub mod pager;
 pub mod pages;
 pub mod pipes;

@@ -69,7 +69,7 @@ impl Client<'_> {
             return self.truncate(file, bytes);
         }
         file.check_writable()?;
-        if node.volume.driver.is_some() {
+        if node.volume.driver.is_some() && node.kind != FileKind::Character {
             return Err(Error::PERM);
         }
         let now = self.now();

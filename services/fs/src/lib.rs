@@ -30,6 +30,7 @@ mod entry;
 mod file;
 mod listing;
 mod location;
+mod locks;
 mod mount;
 mod names;
 mod node;
@@ -59,6 +60,7 @@ pub struct Server {
     peers: Peers,
     volumes: Volumes,
     mounts: Mounts,
+    locks: locks::LockTable,
     files: HandleTable<File>,
     /// The files that mappings keep alive.
     backings: HandleTable<Mapped>,
@@ -75,6 +77,7 @@ impl Service for Server {
         Ok(Self {
             mounts: Mounts::new(volumes.unpack_root(cx)?)?,
             anonymous: Mounts::new(volumes.anonymous(cx)?)?.root(),
+            locks: locks::LockTable::new(cx)?,
             files: HandleTable::new(cx),
             backings: HandleTable::new(cx),
             volumes,

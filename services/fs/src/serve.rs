@@ -339,6 +339,7 @@ impl Stream for Server {
     }
 
     fn close(&self, cx: &Context, file: Handle) -> Result<()> {
+        self.release_locks(cx, file)?;
         self.files.remove(cx, file).map(drop)
     }
 }

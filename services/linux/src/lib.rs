@@ -66,6 +66,7 @@ pub struct Server {
     alarms: alarm::Alarms,
     futexes: futex::Futexes,
     names: uname::Names,
+    boot_id: procfs::BootId,
     console: terminal::Console,
     random: random::Generator,
     missing: syscalls::Missing,
@@ -88,6 +89,7 @@ impl Service for Server {
             alarms: alarm::Alarms::new(cx)?,
             futexes: futex::Futexes::default(),
             names: uname::Names::default(),
+            boot_id: procfs::BootId::default(),
             console: terminal::Console::default(),
             random: random::Generator::new(cx, peers.programs),
             missing: syscalls::Missing::default(),
@@ -97,6 +99,8 @@ impl Service for Server {
 
     fn run(&'static self, cx: &Context) -> Result<()> {
         self.peers.programs.spawn(try_box(move |cx| terminal::run(self, &cx))?)?;
+        (0..self.peers.programs.cores() as u32)
+            .try_for_each(|core| self.peers.fs.add_processor(cx, core))?;
         self.start_init(cx)?;
         self.keep_time(cx)
     }

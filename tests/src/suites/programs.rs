@@ -5,9 +5,10 @@ use anyhow::Result;
 use mortise::arch::Arch;
 
 /// Each program, and the numbers of cores that it needs to show anything.
-const PROGRAMS: [(&str, &[u8]); 8] = [
+const PROGRAMS: [(&str, &[u8]); 9] = [
     ("pointers", &[2]),
     ("exec", &[2]),
+    ("locks", &[2]),
     ("missing", &[2]),
     ("memory", &[4]),
     ("signals", &[4]),

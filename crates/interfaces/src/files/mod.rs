@@ -6,15 +6,17 @@
 
 mod metadata;
 mod redirect;
+mod reports;
 
 pub use metadata::{
     Change, DeviceNumber, DirectoryRecord, FileKind, MappedFile, Metadata, MountFlags, NewTime,
     Seals, Timestamp, VolumeUsage,
 };
-pub use redirect::{
-    Answer, KnownLinks, Link, LinkKind, ProcessReport, SystemReport, Target, descriptor_inode,
-};
+pub use redirect::{Answer, KnownLinks, Link, LinkKind, Target, descriptor_inode};
+pub use reports::{ProcessReport, Report, Setting, Subject, SystemReport};
 
+use crate::locks::Locks;
+use crate::nodes::Nodes;
 use crate::pages::{Backing, Pages};
 use crate::processes::Pid;
 use crate::stream::Stream;
@@ -146,7 +148,7 @@ pub enum Listing {
 ///
 /// A call that does not answer [`Answer::Done`] has changed nothing.
 #[interface]
-pub trait Files: Stream + Pages {
+pub trait Files: Stream + Pages + Locks + Nodes {
     /// Opens the root of the whole tree, as a place to walk from.
     fn root(&self, cx: &Context) -> Result<Handle>;
 
@@ -284,7 +286,7 @@ pub trait Files: Stream + Pages {
         collision: Collision,
     ) -> Result<Answer<()>>;
 
-    /// Mounts a `tmpfs`, a `proc` or the `devtmpfs` on the open directory `point`. `source` is only
+    /// Mounts a type from `/proc/filesystems` on the open directory `point`. `source` is only
     /// a label. `options` are separated by commas: a tmpfs takes `size`, `nr_inodes`, `mode`,
     /// `uid` and `gid`.
     fn mount(

@@ -1,9 +1,9 @@
 //! What `fs` hands back to the shim because the facts live elsewhere.
 
-use super::DeviceNumber;
+use super::{DeviceNumber, Report};
 use crate::pipes::FifoKey;
 use crate::processes::Pid;
-use crate::supervisor::Report;
+use crate::supervisor;
 use mortise_service::{Error, Handle, Result, Wire};
 
 /// The outcome of an operation on a path.
@@ -100,42 +100,8 @@ pub enum Target {
     Device(DeviceNumber),
     /// `pipe`.
     Fifo(FifoKey),
-    /// The shim, which describes the system.
-    System(SystemReport),
-    /// The shim, which describes this process.
-    Process(Pid, ProcessReport),
+    /// The shim, which writes its text.
+    Report(Report),
     /// The supervisor.
-    Supervisor(Report),
-}
-
-/// The files of `/proc` that the shim writes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
-pub enum SystemReport {
-    /// `cpuinfo`.
-    Processors,
-    /// `loadavg`.
-    Load,
-    /// `meminfo`.
-    Memory,
-    /// `stat`.
-    Statistics,
-    /// `uptime`.
-    Uptime,
-    /// `version`.
-    Version,
-}
-
-/// The files of `/proc/PID` that the shim writes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
-pub enum ProcessReport {
-    /// `cmdline`.
-    CommandLine,
-    /// `comm`.
-    Name,
-    /// `stat`.
-    Statistics,
-    /// `statm`.
-    Memory,
-    /// `status`.
-    Status,
+    Supervisor(supervisor::Report),
 }

@@ -8,7 +8,7 @@ use mortise_interfaces::files::{DeviceNumber, FileKind};
 use mortise_service::{Context, Result};
 
 /// Each device's name, major and minor number, and mode.
-const DEVICES: [(&str, u32, u32, u16); 8] = [
+const DEVICES: [(&str, u32, u32, u16); 9] = [
     ("null", 1, 3, 0o666),
     ("zero", 1, 5, 0o666),
     ("full", 1, 7, 0o666),
@@ -16,6 +16,7 @@ const DEVICES: [(&str, u32, u32, u16); 8] = [
     ("urandom", 1, 9, 0o666),
     ("tty", 5, 0, 0o666),
     ("console", 5, 1, 0o600),
+    ("ptmx", 5, 2, 0o666),
     if cfg!(target_arch = "aarch64") {
         ("ttyAMA0", 204, 64, 0o600)
     } else {

@@ -5,6 +5,7 @@
 
 mod archive;
 pub mod devices;
+mod fixed;
 mod options;
 mod processes;
 mod quota;
@@ -46,10 +47,12 @@ pub enum Kind {
     Tmpfs,
     Proc,
     Devtmpfs,
+    Devpts,
+    Sysfs,
 }
 
 impl Kind {
-    const ALL: [Self; 3] = [Self::Tmpfs, Self::Proc, Self::Devtmpfs];
+    const ALL: [Self; 5] = [Self::Tmpfs, Self::Proc, Self::Devtmpfs, Self::Devpts, Self::Sysfs];
 
     pub fn named(name: &[u8]) -> Result<Self> {
         Self::ALL.into_iter().find(|kind| kind.name().as_bytes() == name).ok_or(Error::NODEV)
@@ -60,7 +63,24 @@ impl Kind {
             Self::Tmpfs => "tmpfs",
             Self::Proc => "proc",
             Self::Devtmpfs => "devtmpfs",
+            Self::Devpts => "devpts",
+            Self::Sysfs => "sysfs",
         }
+    }
+
+    fn magic(self) -> u32 {
+        use linux_raw_sys::general as linux;
+        match self {
+            Self::Tmpfs | Self::Devtmpfs => linux::TMPFS_MAGIC,
+            Self::Proc => linux::PROC_SUPER_MAGIC,
+            Self::Devpts => linux::DEVPTS_SUPER_MAGIC,
+            Self::Sysfs => linux::SYSFS_MAGIC,
+        }
+    }
+
+    /// Whether the system chooses its names. Such a volume has no options.
+    pub fn is_synthetic(self) -> bool {
+        matches!(self, Self::Proc | Self::Devpts | Self::Sysfs)
     }
 }
 
@@ -150,9 +170,8 @@ impl Volume {
     }
 
     pub fn usage(&self, mount: MountFlags) -> VolumeUsage {
-        use linux_raw_sys::general::{PROC_SUPER_MAGIC, TMPFS_MAGIC};
         VolumeUsage {
-            magic: if self.kind == Kind::Proc { PROC_SUPER_MAGIC } else { TMPFS_MAGIC },
+            magic: self.kind.magic(),
             volume: self.number,
             pages: self.pages.limit(),
             free_pages: self.pages.free(),
@@ -176,7 +195,7 @@ impl Volume {
 
     /// Appends its limits, as options that would set them.
     pub fn write_options(&self, text: &mut Vec<u8>) -> core::fmt::Result {
-        if self.kind == Kind::Proc {
+        if self.kind.is_synthetic() {
             return Ok(());
         }
         let kib = self.pages.limit() * (PAGE_BYTES as u64 / 1024);
@@ -190,6 +209,10 @@ pub struct Volumes {
     census: Arc<Census>,
     /// Every mount of `devtmpfs` shows this one tree.
     devices: Arc<Tree>,
+    /// The same for `devpts`.
+    terminals: Arc<Tree>,
+    /// The same for `sysfs`.
+    system: Arc<Tree>,
 }
 
 impl Volumes {
@@ -198,7 +221,10 @@ impl Volumes {
         let options = Options { mode: Some(0o755), ..Options::default() };
         let devices = in_memory(cx, &Volume::new(cx, &census, Kind::Devtmpfs, None)?, &options)?;
         devices::populate(cx, &devices.root)?;
-        Ok(Self { proc, census, devices })
+        let fixed = |kind| Volume::new(cx, &census, kind, Some(try_box(fixed::Fixed)?));
+        let terminals = fixed::terminals(cx, &fixed(Kind::Devpts)?)?;
+        let system = fixed::system(cx, &fixed(Kind::Sysfs)?)?;
+        Ok(Self { proc, census, devices, terminals, system })
     }
 
     pub fn cached_pages(&self) -> u64 {
@@ -211,6 +237,8 @@ impl Volumes {
         match kind {
             Kind::Tmpfs => in_memory(cx, &Volume::new(cx, &self.census, kind, None)?, &options),
             Kind::Devtmpfs => Ok(self.devices.clone()),
+            Kind::Devpts => Ok(self.terminals.clone()),
+            Kind::Sysfs => Ok(self.system.clone()),
             Kind::Proc => {
                 let driver = try_box(processes::ProcessTree { proc: self.proc })?;
                 processes::tree(cx, &Volume::new(cx, &self.census, kind, Some(driver))?)

@@ -19,7 +19,7 @@ impl Options {
         let mut options = Self::default();
         let text = str::from_utf8(text).map_err(|_| Error::INVAL)?;
         for option in text.split(',').filter(|option| !option.is_empty()) {
-            let pair = option.split_once('=').filter(|_| kind != Kind::Proc);
+            let pair = option.split_once('=').filter(|_| !kind.is_synthetic());
             pair.and_then(|(key, value)| options.set(cx, key, value)).ok_or(Error::INVAL)?;
         }
         Ok(options)

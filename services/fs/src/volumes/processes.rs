@@ -1,56 +1,46 @@
 //! The tree of `/proc`. The fixed names are in memory, and those of processes are made for each
 //! walk from what `proc` says, so nothing here outlives its process.
 
+use super::fixed::{add_file, directory};
 use super::{Driver, Volume};
 use crate::entry::{Entry, Name, Place, Tree};
 use crate::node::{Attributes, Node, Role};
 use core::fmt::Write;
 use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::files::{
-    DirectoryRecord, FileKind, Link, LinkKind, ProcessReport, SystemReport, Target,
-    descriptor_inode,
+    DirectoryRecord, FileKind, Link, LinkKind, ProcessReport, Report, Setting, Subject,
+    SystemReport, Target, descriptor_inode,
 };
 use mortise_interfaces::processes::{Pid, Processes};
-use mortise_interfaces::supervisor::Report;
+use mortise_interfaces::supervisor;
 use mortise_service::{Context, Error, Result, Short};
 
-const SYSTEM_FILES: [(&str, SystemReport); 6] = [
-    ("cpuinfo", SystemReport::Processors),
-    ("loadavg", SystemReport::Load),
-    ("meminfo", SystemReport::Memory),
-    ("stat", SystemReport::Statistics),
-    ("uptime", SystemReport::Uptime),
-    ("version", SystemReport::Version),
-];
-
-const SUPERVISOR_FILES: [(&str, Report, u16); 4] = [
-    ("control", Report::Control, 0o600),
-    ("log", Report::Log, 0o444),
-    ("services", Report::Services, 0o444),
-    ("stats", Report::Stats, 0o444),
+const SUPERVISOR_FILES: [(supervisor::Report, &str, u16); 4] = [
+    (supervisor::Report::Control, "mortise/control", 0o600),
+    (supervisor::Report::Log, "mortise/log", 0o444),
+    (supervisor::Report::Services, "mortise/services", 0o444),
+    (supervisor::Report::Stats, "mortise/stats", 0o444),
 ];
 
 /// What a name in `/proc/PID` is.
 #[derive(Clone, Copy)]
 enum Member {
-    Report(ProcessReport),
+    Report(ProcessReport, u16),
     Link(LinkKind),
     Descriptors,
     Mounts,
 }
 
-const MEMBERS: [(&str, Member); 10] = [
-    ("cmdline", Member::Report(ProcessReport::CommandLine)),
-    ("comm", Member::Report(ProcessReport::Name)),
-    ("cwd", Member::Link(LinkKind::WorkingDirectory)),
-    ("exe", Member::Link(LinkKind::Executable)),
-    ("fd", Member::Descriptors),
-    ("mounts", Member::Mounts),
-    ("root", Member::Link(LinkKind::Root)),
-    ("stat", Member::Report(ProcessReport::Statistics)),
-    ("statm", Member::Report(ProcessReport::Memory)),
-    ("status", Member::Report(ProcessReport::Status)),
-];
+fn members() -> impl Iterator<Item = (&'static str, Member)> {
+    let reports = ProcessReport::ALL.iter();
+    reports.map(|&(report, name, mode)| (name, Member::Report(report, mode))).chain([
+        ("cwd", Member::Link(LinkKind::WorkingDirectory)),
+        ("exe", Member::Link(LinkKind::Executable)),
+        ("fd", Member::Descriptors),
+        ("mounts", Member::Mounts),
+        ("root", Member::Link(LinkKind::Root)),
+    ])
+}
 
 /// The number of `/proc/self`. Those of the fixed names are lower, and a process's are higher.
 const SELF_NUMBER: u64 = u32::MAX as u64;
@@ -63,8 +53,9 @@ fn process_number(pid: Pid) -> u64 {
 impl Member {
     fn describe(self, pid: Pid) -> (FileKind, u16, Role) {
         match self {
-            Self::Report(report) => {
-                (FileKind::Regular, 0o444, Role::Redirect(Target::Process(pid, report)))
+            Self::Report(report, mode) => {
+                let report = Report::Process(Subject { pid, thread: None }, report);
+                (FileKind::Regular, mode, redirect(report))
             }
             Self::Link(kind) => (FileKind::Symlink, 0o777, Role::Link(Link { pid, kind })),
             Self::Descriptors => (FileKind::Directory, 0o500, Role::Descriptors(pid)),
@@ -73,24 +64,26 @@ impl Member {
     }
 }
 
+fn redirect(report: Report) -> Role {
+    Role::Redirect(Target::Report(report))
+}
+
 /// Makes the fixed names.
 pub fn tree(cx: &Context, volume: &Arc<Volume>) -> Result<Arc<Tree>> {
-    let now = cx.date().into();
-    let directory = Attributes::new(FileKind::Directory, 0o555, now);
-    let tree = Tree::new(volume, directory, Role::Processes)?;
-    let add_file = |parent, name: &str, mode, role| {
-        let attributes = Attributes::new(FileKind::Regular, mode, now);
-        Entry::populate(cx, parent, name.as_bytes(), attributes, role)
-    };
-    for (name, report) in SYSTEM_FILES {
-        add_file(&tree.root, name, 0o444, Role::Redirect(Target::System(report)))?;
+    let attributes = Attributes::new(FileKind::Directory, 0o555, cx.date().into());
+    let tree = Tree::new(volume, attributes, Role::Processes)?;
+    let (top, settings) = (&tree.root, &directory(cx, &tree.root, "sys")?);
+    for &(report, path, mode) in SystemReport::ALL {
+        add_file(cx, top, path, mode, redirect(Report::System(report)))?;
     }
-    add_file(&tree.root, "filesystems", 0o444, Role::KindTable)?;
-    add_file(&tree.root, "mounts", 0o444, Role::MountTable)?;
-    let supervisor = Entry::populate(cx, &tree.root, b"mortise", directory, Role::Stored)?;
-    for (name, report, mode) in SUPERVISOR_FILES {
-        add_file(&supervisor, name, mode, Role::Redirect(Target::Supervisor(report)))?;
+    for &(setting, path, mode) in Setting::ALL {
+        add_file(cx, settings, path, mode, redirect(Report::Setting(setting)))?;
     }
+    for (report, path, mode) in SUPERVISOR_FILES {
+        add_file(cx, top, path, mode, Role::Redirect(Target::Supervisor(report)))?;
+    }
+    add_file(cx, top, "filesystems", 0o444, Role::KindTable)?;
+    add_file(cx, top, "mounts", 0o444, Role::MountTable)?;
     Ok(tree)
 }
 
@@ -117,7 +110,7 @@ impl Driver for ProcessTree {
                 (process_number(pid), (FileKind::Directory, 0o555, Role::Process(pid)))
             }
             Role::Process(pid) => {
-                let mut members = (process_number(pid) + 1..).zip(MEMBERS);
+                let mut members = (process_number(pid) + 1..).zip(members());
                 let found = members.find(|(_, (known, _))| known.as_bytes() == name);
                 found
                     .map(|(number, (_, member))| (number, member.describe(pid)))
@@ -165,7 +158,7 @@ impl Driver for ProcessTree {
                 }
             }
             Role::Process(pid) => {
-                for (next, (name, member)) in (1..).zip(MEMBERS).skip(position as usize) {
+                for (next, (name, member)) in (1..).zip(members()).skip(position as usize) {
                     let (inode, (kind, ..)) = (process_number(pid) + next, member.describe(pid));
                     emit(DirectoryRecord { inode, next, kind, name: name.as_bytes() })?;
                 }

@@ -2,6 +2,7 @@
 
 use crate::process::{FOLLOW, Process};
 use mortise_interfaces::files::*;
+use mortise_interfaces::files::{Report, Subject};
 use mortise_interfaces::processes::Pid;
 use mortise_interfaces::supervisor::Report;
 use mortise_service::{Error, Remote};
@@ -62,7 +63,8 @@ fn proc_shows_the_processes_that_exist() {
     assert_eq!(process.read_link("/proc/self").unwrap(), "1");
     assert!(process.list("/proc/1").unwrap().contains(&"cmdline".into()));
     let stat = format!("/proc/{child}/stat");
-    assert_eq!(target(&process, &stat), Ok(Target::Process(child, ProcessReport::Statistics)));
+    let report = Report::Process(Subject { pid: child, thread: None }, ProcessReport::Statistics);
+    assert_eq!(target(&process, &stat), Ok(Target::Report(report)));
     process.proc.discard(&process.cx, child).unwrap();
     assert_eq!((pids(), target(&process, &stat)), (vec![Pid::INIT], Err(Error::NOENT)));
     for odd in ["/proc/01", "/proc/+1", "/proc/0", "/proc/4294967297", "/proc/1/fd/-1"] {

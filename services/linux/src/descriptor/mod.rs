@@ -15,7 +15,7 @@ mod table;
 
 pub use file::{FileRef, OpenFile, OpenFlags};
 pub use kind::{Kind, Label, Served};
-pub use object::{Object, PipeEnd, Snapshot};
+pub use object::{Object, PipeEnd};
 pub use open::{open_device, open_fifo, open_pipe, reopen_pipe};
 pub use table::{Entry, FdTable, OnExec};
 

@@ -8,10 +8,10 @@ use crate::user::UserAddr;
 use crate::{Server, terminal};
 use core::any::Any;
 use linux_raw_sys::general::{F_GETPIPE_SZ, F_SETPIPE_SZ};
-use mortise_fallible::{Box, Vec, try_box};
+use mortise_fallible::{Box, try_box};
 use mortise_interfaces::pipes::Pipes;
-use mortise_interfaces::stream::{Opened, Position, Seek};
-use mortise_service::{Error, Mutex, Readiness, Result, Sink, Source, Token};
+use mortise_interfaces::stream::{Opened, Position};
+use mortise_service::{Error, Readiness, Result, Sink, Source, Token};
 
 /// What an open file is. A new kind needs no variant: see [`Object::other`].
 pub enum Object {
@@ -25,8 +25,6 @@ pub enum Object {
     Served(Served),
     /// `/dev/random` or `/dev/urandom`.
     Random,
-    /// Text that the shim made for `/proc`.
-    Snapshot(Snapshot),
     /// Anything else.
     Other(Box<dyn Kind>),
 }
@@ -49,7 +47,6 @@ impl Object {
             Self::Terminal => &Console,
             Self::Served(served) => served,
             Self::Random => &Random,
-            Self::Snapshot(text) => text,
             Self::Other(kind) => &**kind,
         }
     }
@@ -177,47 +174,5 @@ impl Kind for Random {
 
     fn ioctl(&self, _: &Task, _: u32, _: UserAddr) -> Result<u64> {
         Err(Error::INVAL)
-    }
-}
-
-/// Text as it was when its file was opened, and an offset in it.
-pub struct Snapshot {
-    text: Vec<u8>,
-    offset: Mutex<u64>,
-}
-
-impl Snapshot {
-    /// `text`, to be read from its start.
-    pub fn new(text: Vec<u8>) -> Self {
-        Self { text, offset: Mutex::new(0) }
-    }
-}
-
-impl Kind for Snapshot {
-    fn is_stream(&self) -> bool {
-        false
-    }
-
-    fn try_read(&self, task: &Task, position: Position, into: Sink<'_>) -> Result<usize> {
-        let cx = &task.cx;
-        let mut offset = self.offset.lock(cx);
-        let start = if let Position::At(start) = position { start } else { *offset };
-        let count = io::copy_some(cx, into, self.text.get(start as usize..).unwrap_or_default())?;
-        if position == Position::Current {
-            *offset += count as u64;
-        }
-        Ok(count)
-    }
-
-    /// As in Linux's `/proc`, the text has no end to seek from.
-    fn seek(&self, task: &Task, to: Seek) -> Result<u64> {
-        let mut offset = self.offset.lock(&task.cx);
-        let target = match to {
-            Seek::Start(target) => Some(target),
-            Seek::Current(distance) => offset.checked_add_signed(distance),
-            Seek::End(_) | Seek::Data(_) | Seek::Hole(_) => None,
-        };
-        *offset = target.filter(|&target| i64::try_from(target).is_ok()).ok_or(Error::INVAL)?;
-        Ok(*offset)
     }
 }

@@ -4,6 +4,7 @@
 
 use super::{Fd, FileRef, OpenFile, OpenFlags};
 use crate::Server;
+use crate::syscalls::LockOwner;
 use core::ops::RangeInclusive;
 use mortise_fallible::{Arc, Vec};
 use mortise_service::{Context, Error, Mutex, Result};
@@ -44,13 +45,18 @@ struct Slot {
 /// A table of descriptors. Its last user must call [`FdTable::close_all`].
 pub struct FdTable {
     shim: &'static Server,
+    pub lock_owner: LockOwner,
     slots: Mutex<Vec<Option<Slot>>>,
 }
 
 impl FdTable {
     /// A table with nothing open.
     pub fn new(shim: &'static Server) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self { shim, slots: Mutex::new(Vec::new()) })?)
+        Ok(Arc::new(Self {
+            shim,
+            lock_owner: LockOwner::default(),
+            slots: Mutex::new(Vec::new()),
+        })?)
     }
 
     /// A table with the same descriptors, for a child.
@@ -157,6 +163,7 @@ impl FdTable {
     }
 
     fn release(&self, cx: &Context, slot: Option<Slot>) {
+        slot.iter().for_each(|slot| self.lock_owner.release(self.shim, cx, &slot.file));
         drop(slot.map(|slot| FileRef::adopt(self.shim, cx, slot.file)));
     }
 }

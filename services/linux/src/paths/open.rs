@@ -2,7 +2,7 @@
 
 use super::Reached;
 use crate::descriptor::{
-    Fd, FileRef, Object, OpenFlags, Served, Snapshot, open_device, open_fifo, reopen_pipe,
+    Fd, FileRef, Object, OpenFlags, Served, open_device, open_fifo, reopen_pipe,
 };
 use crate::io::wait::until_restarted;
 use crate::procfs;
@@ -65,7 +65,6 @@ impl Task {
     /// Follows the redirect in `opened`, if it has one. The handle is closed on failure.
     fn complete(&self, opened: OpenedFile, flags: OpenFlags) -> Result<FileRef> {
         let (cx, peers, handle) = (&self.cx, &self.shim.peers, opened.handle);
-        let snapshot = |text| Object::Snapshot(Snapshot::new(text));
         let object = match opened.target {
             Target::Files => {
                 let object = Object::File(Opened { handle, token: None });
@@ -73,9 +72,8 @@ impl Task {
             }
             Target::Device(number) => open_device(self, number.major, number.minor, flags),
             Target::Fifo(key) => open_fifo(self, key, flags),
-            Target::System(report) => procfs::describe_system(self, report).map(snapshot),
-            Target::Process(pid, report) => {
-                procfs::describe_process(self, pid, report).map(snapshot)
+            Target::Report(report) => {
+                procfs::OpenReport::new(self, report).and_then(|report| Object::other(self, report))
             }
             Target::Supervisor(report) => {
                 until_restarted(self, || peers.supervisor.open(cx, report))

@@ -1,21 +1,36 @@
 //! The contents of `/proc` that only the shim can put together. `fs` owns the names, and redirects
-//! here. A file's text is written once, when it is opened.
+//! here.
 
 mod process;
+mod processor;
+mod report;
+mod settings;
 mod system;
 
-pub use process::describe_process;
-pub use system::describe_system;
+pub use report::OpenReport;
+pub use settings::BootId;
 
 use crate::task::Task;
 use crate::user::UserAddr;
 use core::fmt::Write;
+use mortise_fallible::Vec;
 use mortise_interfaces::files::{DirectoryRecord, FileKind, descriptor_inode};
 use mortise_interfaces::processes::Pid;
-use mortise_service::{Error, PAGE_BYTES, Result, Short};
+use mortise_service::{Error, PAGE_BYTES, Result, Short, Sink};
 
 fn kib(pages: u64) -> u64 {
     pages.saturating_mul(PAGE_BYTES as u64 / 1024)
+}
+
+/// Fills `text` through a call that copies as much as fits and returns the whole length.
+fn fetch(text: &mut Vec<u8>, call: impl Fn(Sink<'_>) -> Result<usize>) -> Result<()> {
+    loop {
+        let (room, length) = (text.len(), call((&mut text[..]).into())?);
+        text.resize_with(length, || 0)?;
+        if length <= room {
+            return Ok(());
+        }
+    }
 }
 
 /// Lists `/proc/PID/fd` from descriptor `first`, where descriptor zero has the offset `base`.

@@ -8,18 +8,76 @@ use crate::time::ticks;
 use core::fmt::Write;
 use core::sync::atomic::Ordering::Relaxed;
 use mortise_fallible::Vec;
-use mortise_interfaces::files::{DeviceNumber, ProcessReport};
+use mortise_interfaces::files::{DeviceNumber, ProcessReport, Subject};
 use mortise_interfaces::pager::Usage;
-use mortise_interfaces::processes::{Description, Ids, Limit, MAX_GROUPS, Pid};
-use mortise_service::{PAGE_BYTES, Result};
+use mortise_interfaces::processes::{Description, Ids, Limit, MAX_GROUPS, Pid, Resource};
+use mortise_service::{Error, PAGE_BYTES, Result};
 use zerocopy::IntoBytes;
 
 /// The one terminal that can control a session.
 const CONSOLE: DeviceNumber =
     DeviceNumber { major: if cfg!(target_arch = "aarch64") { 204 } else { 4 }, minor: 64 };
 
-pub fn describe_process(task: &Task, pid: Pid, report: ProcessReport) -> Result<Vec<u8>> {
-    let (cx, mut text) = (&task.cx, Vec::new());
+/// The name and the unit of each limit, by Linux's numbers.
+const LIMITS: [(&str, &str); Resource::COUNT] = [
+    ("cpu time", "seconds"),
+    ("file size", "bytes"),
+    ("data size", "bytes"),
+    ("stack size", "bytes"),
+    ("core file size", "bytes"),
+    ("resident set", "bytes"),
+    ("processes", "processes"),
+    ("open files", "files"),
+    ("locked memory", "bytes"),
+    ("address space", "bytes"),
+    ("file locks", "locks"),
+    ("pending signals", "signals"),
+    ("msgqueue size", "bytes"),
+    ("nice priority", ""),
+    ("realtime priority", ""),
+    ("realtime timeout", "us"),
+];
+
+/// Fails with `ACCES` if `report` tells more than the task may know of that process.
+pub fn check_access(task: &Task, subject: Subject, _report: ProcessReport) -> Result<()> {
+    task.shim.process(&task.cx, subject.pid).map(drop)
+}
+
+/// Only `comm` can be written, and only from inside its process.
+pub fn change(task: &Task, subject: Subject, report: ProcessReport, value: &[u8]) -> Result<()> {
+    if report != ProcessReport::Name || subject.pid != task.process.pid {
+        return Err(Error::INVAL);
+    }
+    task.process.set_name(&task.cx, value.split(|&byte| byte == 0).next().unwrap_or_default());
+    Ok(())
+}
+
+fn limits(task: &Task, pid: Pid, text: &mut Vec<u8>) -> Result<()> {
+    writeln!(text, "{:<26}{:<21}{:<21}{:<10}", "Limit", "Soft Limit", "Hard Limit", "Units")?;
+    // Anybody may read these, which `prlimit` would not allow.
+    let mut cx = task.cx;
+    cx.caller.identity.client = pid.0;
+    for (number, (name, unit)) in (0..).zip(LIMITS) {
+        let Limit { soft, hard } = task.shim.peers.proc.limit(&cx, pid, Resource(number), None)?;
+        write!(text, "Max {name:<22}")?;
+        for value in [soft, hard] {
+            match value {
+                Limit::INFINITY => write!(text, "{:<21}", "unlimited")?,
+                _ => write!(text, "{value:<21}")?,
+            }
+        }
+        writeln!(text, "{unit:<10}")?;
+    }
+    Ok(())
+}
+
+pub fn describe(
+    task: &Task,
+    subject: Subject,
+    report: ProcessReport,
+    text: &mut Vec<u8>,
+) -> Result<()> {
+    let (cx, pid) = (&task.cx, subject.pid);
     let process = task.shim.process(cx, pid)?;
     match report {
         ProcessReport::CommandLine => {
@@ -31,16 +89,17 @@ pub fn describe_process(task: &Task, pid: Pid, report: ProcessReport) -> Result<
             text.extend_from_slice(&process.name(cx))?;
             text.push(b'\n')?;
         }
+        ProcessReport::Limits => limits(task, pid, text)?,
         ProcessReport::Memory => {
             let Usage { mapped_pages, resident_pages, code_pages, data_pages, stack_pages } =
                 memory_of(task, &process)?.unwrap_or_default();
             let writable = data_pages.saturating_add(stack_pages);
             writeln!(text, "{mapped_pages} {resident_pages} 0 {code_pages} 0 {writable} 0")?;
         }
-        ProcessReport::Statistics => Facts::gather(task, &process)?.write_stat(task, &mut text)?,
-        ProcessReport::Status => Facts::gather(task, &process)?.write_status(task, &mut text)?,
+        ProcessReport::Statistics => Facts::gather(task, &process)?.write_stat(task, text)?,
+        ProcessReport::Status => Facts::gather(task, &process)?.write_status(task, text)?,
     }
-    Ok(text)
+    Ok(())
 }
 
 /// `None` for a process that has ended.

@@ -1,6 +1,6 @@
 //! The files of `/proc` about the whole machine. A line that nothing here measures is left out.
 
-use super::kib;
+use super::{fetch, kib, processor};
 use crate::alarm::LOAD_ONE;
 use crate::process::Activity;
 use crate::task::Task;
@@ -12,17 +12,19 @@ use mortise_fallible::Vec;
 use mortise_interfaces::files::SystemReport;
 use mortise_service::Result;
 
-pub fn describe_system(task: &Task, report: SystemReport) -> Result<Vec<u8>> {
-    let mut text = Vec::new();
+pub fn describe(task: &Task, report: SystemReport, text: &mut Vec<u8>) -> Result<()> {
     match report {
+        // The kernel is given no arguments.
+        SystemReport::CommandLine => text.push(b'\n')?,
         SystemReport::Processors => {
-            for core in 0..task.shim.peers.programs.cores() {
-                writeln!(text, "processor\t: {core}\n")?;
-            }
+            let cores = task.shim.peers.programs.cores();
+            (0..cores).try_for_each(|core| processor::describe(text, core, cores))?;
         }
-        SystemReport::Load => load(task, &mut text)?,
-        SystemReport::Memory => memory(task, &mut text)?,
-        SystemReport::Statistics => statistics(task, &mut text)?,
+        SystemReport::Load => load(task, text)?,
+        SystemReport::Locks => fetch(text, |into| task.shim.peers.fs.lock_table(&task.cx, into))?,
+        SystemReport::Memory => memory(task, text)?,
+        SystemReport::Statistics => statistics(task, text)?,
+        SystemReport::Swaps => writeln!(text, "Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority")?,
         SystemReport::Uptime => {
             let uptime = task.cx.now().since_boot();
             let [.., idle] = total(core_ticks(task, uptime));
@@ -31,8 +33,20 @@ pub fn describe_system(task: &Task, report: SystemReport) -> Result<Vec<u8>> {
         SystemReport::Version => {
             writeln!(text, "{} version {} {}", uname::SYSTEM, uname::RELEASE, uname::VERSION)?;
         }
+        SystemReport::Paging => {
+            let frames = task.cx.frame_counts();
+            writeln!(text, "nr_free_pages {}\nnr_page_table_pages {}", frames.free, frames.tables)?;
+            writeln!(text, "pswpin 0\npswpout 0")?;
+        }
     }
-    Ok(text)
+    Ok(())
+}
+
+pub fn cores(task: &Task, text: &mut Vec<u8>) -> Result<()> {
+    Ok(match task.shim.peers.programs.cores() {
+        ..=1 => writeln!(text, "0"),
+        cores => writeln!(text, "0-{}", cores - 1),
+    }?)
 }
 
 /// Shown with two decimals.
@@ -80,12 +94,14 @@ fn memory(task: &Task, text: &mut Vec<u8>) -> Result<()> {
         ("MemAvailable:", frames.free),
         ("Buffers:", 0),
         ("Cached:", cached),
+        ("SwapCached:", 0),
         ("SwapTotal:", 0),
         ("SwapFree:", 0),
         ("AnonPages:", frames.programs - cached),
         ("Shmem:", cached),
         ("Slab:", frames.system),
         ("SReclaimable:", 0),
+        ("SUnreclaim:", frames.system),
         ("PageTables:", frames.tables),
     ] {
         writeln!(text, "{label:<16}{:>8} kB", kib(pages))?;

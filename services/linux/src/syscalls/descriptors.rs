@@ -90,9 +90,8 @@ pub fn fcntl(task: &mut Task, fd: Fd, command: u32, word: u64) -> Result<usize> 
         linux::F_ADD_SEALS | linux::F_GET_SEALS => {
             super::memfd::seals(task, &file, command, argument)
         }
-        // What a Linux built without file locking answers.
-        linux::F_SETLK | linux::F_SETLKW | linux::F_OFD_SETLK | linux::F_OFD_SETLKW => {
-            Err(Error::ACCES)
+        _ if super::locks::is_command(command) => {
+            super::locks::control(task, fd, command, UserAddr(word)).map(|()| 0)
         }
         _ => match file.kind().fcntl(task, &file, command, word) {
             Some(answer) => answer.map(|value| value as usize),

@@ -13,6 +13,7 @@ mod io;
 mod io_tests;
 #[cfg(target_arch = "x86_64")]
 mod legacy_paths;
+mod locks;
 mod memfd;
 mod memory;
 mod mounts;
@@ -26,6 +27,8 @@ mod system;
 mod table;
 mod time;
 mod wait;
+
+pub use locks::LockOwner;
 
 use crate::task::Task;
 use crate::user::UserAddr;

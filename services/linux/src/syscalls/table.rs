@@ -86,6 +86,7 @@ table! {
     __NR_fdatasync => attributes::fsync,
     __NR_sync => attributes::sync,
     __NR_syncfs => attributes::syncfs,
+    __NR_flock => locks::flock,
     __NR_mount => mounts::mount,
     __NR_umount2 => mounts::umount2,
     #[cfg(target_arch = "x86_64")]

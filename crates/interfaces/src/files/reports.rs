@@ -1,0 +1,95 @@
+//! The files of `/proc` and `/sys` whose text the shim writes, each with its path and its mode.
+
+use crate::processes::Pid;
+use mortise_service::Wire;
+
+/// One of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub enum Report {
+    /// About the machine.
+    System(SystemReport),
+    /// A value in `/proc/sys`.
+    Setting(Setting),
+    /// About a process or a thread.
+    Process(Subject, ProcessReport),
+    /// The numbers of the cores, as a range.
+    Cores,
+}
+
+/// Whom a directory of `/proc` is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub struct Subject {
+    /// The process.
+    pub pid: Pid,
+    /// The thread, in `/proc/PID/task/TID`.
+    pub thread: Option<Pid>,
+}
+
+macro_rules! reports {
+    ($(#[$doc:meta])* $name:ident { $($report:ident = $path:literal $mode:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+        pub enum $name {
+            $(#[doc = concat!("`", $path, "`.")] $report,)*
+        }
+
+        impl $name {
+            /// Each of them, with its path and its mode.
+            pub const ALL: &[(Self, &str, u16)] = &[$((Self::$report, $path, $mode),)*];
+        }
+    };
+}
+
+reports! {
+    /// A file of `/proc` about the whole machine.
+    SystemReport {
+        CommandLine = "cmdline" 0o444,
+        Processors = "cpuinfo" 0o444,
+        Load = "loadavg" 0o444,
+        Locks = "locks" 0o444,
+        Memory = "meminfo" 0o444,
+        Statistics = "stat" 0o444,
+        Swaps = "swaps" 0o444,
+        Uptime = "uptime" 0o444,
+        Version = "version" 0o444,
+        Paging = "vmstat" 0o444,
+    }
+}
+
+reports! {
+    /// A file of `/proc/sys`. It is writable only if a new value takes effect.
+    Setting {
+        FileLimit = "fs/file-max" 0o444,
+        DescriptorLimit = "fs/nr_open" 0o444,
+        PipeLimit = "fs/pipe-max-size" 0o444,
+        Machine = "kernel/arch" 0o444,
+        LastCapability = "kernel/cap_last_cap" 0o444,
+        DomainName = "kernel/domainname" 0o644,
+        HostName = "kernel/hostname" 0o644,
+        GroupLimit = "kernel/ngroups_max" 0o444,
+        Release = "kernel/osrelease" 0o444,
+        System = "kernel/ostype" 0o444,
+        PidLimit = "kernel/pid_max" 0o444,
+        BootId = "kernel/random/boot_id" 0o444,
+        Entropy = "kernel/random/entropy_avail" 0o444,
+        PoolSize = "kernel/random/poolsize" 0o444,
+        Uuid = "kernel/random/uuid" 0o444,
+        Tainted = "kernel/tainted" 0o444,
+        Version = "kernel/version" 0o444,
+        MappingLimit = "vm/max_map_count" 0o444,
+        LowestAddress = "vm/mmap_min_addr" 0o444,
+        Overcommit = "vm/overcommit_memory" 0o444,
+    }
+}
+
+reports! {
+    /// A file of `/proc/PID`, and of each of its threads.
+    ProcessReport {
+        CommandLine = "cmdline" 0o444,
+        Name = "comm" 0o644,
+        Limits = "limits" 0o444,
+        Statistics = "stat" 0o444,
+        Memory = "statm" 0o444,
+        Status = "status" 0o444,
+    }
+}

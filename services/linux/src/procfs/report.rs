@@ -1,0 +1,96 @@
+//! An open file of `/proc` or `/sys`. Its text is written by each read at its start, and kept for
+//! the reads that follow, so a reader sees one moment and a rewind brings the next.
+
+use super::{process, settings, system};
+use crate::descriptor::Kind;
+use crate::io;
+use crate::task::Task;
+use mortise_fallible::Vec;
+use mortise_interfaces::files::Report;
+use mortise_interfaces::stream::{Position, Seek};
+use mortise_service::{Error, Mutex, Result, Sink, Source};
+
+/// The longest value that can be written.
+const VALUE_BYTES: usize = 256;
+
+/// See the module.
+pub struct OpenReport {
+    report: Report,
+    /// Not held while text is written, which may look at any open file.
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    text: Option<Vec<u8>>,
+    offset: u64,
+}
+
+impl OpenReport {
+    pub fn new(task: &Task, report: Report) -> Result<Self> {
+        if let Report::Process(subject, report) = report {
+            process::check_access(task, subject, report)?;
+        }
+        Ok(Self { report, state: Mutex::default() })
+    }
+
+    fn compose(&self, task: &Task) -> Result<Vec<u8>> {
+        let mut text = Vec::new();
+        match self.report {
+            Report::System(report) => system::describe(task, report, &mut text),
+            Report::Setting(setting) => settings::show(task, setting, &mut text),
+            Report::Process(subject, report) => process::describe(task, subject, report, &mut text),
+            Report::Cores => system::cores(task, &mut text),
+        }
+        .map(|()| text)
+    }
+}
+
+impl Kind for OpenReport {
+    fn is_stream(&self) -> bool {
+        false
+    }
+
+    fn try_read(&self, task: &Task, position: Position, into: Sink<'_>) -> Result<usize> {
+        let cx = &task.cx;
+        let mut state = self.state.lock(cx);
+        let start = if let Position::At(start) = position { start } else { state.offset };
+        if start == 0 || state.text.is_none() {
+            drop(state);
+            let text = self.compose(task)?;
+            state = self.state.lock(cx);
+            state.text = Some(text);
+        }
+        let rest = state.text.as_ref().and_then(|text| text.get(start as usize..)).unwrap_or(&[]);
+        let count = io::copy_some(cx, into, rest)?;
+        if position == Position::Current {
+            state.offset = start + count as u64;
+        }
+        Ok(count)
+    }
+
+    /// Each write is a whole value.
+    fn try_write(&self, task: &Task, _: Position, from: Source<'_>) -> Result<usize> {
+        let mut buffer = [0; VALUE_BYTES];
+        let value = buffer.get_mut(..from.len()).ok_or(Error::INVAL)?;
+        task.cx.copy_all(&mut *value, from)?;
+        match self.report {
+            Report::Setting(setting) => settings::change(task, setting, value),
+            Report::Process(subject, report) => process::change(task, subject, report, value),
+            Report::System(_) | Report::Cores => Err(Error::IO),
+        }
+        .map(|()| from.len())
+    }
+
+    /// As in Linux's `/proc`, the text has no end to seek from.
+    fn seek(&self, task: &Task, to: Seek) -> Result<u64> {
+        let offset = &mut self.state.lock(&task.cx).offset;
+        let target = match to {
+            Seek::Start(target) => Some(target),
+            Seek::Current(distance) => offset.checked_add_signed(distance),
+            Seek::End(_) | Seek::Data(_) | Seek::Hole(_) => None,
+        };
+        *offset = target.filter(|&target| i64::try_from(target).is_ok()).ok_or(Error::INVAL)?;
+        Ok(*offset)
+    }
+}
