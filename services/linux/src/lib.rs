@@ -10,6 +10,7 @@
 mod alarm;
 mod arch;
 mod descriptor;
+mod events;
 mod futex;
 mod io;
 mod loader;
@@ -69,6 +70,7 @@ pub struct Server {
     boot_id: procfs::BootId,
     console: terminal::Console,
     random: random::Generator,
+    nesting: events::Nesting,
     missing: syscalls::Missing,
 }
 
@@ -92,6 +94,7 @@ impl Service for Server {
             boot_id: procfs::BootId::default(),
             console: terminal::Console::default(),
             random: random::Generator::new(cx, peers.programs),
+            nesting: events::Nesting::default(),
             missing: syscalls::Missing::default(),
             peers,
         })

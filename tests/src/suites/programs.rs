@@ -14,6 +14,7 @@ const PROGRAMS: [(&str, &[u8]); 9] = [
     ("signals", &[4]),
     ("vectors", &[1, 4]),
     ("pipes", &[4]),
+    ("events", &[4]),
     ("preemption", &[1]),
 ];
 

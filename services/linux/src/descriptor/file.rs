@@ -3,11 +3,11 @@
 use super::{Kind, Object, Served};
 use crate::Server;
 use core::ops::Deref;
-use core::sync::atomic::AtomicU32;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU32};
 use linux_raw_sys::general as linux;
 use mortise_fallible::Arc;
-use mortise_service::{Context, Handle, Result};
+use mortise_service::{Context, Error, Handle, Result};
 
 bitflags::bitflags! {
     /// The flags of `open`. Those that only matter while a path is looked up have no name here.
@@ -43,6 +43,13 @@ impl OpenFlags {
         linux::O_CREAT | linux::O_EXCL | linux::O_TRUNC | linux::O_NOCTTY | linux::O_CLOEXEC,
     );
 
+    /// The flags of a new file that can be read and written, from a syscall's `bits`. Any that is
+    /// not `allowed` gives `INVAL`.
+    pub fn for_new(bits: u32, allowed: Self) -> Result<Self> {
+        let flags = Self::from_bits_retain(bits);
+        if allowed.contains(flags) { Ok(flags | Self::READ_WRITE) } else { Err(Error::INVAL) }
+    }
+
     /// Whether the access mode allows reading.
     pub fn reads(self) -> bool {
         !self.intersects(Self::WRITE_ONLY | Self::PATH)
@@ -55,9 +62,34 @@ impl OpenFlags {
     }
 }
 
+/// The part of an open file that a [`WeakFile`] keeps.
+struct Remains {
+    object: Object,
+    /// Set before anything of the object is given up.
+    closed: AtomicBool,
+}
+
+/// A reference that does not keep a file open. It is good only for asking about readiness.
+pub struct WeakFile(Arc<Remains>);
+
+impl WeakFile {
+    pub fn kind(&self) -> &dyn Kind {
+        self.0.object.kind()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.0.closed.load(SeqCst)
+    }
+
+    /// Whether it refers to `file`.
+    pub fn is(&self, file: &OpenFile) -> bool {
+        Arc::ptr_eq(&self.0, &file.remains)
+    }
+}
+
 /// An open file description.
 pub struct OpenFile {
-    object: Object,
+    remains: Arc<Remains>,
     through: Option<Handle>,
     flags: AtomicU32,
 }
@@ -65,19 +97,24 @@ pub struct OpenFile {
 impl OpenFile {
     /// What it is.
     pub fn object(&self) -> &Object {
-        &self.object
+        &self.remains.object
+    }
+
+    /// A reference that does not keep it open.
+    pub fn downgrade(&self) -> WeakFile {
+        WeakFile(self.remains.clone())
     }
 
     /// How it behaves.
     #[inline]
     pub fn kind(&self) -> &dyn Kind {
-        self.object.kind()
+        self.object().kind()
     }
 
     /// The handle in `fs` of the file itself, or of the node that it was opened through. A file
     /// without one has a [`Kind::label`].
     pub fn node(&self) -> Option<Handle> {
-        match self.object {
+        match self.object() {
             Object::File(opened) => Some(opened.handle),
             _ => self.through,
         }
@@ -115,7 +152,8 @@ impl FileRef {
     ) -> Result<Self> {
         let served = object.kind().served(shim);
         let flags = AtomicU32::new(flags.difference(OpenFlags::PASSING).bits());
-        let file = Arc::new(OpenFile { object, through, flags });
+        let file = Arc::new(Remains { object, closed: AtomicBool::new(false) })
+            .and_then(|remains| Arc::new(OpenFile { remains, through, flags }));
         Ok(Self::adopt(shim, cx, file.inspect_err(|_| close_handles(shim, cx, served, through))?))
     }
 
@@ -145,6 +183,7 @@ impl Deref for FileRef {
 impl Drop for FileRef {
     fn drop(&mut self) {
         if let Some(file) = self.file.take().and_then(Arc::into_inner) {
+            file.remains.closed.store(true, SeqCst);
             file.kind().close(self.shim, &self.cx);
             close_handles(self.shim, &self.cx, file.kind().served(self.shim), file.through);
         }

@@ -13,7 +13,7 @@ mod object;
 mod open;
 mod table;
 
-pub use file::{FileRef, OpenFile, OpenFlags};
+pub use file::{FileRef, OpenFile, OpenFlags, WeakFile};
 pub use kind::{Kind, Label, Served};
 pub use object::{Object, PipeEnd};
 pub use open::{open_device, open_fifo, open_pipe, reopen_pipe};
@@ -59,7 +59,6 @@ impl Task {
 
     /// Makes a file that has no node, and gives it the lowest free descriptor. `flags` are its
     /// access mode, its status flags and `O_CLOEXEC`.
-    #[allow(dead_code)]
     pub fn install_new(&self, kind: impl Kind, flags: OpenFlags) -> Result<Fd> {
         let file = FileRef::new(self.shim, &self.cx, Object::other(self, kind)?, None, flags)?;
         self.install(&file, flags.into())

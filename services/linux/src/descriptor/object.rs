@@ -31,7 +31,6 @@ pub enum Object {
 
 impl Object {
     /// An object of any kind, which [`Object::downcast`] gives back.
-    #[allow(dead_code)]
     pub fn other(task: &Task, kind: impl Kind) -> Result<Self> {
         let served = kind.served(task.shim);
         let boxed = try_box(kind).inspect_err(|_| super::file::close(&task.cx, served))?;
@@ -52,7 +51,6 @@ impl Object {
     }
 
     /// The object as a `K`, if it is one.
-    #[allow(dead_code)]
     pub fn downcast<K: Kind>(&self) -> Option<&K> {
         (self.kind() as &dyn Any).downcast_ref()
     }

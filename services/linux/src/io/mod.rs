@@ -184,6 +184,23 @@ pub fn copy_some<'a, 'b>(
     }
 }
 
+/// The length of all of `buffers`.
+pub fn total_bytes(buffers: &[Buffer]) -> usize {
+    buffers.iter().map(|buffer| buffer.length).sum()
+}
+
+/// Copies what fits of `bytes` into `buffers`, after their first `skipped`, and returns how much.
+pub fn scatter(task: &Task, buffers: &[Buffer], mut skipped: usize, bytes: &[u8]) -> Result<usize> {
+    let mut done = 0;
+    for buffer in buffers {
+        let start = skipped.min(buffer.length);
+        let piece = &bytes[done..bytes.len().min(done + buffer.length - start)];
+        task.write_bytes(buffer.address.offset(start), piece)?;
+        (skipped, done) = (skipped - start, done + piece.len());
+    }
+    Ok(done)
+}
+
 /// Checks a service's claim to have moved `count` of `length` bytes.
 pub fn within(count: usize, length: usize) -> Result<usize> {
     if count <= length { Ok(count) } else { Err(Error::IO) }

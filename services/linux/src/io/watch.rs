@@ -1,18 +1,17 @@
 //! The two ends of readiness in the shim: publishing it, and collecting what to sleep on.
 
 use crate::task::Task;
+use linux_raw_sys::general::{POLLRDHUP, POLLRDNORM, POLLWRNORM};
 use mortise_fallible::Vec;
 use mortise_service::{Context, Error, Instant, Readiness, Result, Sequence, Token};
 
 /// A token of the shim's own, for a file that lives here. Dropping it gives the token back.
-#[allow(dead_code)]
 pub struct Beacon {
     token: Token,
     /// Only the way to the kernel is used, which is the same for every thread.
     cx: Context,
 }
 
-#[allow(dead_code)]
 impl Beacon {
     pub fn new(cx: &Context, readiness: Readiness) -> Result<Self> {
         let beacon = Self { token: cx.token_new()?, cx: *cx };
@@ -36,9 +35,16 @@ impl Drop for Beacon {
     }
 }
 
+/// Sums up the states of some tokens. It changes whenever one of them does.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Stamp(u64);
+
 /// Everything that may change what some files were found ready for.
 pub struct Watch {
     tokens: Vec<(Token, Sequence)>,
+    /// When the first of them becomes ready by itself.
+    due: Instant,
+    stamp: Stamp,
 }
 
 impl Watch {
@@ -46,20 +52,70 @@ impl Watch {
     pub const DEAD: Readiness = Readiness::ERROR.union(Readiness::HANG_UP);
 
     pub fn new() -> Self {
-        Self { tokens: Vec::new() }
+        Self { tokens: Vec::new(), due: Instant::NEVER, stamp: Stamp::default() }
     }
 
     /// Adds `token`, and returns what it says now.
     pub fn token(&mut self, task: &Task, token: Token) -> Result<Readiness> {
-        let Some(seen) = task.shim.peers.programs.sequence(token) else { return Ok(Self::DEAD) };
+        let Some(seen) = task.shim.peers.programs.sequence(token) else {
+            self.note_edge(token);
+            return Ok(Self::DEAD);
+        };
         self.tokens.push((token, seen))?;
+        self.mix(token, seen.0);
         Ok(seen.readiness())
     }
 
-    /// Sleeps until something may have changed, and starts afresh. It fails as [`Task::wait`] does.
-    pub fn sleep(&mut self, task: &Task, deadline: Instant) -> Result<(), Error> {
-        let outcome = task.wait(&self.tokens, deadline);
+    /// Ends the sleep at `due`, if nothing does so sooner.
+    pub fn until(&mut self, due: Instant) {
+        self.due = self.due.min(due);
+    }
+
+    /// Changes the stamp, for the file behind `token` that has become ready without publishing.
+    pub fn note_edge(&mut self, token: Token) {
+        self.mix(token, u32::MAX);
+    }
+
+    /// Runs `look`, and returns with its result the stamp of what it added.
+    pub fn stamped<T>(&mut self, look: impl FnOnce(&mut Self) -> Result<T>) -> Result<(T, Stamp)> {
+        let Stamp(before) = self.stamp;
+        look(self).map(|found| (found, Stamp(self.stamp.0.wrapping_sub(before))))
+    }
+
+    /// Adds to the stamp, in such a way that changes in two tokens do not cancel.
+    fn mix(&mut self, token: Token, state: u32) {
+        let word = u64::from(token.unit()) << 56 | (token.index() as u64) << 32 | u64::from(state);
+        let word = word.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        self.stamp.0 = self.stamp.0.wrapping_add(word ^ word >> 32);
+    }
+
+    /// Forgets what has been added.
+    pub fn clear(&mut self) {
         self.tokens.clear();
+        self.due = Instant::NEVER;
+    }
+
+    /// Sleeps until something may have changed, and starts afresh. It fails as [`Task::wait`] does.
+    pub fn sleep(&mut self, task: &Task, deadline: Instant) -> Result<()> {
+        // Tokens that never rest must not keep a caller past its deadline.
+        let outcome = if deadline != Instant::NEVER && deadline <= task.cx.now() {
+            task.wait(&[], deadline)
+        } else {
+            match task.wait(&self.tokens, deadline.min(self.due)) {
+                Err(Error::TIMEDOUT) if self.due <= deadline => Ok(()),
+                outcome => outcome,
+            }
+        };
+        self.clear();
         outcome
     }
+}
+
+/// `readiness` in the bits of `poll`, which are also those of `epoll`.
+pub fn poll_events(readiness: Readiness) -> u32 {
+    let also = |condition, event| if readiness.contains(condition) { event } else { 0 };
+    u32::from(readiness.difference(Readiness::READ_HANG_UP).bits())
+        | also(Readiness::READ_HANG_UP, POLLRDHUP)
+        | also(Readiness::READABLE, POLLRDNORM)
+        | also(Readiness::WRITABLE, POLLWRNORM)
 }

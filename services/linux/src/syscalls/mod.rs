@@ -6,6 +6,8 @@
 mod attributes;
 mod descriptors;
 mod directories;
+mod epoll;
+mod events;
 mod futex;
 mod ids;
 mod io;

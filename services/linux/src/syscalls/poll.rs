@@ -2,17 +2,16 @@
 
 use super::io::zeroed;
 use crate::descriptor::Fd;
-use crate::io::watch::Watch;
+use crate::io::watch::{Watch, poll_events};
 use crate::signal::SignalSet;
 use crate::task::Task;
 use crate::time::Timespec;
 use crate::user::UserAddr;
 use core::time::Duration;
 use linux_raw_sys::general::{POLLERR, POLLHUP, POLLIN, POLLNVAL, POLLOUT, POLLPRI};
-use linux_raw_sys::general::{POLLRDHUP, POLLRDNORM, POLLWRNORM};
 use mortise_fallible::Vec;
 use mortise_interfaces::processes::Resource;
-use mortise_service::{Error, Instant, Readiness, Result};
+use mortise_service::{Error, Instant, Result};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// What is reported whether or not it was asked for.
@@ -171,7 +170,7 @@ fn watch(task: &Task, entries: &mut [PollFd], unasked: u32, deadline: Instant) -
     loop {
         for entry in entries.iter_mut() {
             let found = match task.file(Fd(entry.fd)) {
-                Ok(file) => events(file.kind().watch(task, &mut watch)?),
+                Ok(file) => poll_events(file.kind().watch(task, &mut watch)?),
                 Err(_) if entry.fd < 0 => 0,
                 Err(_) => POLLNVAL,
             };
@@ -182,12 +181,4 @@ fn watch(task: &Task, entries: &mut [PollFd], unasked: u32, deadline: Instant) -
         }
         watch.sleep(task, deadline)?;
     }
-}
-
-fn events(readiness: Readiness) -> u32 {
-    let also = |condition, event| if readiness.contains(condition) { event } else { 0 };
-    u32::from(readiness.difference(Readiness::READ_HANG_UP).bits())
-        | also(Readiness::READ_HANG_UP, POLLRDHUP)
-        | also(Readiness::READABLE, POLLRDNORM)
-        | also(Readiness::WRITABLE, POLLWRNORM)
 }

@@ -49,6 +49,20 @@ table! {
     __NR_pselect6 => poll::pselect6,
     #[cfg(target_arch = "x86_64")]
     __NR_select => poll::select,
+    #[cfg(target_arch = "x86_64")]
+    __NR_epoll_create => epoll::create,
+    __NR_epoll_create1 => epoll::create1,
+    __NR_epoll_ctl => epoll::ctl,
+    #[cfg(target_arch = "x86_64")]
+    __NR_epoll_wait => epoll::wait,
+    __NR_epoll_pwait => epoll::pwait,
+    __NR_epoll_pwait2 => epoll::pwait2,
+    #[cfg(target_arch = "x86_64")]
+    __NR_eventfd => events::eventfd,
+    __NR_eventfd2 => events::eventfd2,
+    __NR_timerfd_create => events::timerfd_create,
+    __NR_timerfd_gettime => events::timerfd_gettime,
+    __NR_timerfd_settime => events::timerfd_settime,
 
     // Paths and metadata.
     __NR_openat => paths::openat,
