@@ -22,7 +22,7 @@ const INDEX_BITS: u32 = 24;
 pub enum Object {
     Space(Arc<AddressSpace>),
     Notification(Arc<Notification>),
-    Device(&'static Device),
+    Device(Arc<Device>),
 }
 
 impl Object {
@@ -34,14 +34,27 @@ impl Object {
                 notification.revoked.store(true, SeqCst);
                 notification.raise();
             }
-            Self::Device(device) => device.release(),
+            Self::Device(device) => device.revoke(),
         }
     }
 }
 
 struct Slot {
     generation: u32,
-    object: Option<Object>,
+    entry: Option<(Object, Title)>,
+}
+
+/// Whether revoking a capability ends its object.
+#[derive(Clone, Copy, PartialEq)]
+enum Title {
+    Original,
+    Copy,
+}
+
+fn end((object, title): (Object, Title)) {
+    if title == Title::Original {
+        object.end();
+    }
 }
 
 struct Slots {
@@ -51,15 +64,21 @@ struct Slots {
 
 pub struct Table(SpinLock<Slots>);
 
+impl Slot {
+    fn object(&self) -> Option<Object> {
+        self.entry.as_ref().map(|(object, _)| object.clone())
+    }
+}
+
 impl Slots {
     fn get(&mut self, Capability(bits): Capability) -> Option<&mut Slot> {
         let slot = self.all.get_mut(bits as usize % (1 << INDEX_BITS))?;
         (u64::from(slot.generation) == bits >> 32).then_some(slot)
     }
 
-    fn vacate(&mut self, index: usize) -> Option<Object> {
+    fn vacate(&mut self, index: usize) -> Option<(Object, Title)> {
         let slot = self.all.get_mut(index)?;
-        let object = slot.object.take()?;
+        let object = slot.entry.take()?;
         if let Some(next) = slot.generation.checked_add(1) {
             slot.generation = next;
             self.used.give_back(index);
@@ -79,26 +98,37 @@ impl Table {
 
     /// What it holds. The lock is taken for one slot at a time.
     pub fn objects(&self) -> impl Iterator<Item = Object> {
-        (0..)
-            .map_while(|index| self.0.lock().all.get(index).map(|slot: &Slot| slot.object.clone()))
-            .flatten()
+        (0..).map_while(|index| self.0.lock().all.get(index).map(Slot::object)).flatten()
     }
 
     pub fn revoke_all(&self) {
         let count = self.0.lock().all.len();
-        (0..count).filter_map(|index| self.0.lock().vacate(index)).for_each(Object::end);
+        (0..count).filter_map(|index| self.0.lock().vacate(index)).for_each(end);
     }
 }
 
 /// Gives `holder` a capability for `object`.
 pub fn grant(holder: &Unit, object: Object) -> Result<Capability> {
+    insert(holder, object, Title::Original)
+}
+
+/// Gives `holder` a copy of what `giver` holds.
+pub fn share(giver: &Unit, capability: Capability, holder: &Unit) -> Result<Capability> {
+    let is_client = giver.members().any(|(service, _)| holder.may_call(service));
+    if !is_client && holder.index() != giver.index() {
+        return Err(Error::PERM);
+    }
+    insert(holder, lookup(giver, capability)?, Title::Copy)
+}
+
+fn insert(holder: &Unit, object: Object, title: Title) -> Result<Capability> {
     let Slots { all, used } = &mut *holder.capabilities.0.lock();
     all.reserve(1)?;
     let index = used.take()?;
     if index == all.len() {
-        all.push(Slot { generation: 1, object: None })?;
+        all.push(Slot { generation: 1, entry: None })?;
     }
-    all[index].object = Some(object);
+    all[index].entry = Some((object, title));
     Ok(Capability(
         u64::from(all[index].generation) << 32
             | u64::from(holder.index()) << INDEX_BITS
@@ -121,7 +151,7 @@ pub fn lookup(user: &Unit, capability: Capability) -> Result<Object> {
         .0
         .lock()
         .get(capability)
-        .and_then(|slot| slot.object.clone())
+        .and_then(|slot| slot.object())
         .ok_or(Error::STALE)
 }
 
@@ -130,7 +160,7 @@ pub fn revoke(user: &Unit, capability: Capability) -> Result<()> {
     slots.get(capability).ok_or(Error::STALE)?;
     let object = slots.vacate(capability.0 as usize % (1 << INDEX_BITS));
     drop(slots);
-    object.map(Object::end).ok_or(Error::STALE)
+    object.map(end).ok_or(Error::STALE)
 }
 
 /// A flag to sleep on.

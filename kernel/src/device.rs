@@ -3,52 +3,116 @@
 use crate::arch;
 use crate::capability::Notification;
 use crate::sync::SpinLock;
-use mortise_fallible::Arc;
-use mortise_service::system::SerialKind;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::SeqCst;
+use mortise_fallible::{Arc, Vec};
+use mortise_service::system::{Register, SerialKind, Width};
 use mortise_service::{Error, Result};
 use spin::Once;
 
-pub struct Device {
-    registers: arch::Registers,
-    line: arch::Line,
-    listener: SpinLock<Option<Arc<Notification>>>,
+/// Where a device's registers are.
+#[derive(Clone, Copy)]
+pub enum Registers {
+    None,
+    /// Mapped in the kernel's window.
+    Memory {
+        address: u64,
+        bytes: u64,
+    },
+    /// In an address space of their own, where the processor has one.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    Ports(arch::Ports),
 }
 
-static CONSOLE: Once<(Device, SerialKind)> = Once::new();
+pub struct Device {
+    registers: Registers,
+    line: Option<arch::Line>,
+    revoked: AtomicBool,
+}
+
+static CONSOLE: Once<(Registers, arch::Line, SerialKind)> = Once::new();
+static LISTENERS: SpinLock<Vec<(arch::Line, Arc<Notification>)>> = SpinLock::new(Vec::new());
 
 /// Records the console's serial port, which the architecture has set up.
-pub fn set_console(registers: arch::Registers, line: arch::Line, kind: SerialKind) {
-    CONSOLE.call_once(|| (Device { registers, line, listener: SpinLock::new(None) }, kind));
+pub fn set_console(registers: Registers, line: arch::Line, kind: SerialKind) {
+    CONSOLE.call_once(|| (registers, line, kind));
 }
 
-pub fn console() -> Result<(&'static Device, SerialKind)> {
-    CONSOLE.get().map(|(device, kind)| (device, *kind)).ok_or(Error::NODEV)
+pub fn console() -> Result<(Device, SerialKind)> {
+    let &(registers, line, kind) = CONSOLE.get().ok_or(Error::NODEV)?;
+    Ok((Device::new(registers, Some(line)), kind))
 }
 
 /// Passes an interrupt on. The architecture has silenced the line, if it is level-triggered.
 pub fn interrupt(line: arch::Line) {
-    if let Some((device, _)) = CONSOLE.get().filter(|(device, _)| device.line == line)
-        && let Some(listener) = &*device.listener.lock()
-    {
+    if let Some((_, listener)) = LISTENERS.lock().iter().find(|entry| entry.0 == line) {
         listener.raise();
     }
 }
 
 impl Device {
-    pub fn read(&self, offset: u16) -> Result<u32> {
-        self.registers.read(offset).ok_or(Error::INVAL)
+    pub fn new(registers: Registers, line: Option<arch::Line>) -> Self {
+        Self { registers, line, revoked: AtomicBool::new(false) }
     }
 
-    pub fn write(&self, offset: u16, value: u32) -> Result<()> {
-        self.registers.write(offset, value).ok_or(Error::INVAL)
+    /// Reads `register`, or writes `value` to it.
+    pub fn access(&self, Register { offset, width }: Register, value: Option<u32>) -> Result<u32> {
+        if self.revoked.load(SeqCst) {
+            return Err(Error::STALE);
+        }
+        let (offset, size) = (u64::from(offset), 1 << width as u32);
+        let address = match self.registers {
+            Registers::Memory { address, bytes } if offset + size <= bytes => address + offset,
+            Registers::Ports(ports) if width == Width::Byte => {
+                return ports.access(offset, value).ok_or(Error::INVAL);
+            }
+            _ => return Err(Error::INVAL),
+        };
+        if !address.is_multiple_of(size) {
+            return Err(Error::INVAL);
+        }
+        arch::sync_device();
+        // SAFETY: the address is aligned, and mapped for good to registers that are not RAM.
+        let read = unsafe {
+            match width {
+                Width::Byte => transfer::<u8>(address, value.map(|value| value as u8)),
+                Width::Half => transfer::<u16>(address, value.map(|value| value as u16)),
+                Width::Word => transfer::<u32>(address, value),
+            }
+        };
+        arch::sync_device();
+        Ok(read)
     }
 
-    pub fn arm(&self, listener: Arc<Notification>) {
-        *self.listener.lock() = Some(listener);
-        self.line.unmask();
+    pub fn arm(&self, listener: Arc<Notification>) -> Result<()> {
+        let (line, mut listeners) = (self.line.ok_or(Error::INVAL)?, LISTENERS.lock());
+        if self.revoked.load(SeqCst) {
+            return Err(Error::STALE);
+        }
+        listeners.retain(|entry| entry.0 != line);
+        listeners.push((line, listener))?;
+        line.unmask();
+        Ok(())
     }
 
-    pub fn release(&self) {
-        self.listener.lock().take();
+    pub fn revoke(&self) {
+        self.revoked.store(true, SeqCst);
+        LISTENERS.lock().retain(|entry| Some(entry.0) != self.line);
+    }
+}
+
+/// One volatile access, which returns what was read or written.
+///
+/// # Safety
+///
+/// `address` is valid for a `T`.
+pub unsafe fn transfer<T: Copy + Into<u32>>(address: u64, value: Option<T>) -> u32 {
+    let place = address as *mut T;
+    // SAFETY: the caller vouches for the address.
+    unsafe {
+        value
+            .inspect(|&value| place.write_volatile(value))
+            .unwrap_or_else(|| place.read_volatile())
+            .into()
     }
 }

@@ -138,6 +138,8 @@ bitflags::bitflags! {
         const SUPERVISE = 1 << 4;
         /// Run programs. Only a service placed in the kernel can.
         const PROGRAMS = 1 << 5;
+        /// Reach any device's registers, and allot interrupts.
+        const DEVICES = 1 << 6;
     }
 }
 

@@ -6,6 +6,7 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+pub mod bus;
 pub mod disks;
 pub mod files;
 pub mod locks;

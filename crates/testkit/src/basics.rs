@@ -3,7 +3,10 @@
 use crate::{Machine, TOKENS};
 use mortise_abi::call::{Descriptor, Head, Inbox, MAX_BUFFERS, MAX_WORDS, TokenCell};
 use mortise_service::glue::{Request, Transport};
-use mortise_service::system::{Basics, Capability, Device, Devices, Fifo, Notification, Serial};
+use mortise_service::system::{
+    Aperture, Basics, Capability, Device, Devices, Fifo, Frame, InterruptMessage, Notification,
+    PciHost, Register, Serial, UnitId,
+};
 use mortise_service::{Error, Identity, Instant, Result, Sink, Source, Token};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
@@ -61,6 +64,14 @@ impl Basics for Machine {
 
     fn date(&self) -> Duration {
         Self::BOOT_DATE + self.now().since_boot()
+    }
+
+    fn unit(&self) -> UnitId {
+        UnitId(1)
+    }
+
+    fn share(&self, _: Capability, _: UnitId) -> Result<Capability> {
+        Err(Error::PERM)
     }
 
     fn generation(&self) -> u32 {
@@ -155,11 +166,36 @@ impl Devices for Machine {
         Err(Error::NODEV)
     }
 
-    fn register_read(&self, _: Device, _: u16) -> Result<u32> {
+    fn pci_host(&self) -> Result<PciHost> {
+        Err(Error::NODEV)
+    }
+
+    fn device_new(&self, _: Aperture) -> Result<Device> {
+        Err(Error::NODEV)
+    }
+
+    fn interrupt_new(&self) -> Result<InterruptMessage> {
+        Err(Error::NOSPC)
+    }
+
+    fn frame_load(&self, frame: Frame, offset: u16) -> Result<u32> {
+        let mut word = [0; 4];
+        let copied =
+            self.transfer(word.as_mut_slice().into(), Source::frame(frame).skip(offset.into()));
+        (copied == word.len()).then_some(u32::from_ne_bytes(word)).ok_or(Error::STALE)
+    }
+
+    fn frame_store(&self, frame: Frame, offset: u16, value: u32) -> Result<()> {
+        let word = value.to_ne_bytes();
+        let copied = self.transfer(Sink::frame(frame).skip(offset.into()), word[..].into());
+        (copied == word.len()).then_some(()).ok_or(Error::STALE)
+    }
+
+    fn register_read(&self, _: Device, _: Register) -> Result<u32> {
         Err(Error::STALE)
     }
 
-    fn register_write(&self, _: Device, _: u16, _: u32) -> Result<()> {
+    fn register_write(&self, _: Device, _: Register, _: u32) -> Result<()> {
         Err(Error::STALE)
     }
 

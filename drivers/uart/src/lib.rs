@@ -9,7 +9,7 @@
 mod ns16550;
 mod pl011;
 
-use mortise_service::system::{Devices, Fifo, Notification, Serial, SerialKind};
+use mortise_service::system::{Devices, Fifo, Notification, Register, Serial, SerialKind};
 use mortise_service::{Context, Result};
 
 bitflags::bitflags! {
@@ -50,7 +50,7 @@ struct Model {
     /// The bits of the transmitter's status register that tell of idleness, and their value then.
     idle: (u32, u32),
     /// The register that enables interrupts, and its bits for each of the [`Causes`].
-    enable: u16,
+    enable: Register,
     enable_received: u32,
     enable_room: u32,
 }

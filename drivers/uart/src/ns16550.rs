@@ -2,26 +2,26 @@
 
 use crate::Model;
 use mortise_service::Result;
-use mortise_service::system::{Devices, Fifo, Serial};
+use mortise_service::system::{Devices, Fifo, Register, Serial};
 
-const DATA: u16 = 0;
+const DATA: Register = Register::byte(0);
 
-const INTERRUPT_ENABLE: u16 = 1;
+const INTERRUPT_ENABLE: Register = Register::byte(1);
 const ON_DATA: u32 = 1 << 0;
 const ON_HOLDING_EMPTY: u32 = 1 << 1;
 
-const FIFO_CONTROL: u16 = 2;
+const FIFO_CONTROL: Register = Register::byte(2);
 const FIFOS_ON: u32 = 1 << 0;
 /// Fewer bytes than this interrupt only after a pause.
 const TRIGGER_AT_14_BYTES: u32 = 0b11 << 6;
 
-const MODEM_CONTROL: u16 = 4;
+const MODEM_CONTROL: Register = Register::byte(4);
 const TERMINAL_READY: u32 = 1 << 0;
 const REQUEST_TO_SEND: u32 = 1 << 1;
 /// On a PC, this output connects the interrupt line.
 const OUT2: u32 = 1 << 3;
 
-const LINE_STATUS: u16 = 5;
+const LINE_STATUS: Register = Register::byte(5);
 const DATA_READY: u32 = 1 << 0;
 const HOLDING_EMPTY: u32 = 1 << 5;
 const TRANSMITTER_EMPTY: u32 = 1 << 6;

@@ -5,24 +5,24 @@
 
 use crate::Model;
 use mortise_service::Result;
-use mortise_service::system::{Devices, Fifo, Serial};
+use mortise_service::system::{Devices, Fifo, Register, Serial};
 
-const DATA: u16 = 0x00;
+const DATA: Register = Register::word(0x00);
 
-const FLAGS: u16 = 0x18;
+const FLAGS: Register = Register::word(0x18);
 const BUSY: u32 = 1 << 3;
 const RECEIVER_EMPTY: u32 = 1 << 4;
 const TRANSMITTER_FULL: u32 = 1 << 5;
 
-const LINE_CONTROL: u16 = 0x2c;
+const LINE_CONTROL: Register = Register::word(0x2c);
 const FIFOS_ON: u32 = 1 << 4;
 
-const CONTROL: u16 = 0x30;
+const CONTROL: Register = Register::word(0x30);
 const PORT_ON: u32 = 1 << 0;
 const TRANSMITTER_ON: u32 = 1 << 8;
 const RECEIVER_ON: u32 = 1 << 9;
 
-const INTERRUPT_MASK: u16 = 0x38;
+const INTERRUPT_MASK: Register = Register::word(0x38);
 const ON_RECEIVE: u32 = 1 << 4;
 const ON_TRANSMIT: u32 = 1 << 5;
 const ON_RECEIVE_PAUSE: u32 = 1 << 6;

@@ -37,6 +37,7 @@ const GENERATION_SHIFT: u32 = 64 - Frame::GENERATION_BITS;
 struct Words {
     first: u64,
     all: &'static [AtomicU64],
+    ram: [Range<u64>; MAX_RANGES],
 }
 
 /// Frames that were freed, and ranges that were never used.
@@ -88,7 +89,11 @@ pub fn init(ram: &[Range<u64>], image: Range<u64>) {
         words.write_bytes(0, count);
         core::slice::from_raw_parts(words, count)
     };
-    WORDS.call_once(|| Words { first, all });
+    WORDS.call_once(|| Words {
+        first,
+        all,
+        ram: core::array::from_fn(|index| ram.get(index).cloned().unwrap_or_default()),
+    });
 
     let mut free = FREE.lock();
     let limit = arch::direct_map_end().0.min(end);
@@ -107,6 +112,10 @@ pub fn init(ram: &[Range<u64>], image: Range<u64>) {
     let reserved_frames = (reserved.end - reserved.start) / PAGE;
     free.total += reserved_frames;
     free.used[Kind::System as usize] = reserved_frames;
+}
+
+pub fn overlaps_ram(range: Range<u64>) -> bool {
+    WORDS.wait().ram.iter().any(|ram| ram.start < range.end && range.start < ram.end)
 }
 
 /// The highest frame of the machine, which is never handed out.

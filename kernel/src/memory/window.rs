@@ -12,15 +12,15 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 use mortise_abi::layout::{KERNEL_BASE, KERNEL_WINDOW, STACK_BYTES, STACK_SPACING};
 use mortise_fallible::IdSet;
-use mortise_service::Result;
 use mortise_service::system::Permissions;
+use mortise_service::{Error, Result};
 use spin::Once;
 
 const fn area(start_mib: u64, end_mib: u64) -> Range<u64> {
     KERNEL_WINDOW + (start_mib << 20)..KERNEL_WINDOW + (end_mib << 20)
 }
 
-const DEVICES: Range<u64> = area(30, 32);
+const DEVICES: Range<u64> = area(16, 32);
 pub const HEAP: Range<u64> = area(32, 256);
 /// One kernel stack for each thread.
 pub static THREAD_STACKS: StackArea = StackArea::new(area(256, 768));
@@ -76,19 +76,29 @@ pub fn init(ram: &[Range<u64>]) -> Result<()> {
     Ok(())
 }
 
-/// Reserves one page of addresses for good.
-pub fn reserve_page() -> u64 {
+/// Reserves `bytes` of addresses, a whole number of pages, for good.
+pub fn reserve(bytes: u64) -> Result<u64> {
     static NEXT: AtomicU64 = AtomicU64::new(DEVICES.start);
-    let address = NEXT.fetch_add(PAGE, Relaxed);
-    assert!(DEVICES.contains(&address), "too many devices");
-    address
+    let advance = |next: u64| next.checked_add(bytes).filter(|&end| end <= DEVICES.end);
+    NEXT.try_update(Relaxed, Relaxed, advance).map_err(|_| Error::NOMEM)
+}
+
+/// Maps `bytes` of a device's registers for good, and returns their address.
+pub fn map_registers(registers: PhysAddr, bytes: u64) -> Result<u64> {
+    let bytes = (registers.0 % PAGE + bytes).next_multiple_of(PAGE);
+    let start = reserve(bytes)?;
+    for offset in (0..bytes).step_by(PAGE as usize) {
+        space().insert(
+            start + offset,
+            Entry::page(registers.page() + offset, Owner::Device, READ_WRITE),
+        )?;
+    }
+    Ok(start + registers.0 % PAGE)
 }
 
 /// Maps the page of registers around `registers`, and returns their address.
 pub fn map_device(registers: PhysAddr) -> Result<u64> {
-    let page = reserve_page();
-    space().insert(page, Entry::page(registers.page(), Owner::Device, READ_WRITE))?;
-    Ok(page + registers.0 % PAGE)
+    map_registers(registers, 1)
 }
 
 /// Room for stacks, each with unmapped addresses below it.

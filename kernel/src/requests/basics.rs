@@ -5,13 +5,13 @@ use crate::call::lease::{self, Lease};
 use crate::capability::{self, Object};
 use crate::thread::wait::{self, Enlisted, Key};
 use crate::thread::{self, scheduler};
-use crate::{clock, log, report};
+use crate::{clock, log, report, unit};
 use core::time::Duration;
 use mortise_abi::layout::MAX_NAME_BYTES;
 use mortise_fallible::Arc;
 use mortise_service::programs::ThreadId;
-use mortise_service::system::{Basics, Capability, Notification};
-use mortise_service::{Instant, Result, Sink, Source, Token};
+use mortise_service::system::{Basics, Capability, Notification, UnitId};
+use mortise_service::{Error, Instant, Result, Sink, Source, Token};
 
 /// The longest message of a service.
 const TEXT_BYTES: usize = 256;
@@ -40,6 +40,10 @@ impl Basics for Kernel {
 
     fn date(&self) -> Duration {
         clock::date()
+    }
+
+    fn unit(&self) -> UnitId {
+        UnitId(asker().index())
     }
 
     fn generation(&self) -> u32 {
@@ -105,6 +109,14 @@ impl Basics for Kernel {
 
     fn notification_wait(&self, which: Notification, deadline: Instant) -> Result<()> {
         notification(which)?.wait(asker(), deadline)
+    }
+
+    fn share(&self, capability: Capability, UnitId(holder): UnitId) -> Result<Capability> {
+        capability::share(
+            asker(),
+            capability,
+            unit::all().get(usize::from(holder)).ok_or(Error::PERM)?,
+        )
     }
 
     fn revoke(&self, capability: Capability) -> Result<()> {

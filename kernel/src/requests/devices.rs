@@ -1,47 +1,107 @@
 //! Requests about devices.
 
 use super::{Kernel, asker, fetch, notification, store};
+use crate::arch;
 use crate::capability::{self, Object};
-use crate::device;
+use crate::device::{self, Registers};
+use crate::memory::{PAGE, PhysAddr, frames, window};
+use crate::sync::Masked;
+use mortise_fallible::Arc;
 use mortise_image::Grants;
-use mortise_service::system::{Device, Devices, Fifo, Notification, Serial};
+use mortise_service::system::{
+    Aperture, Device, Devices, Fifo, Frame, InterruptMessage, Notification, PciHost, Register,
+    Serial,
+};
 use mortise_service::{Error, Result, Sink, Source};
 
 /// How many bytes of a FIFO are staged on the stack at a time.
 const BURST_BYTES: usize = 256;
 
-fn device(Device(capability): Device) -> Result<&'static device::Device> {
+fn device(Device(capability): Device) -> Result<Arc<device::Device>> {
     let Object::Device(device) = capability::lookup(asker(), capability)? else {
         return Err(Error::INVAL);
     };
     Ok(device)
 }
 
+fn grant(device: device::Device) -> Result<Device> {
+    capability::grant(asker(), Object::Device(Arc::new(device)?)).map(Device)
+}
+
+/// Reads a word of a frame that the asker holds, or writes `value` to it.
+fn access_frame(frame: Frame, offset: u16, value: Option<u32>) -> Result<u32> {
+    if u64::from(offset) >= PAGE || !offset.is_multiple_of(4) {
+        return Err(Error::INVAL);
+    }
+    let frame = frames::share_held_by(PhysAddr(u64::from(frame.number()) * PAGE), asker().index())?;
+    let masked = Masked::new();
+    arch::sync_device();
+    // SAFETY: the word is aligned, within a frame that is pinned.
+    let word =
+        unsafe { device::transfer(arch::reach(frame + offset.into(), 0, &masked) as u64, value) };
+    arch::sync_device();
+    frames::release(frame);
+    Ok(word)
+}
+
 fn is_ready(device: &device::Device, fifo: Fifo) -> Result<bool> {
-    Ok(device.read(fifo.status)? & fifo.mask == fifo.ready)
+    Ok(device.access(fifo.status, None)? & fifo.mask == fifo.ready)
 }
 
 impl Devices for Kernel {
     fn console(&self) -> Result<Serial> {
         asker().require(Grants::CONSOLE)?;
         let (device, kind) = device::console()?;
-        Ok(Serial { device: Device(capability::grant(asker(), Object::Device(device))?), kind })
+        Ok(Serial { device: grant(device)?, kind })
     }
 
-    fn register_read(&self, which: Device, offset: u16) -> Result<u32> {
-        device(which)?.read(offset)
+    fn pci_host(&self) -> Result<PciHost> {
+        asker().require(Grants::DEVICES)?;
+        arch::pci_host().ok_or(Error::NODEV)
     }
 
-    fn register_write(&self, which: Device, offset: u16, value: u32) -> Result<()> {
-        device(which)?.write(offset, value)
+    fn device_new(&self, Aperture { address, bytes }: Aperture) -> Result<Device> {
+        asker().require(Grants::DEVICES)?;
+        let end = address.checked_add(bytes).filter(|&end| end <= 1 << 48).ok_or(Error::INVAL)?;
+        if frames::overlaps_ram(address..end) {
+            return Err(Error::PERM);
+        }
+        let address = window::map_registers(PhysAddr(address), bytes)?;
+        grant(device::Device::new(Registers::Memory { address, bytes }, None))
+    }
+
+    fn interrupt_new(&self) -> Result<InterruptMessage> {
+        asker().require(Grants::DEVICES)?;
+        let (line, address, data) = arch::Line::for_messages().ok_or(Error::NOSPC)?;
+        Ok(InterruptMessage {
+            interrupt: grant(device::Device::new(Registers::None, Some(line)))?,
+            address,
+            data,
+        })
+    }
+
+    fn frame_load(&self, frame: Frame, offset: u16) -> Result<u32> {
+        access_frame(frame, offset, None)
+    }
+
+    fn frame_store(&self, frame: Frame, offset: u16, value: u32) -> Result<()> {
+        access_frame(frame, offset, Some(value)).map(drop)
+    }
+
+    fn register_read(&self, which: Device, register: Register) -> Result<u32> {
+        device(which)?.access(register, None)
+    }
+
+    fn register_write(&self, which: Device, register: Register, value: u32) -> Result<()> {
+        device(which)?.access(register, Some(value)).map(drop)
     }
 
     fn fifo_read(&self, which: Device, fifo: Fifo, mut into: Sink<'_>) -> Result<usize> {
         let (device, mut burst, mut done) = (device(which)?, [0; BURST_BYTES], 0);
         loop {
             let (room, mut count) = ((into.len() - done).min(BURST_BYTES), 0);
-            while count < room && is_ready(device, fifo)? {
-                burst[count] = device.read(fifo.data)? as u8;
+            while count < room && is_ready(&device, fifo)? {
+                burst[count] = device.access(fifo.data, None)? as u8;
                 count += 1;
             }
             let stored = store(into.reborrow().skip(done), &burst[..count]);
@@ -56,10 +116,10 @@ impl Devices for Kernel {
         let (device, mut burst, mut done) = (device(which)?, [0; BURST_BYTES], 0);
         while let bytes @ [_, ..] = fetch(from.skip(done), &mut burst) {
             for &byte in bytes {
-                if !is_ready(device, fifo)? {
+                if !is_ready(&device, fifo)? {
                     return Ok(done);
                 }
-                device.write(fifo.data, byte.into())?;
+                device.access(fifo.data, Some(byte.into()))?;
                 done += 1;
             }
         }
@@ -67,7 +127,6 @@ impl Devices for Kernel {
     }
 
     fn interrupt_arm(&self, which: Device, listener: Notification) -> Result<()> {
-        device(which)?.arm(notification(listener)?);
-        Ok(())
+        device(which)?.arm(notification(listener)?)
     }
 }

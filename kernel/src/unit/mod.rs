@@ -270,7 +270,7 @@ impl Unit {
         unsafe { self.endpoints.get(usize::from(service))?.load(Relaxed).as_ref() }
     }
 
-    fn may_call(&self, service: u8) -> bool {
+    pub fn may_call(&self, service: u8) -> bool {
         self.fixed().may_call >> service & 1 != 0
     }
 

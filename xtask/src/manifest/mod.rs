@@ -141,11 +141,12 @@ impl fmt::Display for Place {
 }
 
 /// The words of `grants`.
-pub(crate) const GRANTS: [(&str, Grants); 6] = [
+pub(crate) const GRANTS: [(&str, Grants); 7] = [
     ("frames", Grants::FRAMES),
     ("spaces", Grants::SPACES),
     ("root", Grants::ROOT),
     ("console", Grants::CONSOLE),
+    ("devices", Grants::DEVICES),
     ("supervise", Grants::SUPERVISE),
     ("programs", Grants::PROGRAMS),
 ];

@@ -1,11 +1,48 @@
-//! Devices: a window of registers and an interrupt.
+//! Devices: a window of registers, an interrupt, or both.
 
-use super::{Capability, Notification};
+use super::{Capability, Frame, Notification};
 use crate::{Result, Sink, Source, Wire, interface};
 
-/// The right to drive a device.
+/// The right to drive a device, or one part of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
 pub struct Device(pub Capability);
+
+/// The size of a register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub enum Width {
+    /// 8 bits.
+    Byte,
+    /// 16 bits.
+    Half,
+    /// 32 bits.
+    Word,
+}
+
+/// A register of a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub struct Register {
+    /// Where it is in the device's window: a multiple of its width.
+    pub offset: u32,
+    /// Its size.
+    pub width: Width,
+}
+
+impl Register {
+    /// The 8-bit register at `offset`.
+    pub const fn byte(offset: u32) -> Self {
+        Self { offset, width: Width::Byte }
+    }
+
+    /// The 16-bit register at `offset`.
+    pub const fn half(offset: u32) -> Self {
+        Self { offset, width: Width::Half }
+    }
+
+    /// The 32-bit register at `offset`.
+    pub const fn word(offset: u32) -> Self {
+        Self { offset, width: Width::Word }
+    }
+}
 
 /// The kinds of serial port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
@@ -28,33 +65,81 @@ pub struct Serial {
 /// A data register that moves one byte at a time, while `status & mask == ready`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
 pub struct Fifo {
-    /// The offset of the data register.
-    pub data: u16,
-    /// The offset of the status register.
-    pub status: u16,
+    /// The data register.
+    pub data: Register,
+    /// The status register.
+    pub status: Register,
     /// The bits of the status that matter.
     pub mask: u32,
     /// Their value when a byte can move.
     pub ready: u32,
 }
 
-/// Requests about devices. An offset outside the device's registers fails with `INVAL`.
+/// A range of physical addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub struct Aperture {
+    /// The first.
+    pub address: u64,
+    /// How many.
+    pub bytes: u64,
+}
+
+/// A PCI Express host bridge, as the firmware describes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub struct PciHost {
+    /// The configuration space of its first bus.
+    pub configuration: Aperture,
+    /// Room below 4 GiB for devices' registers, unless the firmware has placed them all.
+    pub room: Option<Aperture>,
+}
+
+/// An interrupt that a device raises by storing `data` at `address`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub struct InterruptMessage {
+    /// What to arm. It has no registers.
+    pub interrupt: Device,
+    /// Where the device stores.
+    pub address: u64,
+    /// What it stores.
+    pub data: u32,
+}
+
+/// Requests about devices. A register that the device does not have gives `INVAL`.
+///
+/// Accesses to registers, and to words of frames, are ordered with all that the thread did before
+/// and does after. A device sees a frame at its number times the page size.
 #[interface(kernel)]
 pub trait Devices {
     /// The console's serial port. It needs the `console` grant.
     fn console(&self) -> Result<Serial>;
 
+    /// The machine's PCI host bridge, or `NODEV`. It needs the `devices` grant.
+    fn pci_host(&self) -> Result<PciHost>;
+
+    /// Makes a device of the registers in `aperture`, or fails with `PERM` if any of that is RAM.
+    /// It needs the `devices` grant. All windows together have room for 15 MiB.
+    fn device_new(&self, aperture: Aperture) -> Result<Device>;
+
+    /// Sets an interrupt aside for messages, or fails with `NOSPC`. It needs the `devices` grant.
+    fn interrupt_new(&self) -> Result<InterruptMessage>;
+
     /// Reads a register.
-    fn register_read(&self, device: Device, offset: u16) -> Result<u32>;
+    fn register_read(&self, device: Device, register: Register) -> Result<u32>;
 
     /// Writes a register.
-    fn register_write(&self, device: Device, offset: u16, value: u32) -> Result<()>;
+    fn register_write(&self, device: Device, register: Register, value: u32) -> Result<()>;
 
     /// Reads bytes while the device has them, and returns how many. It never waits.
     fn fifo_read(&self, device: Device, fifo: Fifo, into: Sink<'_>) -> Result<usize>;
 
     /// Writes bytes while the device takes them, and returns how many. It never waits.
     fn fifo_write(&self, device: Device, fifo: Fifo, from: Source<'_>) -> Result<usize>;
+
+    /// Reads, in one access, an aligned word of a held frame that a device may be writing.
+    fn frame_load(&self, frame: Frame, offset: u16) -> Result<u32>;
+
+    /// Writes, in one access, an aligned word of a held frame that a device may be reading.
+    fn frame_store(&self, frame: Frame, offset: u16, value: u32) -> Result<()>;
 
     /// Has the device's next interrupt raise `notification`. The line may be edge-triggered, so
     /// call this first, then clear or disable every cause in the device, and only then wait.

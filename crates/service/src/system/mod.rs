@@ -4,7 +4,9 @@ mod devices;
 mod memory;
 mod supervision;
 
-pub use devices::{Device, Devices, Fifo, Serial, SerialKind};
+pub use devices::{
+    Aperture, Device, Devices, Fifo, InterruptMessage, PciHost, Register, Serial, SerialKind, Width,
+};
 pub use memory::{Frame, FrameCounts, Memory, PageRange, PageState, Permissions, Sharing, Space};
 pub use supervision::{
     FaultKind, LogExtent, Placement, ServiceId, ServiceState, ServiceStatus, Statistics,
@@ -25,6 +27,10 @@ impl<T: Basics + Memory + Devices + Supervision + Transport> System for T {}
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Wire)]
 pub struct Capability(pub u64);
 
+/// A unit: the kernel, a domain or a process, with the services in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub struct UnitId(pub u8);
+
 /// A flag on which a service's own thread can sleep.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
 pub struct Notification(pub Capability);
@@ -40,6 +46,9 @@ pub trait Basics {
 
     /// The real date, as the time since 1970.
     fn date(&self) -> Duration;
+
+    /// This unit.
+    fn unit(&self) -> UnitId;
 
     /// How many times this unit has been started.
     fn generation(&self) -> u32;
@@ -72,8 +81,13 @@ pub trait Basics {
     /// `deadline`. One thread waits at a time.
     fn notification_wait(&self, notification: Notification, deadline: Instant) -> Result<()>;
 
-    /// Empties a slot, and ends what the capability stood for: an address space loses its pages,
-    /// even if a thread still runs in it, and a device its interrupt.
+    /// Gives a copy of `capability` to this unit, or to one that may call it, and returns the
+    /// copy's name there.
+    fn share(&self, capability: Capability, holder: UnitId) -> Result<Capability>;
+
+    /// Empties a slot. Unless it held a copy, that also ends what it stood for, and so every
+    /// copy: an address space loses its pages, even if a thread still runs in it, and a device its
+    /// registers and interrupt. A unit's death revokes all that it holds.
     fn revoke(&self, capability: Capability) -> Result<()>;
 
     /// Maps `bytes` more of heap, a whole number of pages, and returns their address. For the runtime.

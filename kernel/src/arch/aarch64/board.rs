@@ -2,7 +2,7 @@
 
 use super::gic::{self, Line};
 use crate::boot::Ram;
-use crate::device;
+use crate::device::{self, Registers};
 use crate::memory::{PAGE, PhysAddr, window};
 use crate::report::refuse;
 use crate::sync::SpinLock;
@@ -15,7 +15,7 @@ use fdt::node::FdtNode;
 use mortise_abi::layout::MAX_CORES;
 use mortise_service::Result;
 use mortise_service::programs::Shutdown;
-use mortise_service::system::SerialKind;
+use mortise_service::system::{Aperture, PciHost, SerialKind};
 use smccc::{Hvc, Smc, psci};
 use spin::Once;
 
@@ -31,6 +31,9 @@ struct Board {
     gic: [PhysAddr; 2],
     clock: PhysAddr,
     seed: Option<[u8; 32]>,
+    pci: Option<PciHost>,
+    /// The GIC's frame for messages.
+    doorbell: Option<PhysAddr>,
 }
 
 /// The devices' registers in the kernel's half.
@@ -39,6 +42,7 @@ pub struct Mapped {
     log: u64,
     gic: [u64; 2],
     clock: u64,
+    doorbell: Option<u64>,
 }
 
 static BOARD: Once<Board> = Once::new();
@@ -119,6 +123,8 @@ pub fn discover(tree: PhysAddr, log_port: u64) -> Ram {
             "a PL031",
             tree.find_compatible(&["arm,pl031"]).and_then(|node| registers(node, 0)),
         ),
+        pci: find_pci_host(&tree),
+        doorbell: tree.find_compatible(&["arm,gic-v2m-frame"]).and_then(|node| registers(node, 0)),
         seed: property("/chosen", "rng-seed").and_then(|seed| seed.first_chunk().copied()),
     };
     let booted = board.affinities[0];
@@ -151,6 +157,7 @@ pub fn map_devices() -> Result<Mapped> {
         log: map(board.log)?,
         gic: [map(board.gic[0])?, map(board.gic[1])?],
         clock: map(board.clock)?,
+        doorbell: board.doorbell.map(map).transpose()?,
     })
 }
 
@@ -161,8 +168,15 @@ pub fn start_devices(mapped: Mapped) {
         unsafe { (uart(mapped.log), (mapped.clock as *const u32).read_volatile()) };
     *LOG.lock() = Some((log, board.log == board.console));
     gic::init_machine(mapped.gic, Duration::from_secs(seconds.into()));
+    if let Some((physical, mapped)) = board.doorbell.zip(mapped.doorbell) {
+        gic::init_messages(physical, mapped);
+    }
     board.console_line.route();
-    device::set_console(Registers(mapped.console), board.console_line, SerialKind::Pl011);
+    device::set_console(
+        Registers::Memory { address: mapped.console, bytes: PAGE },
+        board.console_line,
+        SerialKind::Pl011,
+    );
 }
 
 pub fn log_byte(byte: u8) {
@@ -173,24 +187,24 @@ pub fn log_byte(byte: u8) {
     }
 }
 
-/// A page of a device's 32-bit registers.
-pub struct Registers(u64);
+pub fn pci_host() -> Option<PciHost> {
+    BOARD.wait().pci
+}
 
-impl Registers {
-    fn register(&self, offset: u16) -> Option<*mut u32> {
-        (u64::from(offset) < PAGE && offset.is_multiple_of(4))
-            .then(|| (self.0 + u64::from(offset)) as *mut u32)
-    }
-
-    pub fn read(&self, offset: u16) -> Option<u32> {
-        // SAFETY: the register is the device's, which cannot reach memory.
-        self.register(offset).map(|register| unsafe { register.read_volatile() })
-    }
-
-    pub fn write(&self, offset: u16, value: u32) -> Option<()> {
-        // SAFETY: as above.
-        self.register(offset).map(|register| unsafe { register.write_volatile(value) })
-    }
+fn find_pci_host(tree: &Fdt<'_>) -> Option<PciHost> {
+    /// In the first byte of a range: memory with 32-bit addresses.
+    const LOW_MEMORY: u8 = 2;
+    let node = tree.find_compatible(&["pci-host-ecam-generic"])?;
+    // A range is a cell of flags, then the bus's address, the processor's, and the size.
+    let (ranges, _) = node.property("ranges")?.value.as_chunks::<28>();
+    let range =
+        ranges.iter().find(|range| range[0] & 3 == LOW_MEMORY && range[4..12] == range[12..20])?;
+    let number = |at: usize| range[at..].first_chunk().copied().map(u64::from_be_bytes);
+    let configuration = Aperture { address: registers(node, 0)?.0, bytes: 1 << 20 };
+    Some(PciHost {
+        configuration,
+        room: Some(Aperture { address: number(12)?, bytes: number(20)? }),
+    })
 }
 
 pub fn core_count() -> usize {

@@ -2,11 +2,14 @@
 
 use crate::clock::{self, Ratio};
 use crate::cpu::Core;
+use crate::memory::PhysAddr;
+use crate::sync::SpinLock;
 use crate::trap::Interrupt;
 use aarch64_cpu::asm::barrier::{self, ISHST, SY};
 use aarch64_cpu::registers::{
     CNTFRQ_EL0, CNTV_CTL_EL0, CNTV_CVAL_EL0, CNTVCT_EL0, Readable, Writeable,
 };
+use core::ops::Range;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
@@ -24,6 +27,7 @@ const CONTROL: u32 = 0x000;
 const SET_ENABLE: u32 = 0x100;
 const CLEAR_ENABLE: u32 = 0x180;
 const TARGETS: u32 = 0x800;
+const TRIGGERS: u32 = 0xc00;
 const SEND: u32 = 0xf00;
 
 /// Each core sees its own here. It has a `CONTROL` too.
@@ -31,6 +35,9 @@ static INTERFACE: Block = Block(AtomicU64::new(0));
 const PRIORITY_MASK: u32 = 0x04;
 const ACKNOWLEDGE: u32 = 0x0c;
 const END: u32 = 0x10;
+
+/// Where devices send messages, and the lines that are left for them.
+static MESSAGES: SpinLock<(u64, Range<u32>)> = SpinLock::new((0, 0..0));
 
 static TICKS_PER_NANOSECOND: Ratio = Ratio::new();
 
@@ -56,6 +63,15 @@ pub fn init_machine([distributor, interface]: [u64; 2], date: Duration) {
     DISTRIBUTOR.write(CONTROL, 1);
     TICKS_PER_NANOSECOND.set_ticks_per_nanosecond(CNTFRQ_EL0.get());
     clock::init(CNTFRQ_EL0.get(), date);
+}
+
+/// Takes note of a GICv2m frame, which turns messages into shared interrupts.
+pub fn init_messages(physical: PhysAddr, mapped: u64) {
+    const LINES: u32 = 0x08;
+    const RAISE: u64 = 0x40;
+    let lines = Block(mapped.into()).read(LINES);
+    let (first, count) = (lines >> 16 & 0x3ff, lines & 0x3ff);
+    *MESSAGES.lock() = (physical.0 + RAISE, first..first + count);
 }
 
 /// The caller's bit in target lists. A controller with one core reports none.
@@ -95,7 +111,7 @@ pub fn kick(core: &Core) {
     DISTRIBUTOR.write(SEND, (core.arch.gic_target.load(Relaxed) as u32) << 16 | KICK);
 }
 
-/// A device's interrupt. These are level-triggered, and masked each time that they fire.
+/// A device's interrupt. It may be level-triggered, so it is masked each time that it fires.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Line(u32);
 
@@ -103,6 +119,17 @@ impl Line {
     /// Shared interrupt `number`, as a device tree counts them.
     pub fn shared(number: u32) -> Self {
         Self(FIRST_SHARED + number)
+    }
+
+    /// An unused line, with the address and the data of the message that raises it.
+    pub fn for_messages() -> Option<(Self, u64, u32)> {
+        const EDGE: u32 = 2;
+        let (address, lines) = &mut *MESSAGES.lock();
+        let line = lines.next()?;
+        let triggers = TRIGGERS + line / 16 * 4;
+        DISTRIBUTOR.write(triggers, DISTRIBUTOR.read(triggers) | EDGE << (line % 16 * 2));
+        Self(line).route();
+        Some((Self(line), *address, line))
     }
 
     /// Sends the line to the caller's core.

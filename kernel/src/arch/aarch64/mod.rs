@@ -10,7 +10,7 @@ mod entry;
 mod gic;
 mod paging;
 
-pub use board::{Registers, core_count, entropy, log_byte, shut_down};
+pub use board::{core_count, entropy, log_byte, pci_host, shut_down};
 pub use boot::{image_start, init_core, init_machine, start_core};
 pub use context::{
     Context, load_untrusted_fp, save_fp, set_thread_pointer, switch, thread_pointer,
@@ -80,6 +80,22 @@ pub fn wait_for_interrupt() {
     unsafe {
         asm!("dsb sy", "wfi", "msr daifclr, #2", "isb", "msr daifset, #2", options(preserves_flags))
     }
+}
+
+/// There are no I/O ports.
+#[derive(Clone, Copy)]
+pub enum Ports {}
+
+impl Ports {
+    pub fn access(self, _: u64, _: Option<u32>) -> Option<u32> {
+        match self {}
+    }
+}
+
+/// Keeps accesses to memory and to devices in order, as a device sees them.
+pub fn sync_device() {
+    // SAFETY: a barrier has no other effect.
+    unsafe { asm!("dmb osh", options(nostack, preserves_flags)) }
 }
 
 /// `yield`, unlike the `isb` of `spin_loop`, lets an emulator run another core.

@@ -114,11 +114,12 @@ pub(super) fn set_direct_map(image: PhysAddr) {
 pub(super) fn init_machine() -> Result<()> {
     EMPTY_TABLE.store(frames::allocate(Kind::Table)?.0, Relaxed);
     for core in (0..MAX_CORES).map(cpu::by_index) {
-        let pages = [window::reserve_page(), window::reserve_page()];
+        let first = window::reserve(2 * PAGE)?;
+        let pages = [first, first + PAGE];
         pages.iter().try_for_each(|&page| {
             table::ensure_slot(window::space().root().table(), page).map(drop)
         })?;
-        core.arch.portholes.store(pages[0], Relaxed);
+        core.arch.portholes.store(first, Relaxed);
     }
     Ok(())
 }

@@ -4,6 +4,7 @@
 use crate::memory::PhysAddr;
 use crate::report::refuse;
 use mortise_abi::layout::MAX_CORES;
+use mortise_service::system::{Aperture, PciHost};
 use spin::Once;
 use zerocopy::FromBytes;
 
@@ -16,6 +17,7 @@ pub struct Machine {
     pub io_apic: PhysAddr,
     pub timer_port: u16,
     pub sleep_port: u16,
+    pci_configuration: Option<u64>,
 }
 
 static MACHINE: Once<Machine> = Once::new();
@@ -26,6 +28,12 @@ pub fn machine() -> &'static Machine {
 
 pub fn sleep_port() -> Option<u16> {
     MACHINE.get().map(|machine| machine.sleep_port)
+}
+
+/// A PC's firmware places the registers of every device.
+pub fn pci_host() -> Option<PciHost> {
+    let configuration = Aperture { address: machine().pci_configuration?, bytes: 1 << 20 };
+    Some(PciHost { configuration, room: None })
 }
 
 /// Reads what the firmware or the loader left below 4 GiB.
@@ -62,6 +70,7 @@ pub fn discover() {
         io_apic: PhysAddr(0xfec0_0000),
         timer_port: read(fadt + 76),
         sleep_port: read(fadt + 64),
+        pci_configuration: find(b"MCFG").map(|table| read(table + HEADER_BYTES + 8)),
     };
     let next = |&entry: &PhysAddr| Some(entry + read::<u8>(entry + 1).max(2).into());
     for entry in core::iter::successors(Some(madt + HEADER_BYTES + 8), next)

@@ -7,6 +7,8 @@ use crate::memory::{PAGE, PhysAddr, window};
 use crate::sync::SpinLock;
 use crate::trap::Interrupt;
 use core::arch::asm;
+use core::sync::atomic::AtomicU8;
+use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 use mortise_service::Result;
 use x86_64::instructions::port::Port;
@@ -152,11 +154,20 @@ pub fn start(core: &Core, page: PhysAddr) {
     }
 }
 
-/// An ISA interrupt. These are edge-triggered, and so never need masking.
+/// An ISA interrupt, or from 16 on a message. These are edge-triggered, and so never need masking.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Line(pub u8);
 
 impl Line {
+    /// An unused line, with the address and the data of the message that sends it to the first core.
+    pub fn for_messages() -> Option<(Self, u64, u32)> {
+        static NEXT: AtomicU8 = AtomicU8::new(16);
+        let advance = |line| (FIRST_LINE_VECTOR + line < SPURIOUS_VECTOR).then_some(line + 1);
+        let line = NEXT.try_update(Relaxed, Relaxed, advance).ok()?;
+        let address = 0xfee0_0000 | u64::from(acpi::machine().apic_ids[0]) << 12;
+        Some((Self(line), address, (FIRST_LINE_VECTOR + line).into()))
+    }
+
     /// Sends the line to the first core.
     pub fn route(self) {
         let (selector, entry) = (IO_APIC.lock(), 0x10 + 2 * u32::from(self.0));

@@ -10,6 +10,7 @@ mod paging;
 mod pc;
 mod tables;
 
+pub use acpi::pci_host;
 pub use apic::{Line, counter, kick, set_timer};
 pub use boot::{core_count, image_start, init_core, init_machine, start_core};
 pub use context::{
@@ -18,7 +19,7 @@ pub use context::{
 pub use domain::{Domain, can_hide_programs, enable_domains, enter_domain, prepare_domain};
 pub use entry::{enter_process, run_program};
 pub use paging::*;
-pub use pc::{Registers, entropy, log_byte, shut_down};
+pub use pc::{Ports, entropy, log_byte, shut_down};
 pub use x86_64::instructions::interrupts::{
     are_enabled as interrupts_are_on, disable as interrupts_off, enable as interrupts_on,
 };
@@ -70,6 +71,11 @@ pub fn core() -> &'static Core {
 pub fn wait_for_interrupt() {
     // SAFETY: `sti` takes effect only after `hlt` has begun, so no interrupt is missed.
     unsafe { asm!("sti", "hlt", "cli") }
+}
+
+/// Accesses to memory and to devices stay in order by themselves.
+pub fn sync_device() {
+    core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::SeqCst);
 }
 
 pub fn pause() {

@@ -1,7 +1,7 @@
 //! The PC's legacy devices: serial ports, the real-time clock and power.
 
 use super::{Line, acpi};
-use crate::device;
+use crate::device::{self, Registers};
 use crate::sync::SpinLock;
 use core::time::Duration;
 use mortise_service::programs::Shutdown;
@@ -40,31 +40,28 @@ pub fn log_byte(byte: u8) {
 pub fn offer_console() {
     CONSOLE_LINE.route();
     device::set_console(
-        Registers { first: SERIAL_PORTS[0], count: 8 },
+        Registers::Ports(Ports { first: SERIAL_PORTS[0], count: 8 }),
         CONSOLE_LINE,
         SerialKind::Ns16550,
     );
 }
 
 /// A device's I/O ports, a byte each.
-pub struct Registers {
+#[derive(Clone, Copy)]
+pub struct Ports {
     first: u16,
     count: u16,
 }
 
-impl Registers {
-    fn port(&self, offset: u16) -> Option<Port<u8>> {
-        (offset < self.count).then(|| Port::new(self.first + offset))
-    }
-
-    pub fn read(&self, offset: u16) -> Option<u32> {
+impl Ports {
+    /// Reads the port at `offset`, or writes `value` to it.
+    pub fn access(self, offset: u64, value: Option<u32>) -> Option<u32> {
+        let mut port =
+            (offset < self.count.into()).then(|| Port::<u8>::new(self.first + offset as u16))?;
         // SAFETY: the port is the device's, which cannot reach memory.
-        self.port(offset).map(|mut port| unsafe { port.read() }.into())
-    }
-
-    pub fn write(&self, offset: u16, value: u32) -> Option<()> {
-        // SAFETY: as above.
-        self.port(offset).map(|mut port| unsafe { port.write(value as u8) })
+        Some(unsafe {
+            value.inspect(|&value| port.write(value as u8)).unwrap_or_else(|| port.read().into())
+        })
     }
 }
 

@@ -1,0 +1,54 @@
+//! Finding devices, and handing them to drivers.
+
+use mortise_service::system::{Device, UnitId};
+use mortise_service::{Context, Result, Wire, interface};
+
+/// A kind of PCI device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub struct PciId {
+    /// Who made it.
+    pub vendor: u16,
+    /// Their number for it.
+    pub device: u16,
+}
+
+/// A PCI function that a driver has claimed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub struct Function(pub u8);
+
+/// Part of what a base address register maps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub struct BarRange {
+    /// The register, from 0 to 5.
+    pub bar: u8,
+    /// Where the part starts.
+    pub offset: u32,
+    /// Its size.
+    pub bytes: u32,
+}
+
+/// The PCI functions of the machine's first bus. One that has not been claimed gives `NODEV`.
+#[interface]
+pub trait Bus {
+    /// Claims the first function of kind `id` that has no driver, for the driver in `unit`, and lets
+    /// it reach memory. It gives `None` when there are no more.
+    fn claim(&self, cx: &Context, id: PciId, unit: UnitId) -> Result<Option<Function>>;
+
+    /// Reads an aligned word of the function's first 256 bytes of configuration.
+    fn configuration(&self, cx: &Context, function: Function, offset: u8) -> Result<u32>;
+
+    /// Where the next capability of type `kind` is: the first, or the one that follows `after`.
+    fn capability(
+        &self,
+        cx: &Context,
+        function: Function,
+        kind: u8,
+        after: Option<u8>,
+    ) -> Result<Option<u8>>;
+
+    /// Gives the driver some of the function's registers. A range that it lacks gives `INVAL`.
+    fn registers(&self, cx: &Context, function: Function, range: BarRange) -> Result<Device>;
+
+    /// Turns MSI-X on, and gives the driver the interrupt of vector 0.
+    fn interrupt(&self, cx: &Context, function: Function) -> Result<Device>;
+}

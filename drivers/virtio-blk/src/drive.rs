@@ -1,0 +1,132 @@
+//! Block requests: a header, the data a frame at a time, and a byte of status.
+
+use crate::transport::{Descriptor, QUEUE_ENTRIES, Transport, Writer};
+use mortise_fallible::Vec;
+use mortise_interfaces::bus::{Bus, Function};
+use mortise_interfaces::disks::SECTOR_BYTES;
+use mortise_service::system::{Frame, Register};
+use mortise_service::{Context, Error, PAGE_BYTES, Result, Sink, Source};
+use zerocopy::{Immutable, IntoBytes};
+
+const DATA_FRAMES: usize = 64;
+pub const MAX_REQUEST_BYTES: usize = DATA_FRAMES * PAGE_BYTES;
+const _: () = assert!(DATA_FRAMES + 2 <= QUEUE_ENTRIES);
+
+const READ_ONLY: u32 = 1 << 5;
+/// Without it, the device makes every write durable before it answers.
+const HAS_CACHE: u32 = 1 << 9;
+
+#[derive(Clone, Copy, Debug, IntoBytes, Immutable)]
+#[repr(u64)]
+enum Operation {
+    Read = 0,
+    Write = 1,
+    Flush = 4,
+}
+
+/// What precedes the data, and the status that follows it.
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+struct Envelope {
+    operation: Operation,
+    sector: u64,
+    status: u64,
+}
+
+const STATUS_OFFSET: usize = core::mem::offset_of!(Envelope, status);
+
+pub struct Drive {
+    transport: Transport,
+    sectors: u64,
+    envelope: Frame,
+    data: Vec<Frame>,
+}
+
+impl Drive {
+    pub fn start(cx: &Context, bus: &dyn Bus, function: Function) -> Result<Self> {
+        let transport = Transport::start(cx, bus, function, READ_ONLY | HAS_CACHE)?;
+        let word = |offset| {
+            cx.register_read(transport.configuration, Register::word(offset)).map(u64::from)
+        };
+        let sectors = word(4)? << 32 | word(0)?;
+        sectors.checked_mul(SECTOR_BYTES as u64).ok_or(Error::OVERFLOW)?;
+        let mut data = Vec::new();
+        for _ in 0..DATA_FRAMES {
+            data.push(cx.frame_new()?)?;
+        }
+        Ok(Self { transport, sectors, envelope: cx.frame_new()?, data })
+    }
+
+    pub fn sectors(&self) -> u64 {
+        self.sectors
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.transport.features & READ_ONLY != 0
+    }
+
+    /// The frames that hold `bytes` of data, each with its offset in the data and its share of it.
+    fn pieces(&self, bytes: usize) -> impl Iterator<Item = (Frame, usize, usize)> {
+        self.data
+            .iter()
+            .zip((0..bytes).step_by(PAGE_BYTES))
+            .map(move |(&frame, at)| (frame, at, PAGE_BYTES.min(bytes - at)))
+    }
+
+    fn request(
+        &mut self,
+        cx: &Context,
+        operation: Operation,
+        sector: u64,
+        bytes: usize,
+    ) -> Result<()> {
+        cx.copy_all(
+            Sink::frame(self.envelope),
+            Envelope { operation, sector, status: u64::MAX }.as_bytes(),
+        )?;
+        let writer =
+            if matches!(operation, Operation::Read) { Writer::Device } else { Writer::Driver };
+        let header = Descriptor::new(self.envelope, 0, STATUS_OFFSET, Writer::Driver);
+        let data =
+            self.pieces(bytes).map(|(frame, _, share)| Descriptor::new(frame, 0, share, writer));
+        let status = Descriptor::new(self.envelope, STATUS_OFFSET, 1, Writer::Device);
+        let mut buffers = [Descriptor::default(); DATA_FRAMES + 2];
+        let chain = [header].into_iter().chain(data).chain([status]);
+        let count = chain.zip(&mut buffers).map(|(buffer, slot)| *slot = buffer).count();
+        self.transport.exchange(cx, &mut buffers[..count])?;
+        match cx.frame_load(self.envelope, STATUS_OFFSET as u16)? as u8 {
+            0 => Ok(()),
+            status => {
+                cx.log(
+                    crate::NAME,
+                    format_args!("{operation:?} at sector {sector} failed with status {status}"),
+                );
+                Err(Error::IO)
+            }
+        }
+    }
+
+    /// Reads at most [`MAX_REQUEST_BYTES`].
+    pub fn read(&mut self, cx: &Context, sector: u64, mut into: Sink<'_>) -> Result<()> {
+        self.request(cx, Operation::Read, sector, into.len())?;
+        self.pieces(into.len()).try_for_each(|(frame, at, share)| {
+            cx.copy_all(into.reborrow().skip(at), Source::frame(frame).take(share))
+        })
+    }
+
+    /// Writes at most [`MAX_REQUEST_BYTES`].
+    pub fn write(&mut self, cx: &Context, sector: u64, from: Source<'_>) -> Result<()> {
+        self.pieces(from.len()).try_for_each(|(frame, at, share)| {
+            cx.copy_all(Sink::frame(frame), from.skip(at).take(share))
+        })?;
+        self.request(cx, Operation::Write, sector, from.len())
+    }
+
+    pub fn flush(&mut self, cx: &Context) -> Result<()> {
+        if self.transport.features & HAS_CACHE == 0 {
+            Ok(())
+        } else {
+            self.request(cx, Operation::Flush, 0, 0)
+        }
+    }
+}
