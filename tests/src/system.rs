@@ -4,7 +4,8 @@ use crate::xtask::Xtask;
 use mortise::arch::Arch;
 
 /// Every service that can be placed.
-pub const SERVICES: [&str; 6] = ["supervisor", "proc", "fs", "mem", "pipe", "tty"];
+pub const SERVICES: [&str; 9] =
+    ["supervisor", "proc", "devices", "virtio-blk", "ext4", "fs", "mem", "pipe", "tty"];
 
 /// How long a guest may run. It ends a hang, and is far more than a slow host needs.
 const TIMEOUT_SECONDS: &str = "300";

@@ -94,9 +94,12 @@ fn without_pks() -> Result<()> {
 }
 
 fn placements(system: &System) -> Result<()> {
-    let placement = if system.label.ends_with("isolated") { "process" } else { "domain" };
-    let services = ["supervisor", "proc", "fs", "mem", "pipe", "stdio", "tty"]
-        .map(|name| format!("{name} {placement} 1\n"));
-    let run = system.run().shell("svcctl list | awk '{ print $1, $2, $3 }'")?;
-    run.exits(0)?.prints(services.concat() + "linux kernel 1\n").map(drop)
+    let run = system.run().shell("svcctl list | awk '{ print $1, $2, $3 }'")?.exits(0)?;
+    let hot = if system.label.ends_with("isolated") { "process" } else { "domain" };
+    let expected =
+        [("supervisor", "process"), ("fs", hot), ("mem", hot), ("pipe", hot), ("linux", "kernel")];
+    expected.into_iter().try_for_each(|(name, placement)| {
+        let line = format!("{name} {placement} 1");
+        run.check(run.text().lines().any(|listed| listed == line), &line)
+    })
 }

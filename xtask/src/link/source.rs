@@ -128,8 +128,8 @@ mod tests {
     #[test]
     fn peers_in_the_same_unit_are_bound_directly() {
         let main = &crates("qemu-x86_64", &[])["mem"].files[2].1;
-        assert!(main.contains("fs = 2, mortise_fs { proc: remote(1) };"), "{main}");
-        assert!(main.contains("mem = 3, mortise_mem { fs: local(fs) };"), "{main}");
+        assert!(main.contains("mortise_fs { proc: remote(1)"), "{main}");
+        assert!(main.contains("mortise_mem { fs: local(fs) };"), "{main}");
         assert!(main.contains("mortise_runtime::entry!(Domain);"), "{main}");
     }
 

@@ -60,6 +60,10 @@ fn slot(board: &Board, name: &str) -> Slot {
     board.units[service(board, name).unit].placement
 }
 
+fn index(board: &Board, name: &str) -> u8 {
+    board.services.iter().position(|service| service.name == name).unwrap() as u8
+}
+
 fn extra_services(count: usize, placement: &str) -> String {
     let entry = |n| format!("services.s{n} = {{ path = \"safe\", placement = \"{placement}\" }}\n");
     (0..count).map(entry).collect()
@@ -69,11 +73,11 @@ fn extra_services(count: usize, placement: &str) -> String {
 fn the_fast_boards_use_domains_and_coalesce_fs_into_mem() {
     for name in ["qemu-x86_64", "qemu-aarch64"] {
         let board = placed(name, &[]).unwrap();
-        let order: Vec<_> = board.services.iter().map(|s| s.name.as_str()).collect();
-        assert_eq!(order, ["supervisor", "proc", "fs", "mem", "pipe", "stdio", "tty", "linux"]);
-        let slots: Vec<_> = order.iter().map(|name| slot(&board, name)).collect();
-        assert_eq!(slots[..6], [0, 1, 2, 2, 3, 4].map(Slot::Domain));
-        assert_eq!(slots[6], Slot::Kernel);
+        let domains = ["proc", "virtio-blk", "ext4", "fs", "mem", "pipe", "tty"];
+        assert_eq!(domains.map(|name| slot(&board, name)), [0, 1, 2, 3, 3, 4, 5].map(Slot::Domain));
+        assert_eq!((index(&board, "supervisor"), slot(&board, "stdio")), (0, Slot::Process(0)));
+        assert_eq!(usize::from(index(&board, "linux")), board.services.len() - 1);
+        assert_eq!(slot(&board, "linux"), Slot::Kernel);
     }
 }
 
@@ -81,8 +85,10 @@ fn the_fast_boards_use_domains_and_coalesce_fs_into_mem() {
 fn the_isolated_boards_give_each_service_a_process() {
     for name in ["qemu-x86_64-isolated", "qemu-aarch64-isolated"] {
         let board = placed(name, &[]).unwrap();
-        for (index, service) in board.services[..6].iter().enumerate() {
-            assert_eq!(slot(&board, &service.name), Slot::Process(index as u8));
+        for name in
+            ["supervisor", "proc", "devices", "virtio-blk", "ext4", "fs", "mem", "pipe", "tty"]
+        {
+            assert_eq!(slot(&board, name), Slot::Process(index(&board, name)));
         }
     }
 }
@@ -90,9 +96,12 @@ fn the_isolated_boards_give_each_service_a_process() {
 #[test]
 fn placing_a_host_moves_its_guests_and_placing_a_guest_parts_them() {
     let board = placed("qemu-x86_64", &["mem=process"]).unwrap();
-    assert_eq!([slot(&board, "fs"), slot(&board, "mem")], [Slot::Process(3); 2]);
+    assert_eq!([slot(&board, "fs"), slot(&board, "mem")], [Slot::Process(index(&board, "mem")); 2]);
     let board = placed("qemu-x86_64", &["fs=process"]).unwrap();
-    assert_eq!([slot(&board, "fs"), slot(&board, "mem")], [Slot::Process(2), Slot::Domain(2)]);
+    assert_eq!(
+        [slot(&board, "fs"), slot(&board, "mem")],
+        [Slot::Process(index(&board, "fs")), Slot::Domain(3)]
+    );
 }
 
 #[test]
@@ -106,7 +115,7 @@ fn a_service_restarts_only_if_its_whole_unit_can() {
 fn a_new_service_is_a_process_with_no_authority() {
     let board = Folder::new().extend("[services.sensor]\npath = \"raw\"").unwrap();
     let sensor = service(&board, "sensor");
-    assert_eq!(slot(&board, "sensor"), Slot::Process(6));
+    assert_eq!(slot(&board, "sensor"), Slot::Process(index(&board, "sensor")));
     assert_eq!((sensor.grants, sensor.calls.len()), (Grants::empty(), 0));
     assert_eq!(sensor.package.library, "raw_crate");
 }
@@ -177,14 +186,16 @@ fn a_wrong_option_is_refused_by_name() {
 #[test]
 fn domains_and_services_are_accepted_up_to_their_limits() {
     let folder = Folder::new();
-    for (arch, free) in [("x86_64", 8), ("aarch64", 3)] {
+    for (arch, free) in [("x86_64", 7), ("aarch64", 2)] {
         let board = |n| format!("machine.arch = \"{arch}\"\n{}", extra_services(n, "domain"));
         folder.extend(&board(free)).unwrap();
         let refusal = format!("b.toml:{}: too many domains", free + 3);
         assert_refused(folder.extend(&board(free + 1)), &[&refusal]);
     }
-    folder.extend(&extra_services(25, "process")).unwrap();
-    assert_refused(folder.extend(&extra_services(26, "process")), &[":27: too many services"]);
+    let free = 32 - folder.extend("").unwrap().services.len();
+    folder.extend(&extra_services(free, "process")).unwrap();
+    let refusal = format!(":{}: too many services", free + 2);
+    assert_refused(folder.extend(&extra_services(free + 1, "process")), &[&refusal]);
 }
 
 #[test]
@@ -236,7 +247,7 @@ proptest! {
         if tangled.is_empty() {
             let services = result.unwrap().services;
             prop_assert!(services.iter().enumerate().all(|(i, s)| s.calls.iter().all(|&c| c < i)));
-            prop_assert_eq!([&*services[0].name, &*services[12].name], ["supervisor", "linux"]);
+            prop_assert_eq!([&*services[0].name, &*services[services.len() - 1].name], ["supervisor", "linux"]);
         } else {
             assert_refused(result, &["call cycle"]);
         }
