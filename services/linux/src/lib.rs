@@ -26,6 +26,7 @@ mod terminal;
 mod time;
 mod uname;
 mod user;
+mod vdso;
 
 use mortise_fallible::try_box;
 use mortise_interfaces::files::Files;
@@ -72,6 +73,7 @@ pub struct Server {
     random: random::Generator,
     nesting: events::Nesting,
     missing: syscalls::Missing,
+    vdso: vdso::Vdso,
 }
 
 /// What the shim serves to other services: nothing, because calls only go down.
@@ -96,6 +98,7 @@ impl Service for Server {
             random: random::Generator::new(cx, peers.programs),
             nesting: events::Nesting::default(),
             missing: syscalls::Missing::default(),
+            vdso: vdso::Vdso::new(cx, &peers)?,
             peers,
         })
     }

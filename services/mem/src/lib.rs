@@ -1,7 +1,8 @@
 //! `mem`: decides what is mapped where in programs' address spaces, and pages it in.
 //!
 //! Frames and page tables are the kernel's, and files' pages are `fs`'s. Each address space has
-//! one lock, which is held across calls to both; neither calls back.
+//! one lock, which is held across calls to both, but not while `fs` reads or writes a page. Neither
+//! calls back.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -11,14 +12,19 @@ mod allowance;
 mod paging;
 mod region;
 mod regions;
+mod sizes;
+mod supply;
+mod tree;
 
-use address_space::{AddressSpace, Supply};
-use allowance::Allowance;
+use address_space::{AddressSpace, EVERYTHING};
 use mortise_fallible::Arc;
-use mortise_interfaces::pager::{Created, Layout, Mapping, Pager, Usage};
+use mortise_interfaces::pager::{CommonPage, Created, Discard, Layout, Limits, Mapping, Motion};
+use mortise_interfaces::pager::{Pager, Region, Residency, Traits, Usage};
 use mortise_interfaces::pages::Pages;
 use mortise_service::system::{PageRange, Permissions};
-use mortise_service::{Context, HandleTable, Mutex, Result, Service};
+use mortise_service::{Context, HandleTable, Mutex, Result, Service, Sink, Source};
+use paging::Paging;
+use supply::Supply;
 
 /// The services that `mem` calls.
 pub struct Peers {
@@ -37,8 +43,7 @@ impl Service for Server {
     type Peers = Peers;
 
     fn start(cx: &Context, peers: Peers) -> Result<Self> {
-        let supply = Supply { files: peers.fs, frames: Allowance::new(cx) };
-        Ok(Self { supply, spaces: HandleTable::new(cx) })
+        Ok(Self { supply: Supply::new(cx, peers.fs)?, spaces: HandleTable::new(cx) })
     }
 }
 
@@ -53,6 +58,31 @@ impl Server {
         request(&mut self.spaces.get(cx, layout.0)?.lock(cx))
     }
 
+    /// Runs `request` on the pager of an address space.
+    fn paging<T>(
+        &self,
+        cx: &Context,
+        layout: Layout,
+        request: impl FnOnce(Paging<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let memory = self.spaces.get(cx, layout.0)?;
+        request(Paging { cx, supply: &self.supply, memory: &memory })
+    }
+
+    /// Runs `change` under the lock, and then brings in what is locked in the range that it returns.
+    fn change(
+        &self,
+        cx: &Context,
+        layout: Layout,
+        change: impl FnOnce(&mut AddressSpace) -> Result<PageRange>,
+    ) -> Result<PageRange> {
+        self.paging(cx, layout, |paging| {
+            let range = change(&mut paging.memory.lock(cx))?;
+            paging.populate_locked(range);
+            Ok(range)
+        })
+    }
+
     /// Makes an address space with `make`. Its handle comes first, so that nothing can fail, and
     /// have to be undone, once it exists.
     fn register(
@@ -60,7 +90,7 @@ impl Server {
         cx: &Context,
         make: impl FnOnce() -> Result<AddressSpace>,
     ) -> Result<Created> {
-        self.supply.frames.admit(cx)?;
+        self.supply.admit(cx)?;
         let slot = Arc::new(Mutex::new(AddressSpace::UNBORN))?;
         let handle = self.spaces.insert(cx, slot.clone())?;
         match make() {
@@ -87,8 +117,22 @@ impl Pager for Server {
         self.spaces.remove(cx, layout.0)?.lock(cx).destroy(cx, &self.supply)
     }
 
-    fn map(&self, cx: &Context, layout: Layout, mapping: Mapping) -> Result<u64> {
-        self.with(cx, layout, |space| space.map(cx, &self.supply, &mapping))
+    fn map(&self, cx: &Context, layout: Layout, mapping: Mapping, limits: Limits) -> Result<u64> {
+        Ok(self.change(cx, layout, |space| space.map(cx, &self.supply, &mapping, &limits))?.start)
+    }
+
+    fn remap(
+        &self,
+        cx: &Context,
+        layout: Layout,
+        range: PageRange,
+        bytes: u64,
+        motion: Motion,
+        limits: Limits,
+    ) -> Result<u64> {
+        let remap =
+            |space: &mut AddressSpace| space.remap(cx, &self.supply, range, bytes, motion, &limits);
+        Ok(self.change(cx, layout, remap)?.start)
     }
 
     fn unmap(&self, cx: &Context, layout: Layout, range: PageRange) -> Result<()> {
@@ -101,41 +145,120 @@ impl Pager for Server {
         layout: Layout,
         range: PageRange,
         permissions: Permissions,
+        limits: Limits,
     ) -> Result<()> {
-        self.with(cx, layout, |space| space.protect(cx, range, permissions))
+        self.change(cx, layout, |space| {
+            space.protect(cx, range, permissions, &limits).map(|()| range)
+        })
+        .map(drop)
     }
 
-    fn discard(&self, cx: &Context, layout: Layout, range: PageRange) -> Result<()> {
-        self.with(cx, layout, |space| space.discard(cx, range))
+    fn set_traits(
+        &self,
+        cx: &Context,
+        layout: Layout,
+        range: PageRange,
+        which: Traits,
+        traits: Traits,
+        limits: Limits,
+    ) -> Result<()> {
+        self.with(cx, layout, |space| space.set_traits(range, which, traits, &limits))
     }
 
-    fn check_mapped(&self, cx: &Context, layout: Layout, range: PageRange) -> Result<()> {
-        self.with(cx, layout, |space| space.check_mapped(range))
+    fn lock_all(
+        &self,
+        cx: &Context,
+        layout: Layout,
+        current: Option<Traits>,
+        future: Traits,
+        limits: Limits,
+    ) -> Result<()> {
+        self.change(cx, layout, |space| {
+            space.lock_all(current, future, &limits).map(|()| EVERYTHING)
+        })
+        .map(drop)
     }
 
-    fn start_heap(&self, cx: &Context, layout: Layout, address: u64) -> Result<()> {
-        self.with(cx, layout, |space| space.start_heap(address))
+    fn discard(&self, cx: &Context, layout: Layout, range: PageRange, why: Discard) -> Result<()> {
+        self.with(cx, layout, |space| space.discard(cx, range, why))
     }
 
-    fn move_break(&self, cx: &Context, layout: Layout, address: u64) -> Result<u64> {
-        self.with(cx, layout, |space| Ok(space.move_break(cx, &self.supply, address)))
+    fn populate(
+        &self,
+        cx: &Context,
+        layout: Layout,
+        range: PageRange,
+        access: Permissions,
+    ) -> Result<()> {
+        self.paging(cx, layout, |paging| paging.populate(range, access))
     }
 
-    fn fault(&self, cx: &Context, layout: Layout, address: u64, access: Permissions) -> Result<()> {
-        self.with(cx, layout, |space| space.fault(cx, &self.supply, address, access))
+    fn sync(&self, cx: &Context, layout: Layout, range: PageRange) -> Result<()> {
+        self.paging(cx, layout, |paging| {
+            paging.sync(range)?;
+            paging.memory.lock(cx).check_mapped(range)
+        })
     }
 
-    fn grow_stack(
+    fn traits(&self, cx: &Context, layout: Layout, range: PageRange) -> Result<Traits> {
+        self.with(cx, layout, |space| space.traits(range))
+    }
+
+    fn arrange(&self, cx: &Context, layout: Layout, heap: u64, mappings_top: u64) -> Result<()> {
+        self.with(cx, layout, |space| space.arrange(heap, mappings_top))
+    }
+
+    fn move_break(
         &self,
         cx: &Context,
         layout: Layout,
         address: u64,
-        limit_bytes: u64,
-    ) -> Result<()> {
-        self.with(cx, layout, |space| space.grow_stack(address, limit_bytes))
+        limits: Limits,
+    ) -> Result<u64> {
+        self.paging(cx, layout, |paging| {
+            let mut space = paging.memory.lock(cx);
+            let old = space.heap_end();
+            if space.move_break(cx, &self.supply, address, &limits).is_err() {
+                return Ok(old);
+            }
+            drop(space);
+            let [start, end] = [old, address].map(|end| end.next_multiple_of(region::PAGE));
+            paging.populate_locked(PageRange { start, end });
+            Ok(address)
+        })
+    }
+
+    fn fault(&self, cx: &Context, layout: Layout, address: u64, access: Permissions) -> Result<()> {
+        self.paging(cx, layout, |paging| paging.fault(address, access))
+    }
+
+    fn grow_stack(&self, cx: &Context, layout: Layout, address: u64, limits: Limits) -> Result<()> {
+        self.with(cx, layout, |space| space.grow_stack(address, &limits))
+    }
+
+    fn write_common(&self, cx: &Context, page: CommonPage, bytes: Source<'_>) -> Result<()> {
+        cx.copy_all(Sink::frame(self.supply.common(page)), bytes)
     }
 
     fn usage(&self, cx: &Context, layout: Layout) -> Result<Usage> {
         self.with(cx, layout, |space| space.usage(cx))
+    }
+
+    fn region(&self, cx: &Context, layout: Layout, address: u64) -> Result<Option<Region>> {
+        self.with(cx, layout, |space| Ok(space.region(address)))
+    }
+
+    fn residency(&self, cx: &Context, layout: Layout, range: PageRange) -> Result<Residency> {
+        self.with(cx, layout, |space| space.residency(cx, range))
+    }
+
+    fn pages(
+        &self,
+        cx: &Context,
+        layout: Layout,
+        range: PageRange,
+        into: Sink<'_>,
+    ) -> Result<usize> {
+        self.with(cx, layout, |space| cx.space_pages(space.space(), range, into))
     }
 }

@@ -1,6 +1,7 @@
 //! A region: a run of pages that are alike.
 
 use mortise_fallible::Arc;
+use mortise_interfaces::pager::{CommonPage, Traits};
 use mortise_interfaces::pages::{Backing, Pages};
 use mortise_service::system::{PageRange, Permissions, Sharing};
 use mortise_service::{Context, PAGE_BYTES, Result};
@@ -17,6 +18,7 @@ pub enum Origin {
     Zeros,
     /// Zeros, in a region that grows downwards.
     Stack,
+    Common(CommonPage),
     /// The page cache. Regions that splits and forks made of one mapping share its `backing`.
     Cache {
         backing: Arc<Backing>,
@@ -49,6 +51,31 @@ impl Origin {
     }
 }
 
+/// What the page tables may hold for a region. It is only ever used to save work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Entries {
+    /// Nothing, because the region has never allowed an access.
+    None,
+    /// Pages that, if they are zeros, have all the region's permissions.
+    Full,
+    /// Also pages that are read-only until a store faults.
+    Restricted,
+}
+
+impl Entries {
+    /// Those of a new region.
+    pub fn new(permissions: Permissions) -> Self {
+        if permissions.is_empty() { Self::None } else { Self::Full }
+    }
+
+    /// Notes that the pages have become read-only.
+    pub fn restrict(&mut self) {
+        if *self == Self::Full {
+            *self = Self::Restricted;
+        }
+    }
+}
+
 /// Whole pages, at least one, from `start` up to `end`.
 #[derive(Clone, Debug)]
 pub struct Region {
@@ -58,6 +85,8 @@ pub struct Region {
     /// The most that `permissions` may be.
     pub ceiling: Permissions,
     pub sharing: Sharing,
+    pub traits: Traits,
+    pub entries: Entries,
     pub origin: Origin,
 }
 
@@ -70,8 +99,23 @@ impl Region {
             permissions: Permissions::READ | Permissions::WRITE,
             ceiling: Permissions::all(),
             sharing: Sharing::Private,
+            traits: Traits::empty(),
+            entries: Entries::Full,
             origin: Origin::Zeros,
         }
+    }
+
+    pub fn range(&self) -> PageRange {
+        PageRange { start: self.start, end: self.end }
+    }
+
+    pub fn is_private_zeros(&self) -> bool {
+        matches!(self.origin, Origin::Zeros | Origin::Stack)
+    }
+
+    /// Whether its pages are to be brought in before they are touched.
+    pub fn is_eager(&self) -> bool {
+        self.traits & Traits::LOCKING == Traits::LOCKED
     }
 
     pub fn pages(&self) -> u64 {
@@ -92,14 +136,41 @@ impl Region {
         !self.permissions.is_empty() && (self.permissions | Permissions::READ).contains(access)
     }
 
-    /// Cuts the region at `address`, which is inside it, and returns the upper part.
-    pub fn split_off(&mut self, address: u64) -> Self {
-        let mut upper = Self { start: address, ..self.clone() };
-        self.end = address;
-        if let Origin::Cache { first_page, .. } = &mut upper.origin {
-            *first_page += self.pages();
+    pub fn protect(&mut self, permissions: Permissions) {
+        if !(self.permissions & permissions).contains(Permissions::WRITE) {
+            self.entries.restrict();
         }
-        upper
+        self.entries = self.entries.max(Entries::new(permissions));
+        self.permissions = permissions;
+    }
+
+    /// The part of it that lies in `range`, which starts below its end.
+    pub fn part(&self, range: PageRange) -> Self {
+        let (start, end) = (self.start.max(range.start), self.end.min(range.end));
+        let mut part = Self { start, end, ..self.clone() };
+        if let Origin::Cache { first_page, .. } = &mut part.origin {
+            *first_page += (start - self.start) / PAGE;
+        }
+        part
+    }
+
+    /// Whether it still shows, at the same addresses, the pages of the cache that `part` does.
+    pub fn includes(&self, part: &Self) -> bool {
+        let (
+            Origin::Cache { backing, first_page },
+            Origin::Cache { backing: part_backing, first_page: part_page },
+        ) = (&self.origin, &part.origin)
+        else {
+            return false;
+        };
+        (self.start <= part.start && part.end <= self.end)
+            && Arc::ptr_eq(backing, part_backing)
+            && first_page + (part.start - self.start) / PAGE == *part_page
+    }
+
+    /// One region of this and `next`, in which it continues.
+    pub fn join(self, next: Self) -> Self {
+        Self { end: next.end, entries: self.entries.max(next.entries), ..self }
     }
 
     /// Whether `next` carries on where this region ends, so that the two can be one.
@@ -113,7 +184,7 @@ impl Region {
             _ => false,
         };
         same_contents
-            && (self.end, self.permissions, self.ceiling, self.sharing)
-                == (next.start, next.permissions, next.ceiling, next.sharing)
+            && (self.end, self.permissions, self.ceiling, self.sharing, self.traits)
+                == (next.start, next.permissions, next.ceiling, next.sharing, next.traits)
     }
 }

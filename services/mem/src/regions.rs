@@ -1,13 +1,14 @@
-//! The regions of one address space: sorted, disjoint, and with no two neighbours that could be one.
+//! The regions of one address space: disjoint, and with no two neighbours that could be one.
 //!
 //! A change has two steps. [`Regions::edit`] checks it and allocates for it, and the [`Edit`] that
 //! it returns cannot fail. Page tables are changed between the two.
 
 use crate::region::{PAGE, Region, STACK_GAP_BYTES};
-use core::ops::Range;
-use mortise_fallible::Vec;
-use mortise_interfaces::pager::{LOWEST_ADDRESS, MAX_REGIONS};
-use mortise_service::system::{PageRange, Permissions};
+use crate::sizes::Sizes;
+use crate::tree::Tree;
+use core::iter::successors;
+use mortise_interfaces::pager::{LOWEST_ADDRESS, Limits, MAX_REGIONS, Traits};
+use mortise_service::system::PageRange;
 use mortise_service::{Error, Result};
 
 /// What becomes of the regions in a range.
@@ -18,120 +19,166 @@ pub enum Fate {
     Altered,
 }
 
-pub struct Regions(Vec<Region>);
+pub struct Regions {
+    tree: Tree,
+    sizes: Sizes,
+    peak_pages: u64,
+}
 
 impl Regions {
-    pub const EMPTY: Self = Self(Vec::new());
+    pub const EMPTY: Self = Self { tree: Tree::EMPTY, sizes: Sizes::ZERO, peak_pages: 0 };
 
-    pub fn try_clone(&self) -> Result<Self> {
-        Ok(Self(Vec::from_slice(&self.0)?))
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &Region> {
-        self.0.iter()
+    /// A copy for a child, and the traits that its regions have among them. The private pages of
+    /// both are about to become read-only.
+    pub fn fork(&mut self) -> Result<(Self, Traits)> {
+        let mut traits = Traits::empty();
+        for region in self.tree.values_mut() {
+            region.entries.restrict();
+            traits |= region.traits;
+        }
+        let (tree, sizes) = (self.tree.try_clone()?, self.sizes);
+        Ok((Self { tree, sizes, peak_pages: sizes.mapped }, traits))
     }
 
     pub fn drain(&mut self) -> impl Iterator<Item = Region> {
-        self.0.drain(..)
+        self.sizes = Sizes::ZERO;
+        self.tree.drain()
     }
 
-    /// The position of the first region that ends above `address`.
-    fn position(&self, address: u64) -> usize {
-        self.0.partition_point(|region| region.end <= address)
+    pub fn sizes(&self) -> Sizes {
+        self.sizes
     }
 
-    fn positions(&self, range: PageRange) -> Range<usize> {
-        self.position(range.start)..self.0.partition_point(|region| region.start < range.end)
+    /// The most pages that have been mapped at once.
+    pub fn peak_pages(&self) -> u64 {
+        self.peak_pages
+    }
+
+    /// The first region that ends above `address`.
+    pub fn next(&self, address: u64) -> Option<&Region> {
+        self.tree.around(address)[1]
     }
 
     pub fn at(&self, address: u64) -> Option<&Region> {
-        self.0.get(self.position(address)).filter(|region| region.start <= address)
+        self.next(address).filter(|region| region.start <= address)
     }
 
-    /// The regions that have a page in `range`, which is not empty.
-    pub fn overlapping(&self, range: PageRange) -> &[Region] {
-        &self.0[self.positions(range)]
+    /// The regions that have a page in `range`.
+    pub fn overlapping(&self, range: PageRange) -> impl Iterator<Item = &Region> {
+        let after = move |last: &&Region| (last.end < range.end).then(|| self.next(last.end))?;
+        let first = self.next(range.start).filter(|_| range.start < range.end);
+        successors(first, after).take_while(move |next| next.start < range.end)
+    }
+
+    /// Those regions, cut to `range`.
+    pub fn parts(&self, range: PageRange) -> impl Iterator<Item = Region> {
+        self.overlapping(range).map(move |region| region.part(range))
     }
 
     /// Whether every page of `range` is in a region.
     pub fn cover(&self, range: PageRange) -> bool {
         let extend = |reached, region: &Region| (region.start <= reached).then_some(region.end);
-        let reached = self.overlapping(range).iter().try_fold(range.start, extend);
+        let reached = self.overlapping(range).try_fold(range.start, extend);
         reached.is_some_and(|reached| reached >= range.end)
     }
 
     /// Whether `range` is clear of regions and of the gaps below stacks.
     pub fn have_room(&self, range: PageRange) -> bool {
-        self.0.get(self.position(range.start)).is_none_or(|next| range.end <= next.floor())
+        self.next(range.start).is_none_or(|next| range.end <= next.floor())
     }
 
     /// The highest address with room for `bytes` that end at or below `top`.
-    pub fn highest_room(&self, bytes: u64, mut top: u64) -> Option<u64> {
-        for region in self.0.iter().rev() {
-            if region.end <= top.checked_sub(bytes)? {
-                break;
-            }
-            top = top.min(region.floor());
-        }
-        top.checked_sub(bytes).filter(|&start| start >= LOWEST_ADDRESS)
+    pub fn highest_room(&self, bytes: u64, top: u64) -> Option<u64> {
+        self.tree.highest_room(bytes, LOWEST_ADDRESS, top)
     }
 
     /// Extends the stack above `address` down to it, or fails with `FAULT`.
-    pub fn grow_stack(&mut self, address: u64, limit_bytes: u64) -> Result<()> {
-        let (start, position) = (address / PAGE * PAGE, self.position(address));
-        let stack = self.0.get(position).filter(|next| next.is_stack()).ok_or(Error::FAULT)?;
+    pub fn grow_stack(&mut self, address: u64, limits: &Limits) -> Result<()> {
+        let (start, [below, above]) = (address / PAGE * PAGE, self.tree.around(address));
+        let stack = above.filter(|next| next.is_stack()).ok_or(Error::FAULT)?;
         if stack.start <= start {
             // Another thread got there first.
             return Ok(());
         }
-        let crowded = self.0[..position].last().is_some_and(|below| {
+        let crowded = below.is_some_and(|below| {
             let needs_gap = !below.is_stack() && !below.permissions.is_empty();
             needs_gap && start - below.end < STACK_GAP_BYTES
         });
-        if crowded || start < LOWEST_ADDRESS || stack.end - start > limit_bytes {
+        let grown = Region { start, ..stack.clone() };
+        let sizes = self.sizes - Sizes::of(stack) + Sizes::of(&grown);
+        let too_large =
+            grown.end - start > limits.stack_bytes || self.sizes.may_become(sizes, limits).is_err();
+        if crowded || too_large || start < LOWEST_ADDRESS {
             return Err(Error::FAULT);
         }
-        self.0[position].start = start;
-        self.merge(position..position + 1);
+        self.take(stack.start);
+        self.put(grown);
         Ok(())
+    }
+
+    /// Makes sure that there can be `more` regions, or fails with `NOMEM`.
+    pub fn reserve(&mut self, more: usize) -> Result<()> {
+        if self.tree.len() + more > MAX_REGIONS {
+            return Err(Error::NOMEM);
+        }
+        self.tree.reserve(more)
     }
 
     /// Prepares a change to `range`, which is not empty. It fails with `NOMEM` if memory is short
     /// or the change could leave too many regions.
     pub fn edit(&mut self, range: PageRange, fate: Fate) -> Result<Edit<'_>> {
-        let inside = self.overlapping(range);
-        let cuts = usize::from(inside.first().is_some_and(|first| first.start < range.start))
-            + usize::from(inside.last().is_some_and(|last| last.end > range.end));
+        let (mut inside, mut cuts) = (0, 0);
+        for region in self.overlapping(range) {
+            inside += 1;
+            cuts += usize::from(region.start < range.start) + usize::from(region.end > range.end);
+        }
         let remaining = match fate {
             Fate::Removed => 0,
             Fate::Replaced => 1,
-            Fate::Altered => inside.len(),
+            Fate::Altered => inside,
         };
-        if self.0.len() + cuts - inside.len() + remaining > MAX_REGIONS {
-            return Err(Error::NOMEM);
-        }
-        // Unmapping whole regions allocates nothing, so it works when memory has run out.
-        self.0.reserve(cuts + remaining.saturating_sub(inside.len()))?;
-        Ok(Edit { regions: self, range })
+        // Unmapping allocates only to cut a hole in a region, so it works when memory has run out.
+        self.reserve((cuts + remaining).saturating_sub(inside))?;
+        Ok(Edit { regions: self, range, is_occupied: inside > 0 })
     }
 
-    fn insert_reserved(&mut self, position: usize, region: Region) {
-        self.0.insert(position, region).expect("an edit reserves room for its regions");
+    fn take(&mut self, start: u64) -> Region {
+        let region = self.tree.remove(start);
+        self.sizes = self.sizes - Sizes::of(&region);
+        region
     }
 
-    /// Joins what can be joined among the regions at `positions` and their two neighbours.
-    fn merge(&mut self, positions: Range<usize>) {
-        let (mut kept, end) =
-            (positions.start.saturating_sub(1), self.0.len().min(positions.end + 1));
-        for next in kept + 1..end {
-            if self.0[kept].continues_in(&self.0[next]) {
-                self.0[kept].end = self.0[next].end;
-            } else {
-                kept += 1;
-                self.0.swap(kept, next);
-            }
+    fn put_apart(&mut self, region: Region) {
+        self.sizes = self.sizes + Sizes::of(&region);
+        self.peak_pages = self.peak_pages.max(self.sizes.mapped);
+        self.tree.insert(region);
+    }
+
+    /// Adds a region in a vacant range, as part of its neighbours if they are like it.
+    fn put(&mut self, mut region: Region) {
+        let [below, above] = self.tree.around(region.start);
+        let below = below.filter(|below| below.continues_in(&region)).map(|below| below.start);
+        let above = above.filter(|above| region.continues_in(above)).map(|above| above.start);
+        if let Some(start) = below {
+            region = self.take(start).join(region);
         }
-        self.0.drain(kept + 1..end);
+        if let Some(start) = above {
+            region = region.join(self.take(start));
+        }
+        self.put_apart(region);
+    }
+
+    /// Takes out the lowest part of a region that lies in `range`, and leaves the rest of it.
+    fn take_part(&mut self, range: PageRange) -> Option<Region> {
+        let start = self.overlapping(range).next()?.start;
+        let whole = self.take(start);
+        if whole.start < range.start {
+            self.put_apart(whole.part(PageRange { start, end: range.start }));
+        }
+        if whole.end > range.end {
+            self.put_apart(whole.part(PageRange { start: range.end, end: whole.end }));
+        }
+        Some(whole.part(range))
     }
 }
 
@@ -139,44 +186,29 @@ impl Regions {
 pub struct Edit<'a> {
     regions: &'a mut Regions,
     range: PageRange,
+    /// Whether anything is mapped in the range.
+    pub is_occupied: bool,
 }
 
 impl Edit<'_> {
-    /// Whether anything is mapped in the range.
-    pub fn is_occupied(&self) -> bool {
-        !self.regions.overlapping(self.range).is_empty()
-    }
-
-    /// Cuts regions at both ends of the range, and returns the positions of those inside it.
-    fn isolate(&mut self) -> Range<usize> {
-        for address in [self.range.start, self.range.end] {
-            let position = self.regions.position(address);
-            if let Some(region) = self.regions.0.get_mut(position).filter(|at| at.start < address) {
-                let upper = region.split_off(address);
-                self.regions.insert_reserved(position + 1, upper);
-            }
-        }
-        self.regions.positions(self.range)
-    }
-
     /// Hands what was in the range to `release`, and puts `new`, which spans it, in its place.
-    pub fn replace(mut self, new: Option<Region>, release: impl FnMut(Region)) {
-        let inside = self.isolate();
-        let position = inside.start;
-        self.regions.0.drain(inside).for_each(release);
+    pub fn replace(self, new: Option<Region>, mut release: impl FnMut(Region)) {
+        while let Some(old) = self.regions.take_part(self.range) {
+            release(old);
+        }
         if let Some(region) = new {
-            self.regions.insert_reserved(position, region);
-            self.regions.merge(position..position + 1);
+            self.regions.put(region);
         }
     }
 
-    /// Sets the permissions of the range, all of which is mapped.
-    pub fn protect(mut self, permissions: Permissions) {
-        let inside = self.isolate();
-        for region in &mut self.regions.0[inside.clone()] {
-            region.permissions = permissions;
+    /// Applies `change`, which leaves addresses alone, to what is mapped in the range.
+    pub fn alter(self, mut change: impl FnMut(&mut Region)) {
+        let mut rest = self.range;
+        while let Some(mut part) = self.regions.take_part(rest) {
+            change(&mut part);
+            rest.start = part.end;
+            self.regions.put(part);
         }
-        self.regions.merge(inside);
     }
 }
 

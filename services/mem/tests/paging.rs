@@ -2,7 +2,8 @@
 
 #![allow(clippy::disallowed_types, clippy::disallowed_methods, reason = "tests run on the host")]
 
-use mortise_interfaces::pager::{Contents, Created, LOWEST_ADDRESS, Mapping, Pager, Place};
+use mortise_interfaces::pager::{Contents, Created, Discard, LOWEST_ADDRESS, Limits, Mapping};
+use mortise_interfaces::pager::{Motion, Pager, Place, Residency, Shown, Traits};
 use mortise_interfaces::pages::{Backing, Pages, Stores};
 use mortise_mem::{Peers, Server};
 use mortise_service::system::{Frame, PageRange, Permissions, Sharing, Space};
@@ -100,11 +101,11 @@ impl Program {
     }
 
     fn map(&self, mapping: Mapping) -> Result<u64> {
-        self.mem.map(&self.cx, self.own.layout, mapping)
+        self.mem.map(&self.cx, self.own.layout, mapping, Limits::NONE)
     }
 
     fn protect(&self, range: PageRange, permissions: Permissions) -> Result<()> {
-        self.mem.protect(&self.cx, self.own.layout, range, permissions)
+        self.mem.protect(&self.cx, self.own.layout, range, permissions, Limits::NONE)
     }
 
     /// One fault must be enough.
@@ -133,14 +134,7 @@ impl Program {
 }
 
 fn zeros(pages: u64) -> Mapping {
-    Mapping {
-        place: Place::Near(0),
-        bytes: pages * PAGE,
-        contents: Contents::Zeros,
-        sharing: Sharing::Private,
-        permissions: READ_WRITE,
-        ceiling: Permissions::all(),
-    }
+    Mapping::private(Place::Near(0), pages * PAGE, Contents::Zeros, READ_WRITE)
 }
 
 fn file(first_page: u64, pages: u64) -> Mapping {
@@ -159,7 +153,10 @@ fn mappings_go_downwards_and_take_frames_only_when_touched() {
     assert_eq!((program.store(high + 5, 9), program.load(high + 5)), (Ok(()), Ok(9)));
     assert_eq!((program.load(low), program.resident()), (Ok(0), 2));
     assert_eq!(program.load(low - 1), Err(Error::FAULT));
-    program.mem.discard(&program.cx, program.own.layout, pages(high, 1)).unwrap();
+    program
+        .mem
+        .discard(&program.cx, program.own.layout, pages(high, 1), Discard::Unneeded)
+        .unwrap();
     assert_eq!(program.load(high + 5), Ok(0));
 }
 
@@ -245,8 +242,10 @@ fn a_refused_request_changes_nothing() {
 #[test]
 fn the_heap_grows_until_it_nears_a_mapping_and_forgets_what_it_gives_back() {
     let (program, start) = (Program::new(), 1 << 30);
-    let brk = |address| program.mem.move_break(&program.cx, program.own.layout, address).unwrap();
-    program.mem.start_heap(&program.cx, program.own.layout, start).unwrap();
+    let brk = |address| {
+        program.mem.move_break(&program.cx, program.own.layout, address, Limits::NONE).unwrap()
+    };
+    program.mem.arrange(&program.cx, program.own.layout, start, Space::END).unwrap();
     program.map(Mapping { place: Place::Vacant(start + 4 * PAGE), ..zeros(1) }).unwrap();
     assert_eq!([0, u64::MAX, start + 3 * PAGE + 1].map(brk), [start; 3]);
     assert_eq!(brk(start + 3 * PAGE), start + 3 * PAGE);
@@ -258,7 +257,14 @@ fn the_heap_grows_until_it_nears_a_mapping_and_forgets_what_it_gives_back() {
 #[test]
 fn a_stack_grows_within_its_limit_and_keeps_its_distance() {
     let (program, top, mib) = (Program::new(), 1 << 32, 1 << 20);
-    let grow = |at, limit| program.mem.grow_stack(&program.cx, program.own.layout, at, limit);
+    let grow = |at, stack_bytes| {
+        program.mem.grow_stack(
+            &program.cx,
+            program.own.layout,
+            at,
+            Limits { stack_bytes, ..Limits::NONE },
+        )
+    };
     let place = Place::Vacant(top - PAGE);
     program.map(Mapping { place, contents: Contents::Stack, ..zeros(1) }).unwrap();
     program.map(Mapping { place: Place::Vacant(top - 8 * mib - PAGE), ..zeros(1) }).unwrap();
@@ -305,4 +311,67 @@ fn forks_and_exits_on_many_threads_leave_nothing_behind() {
         }
     });
     assert_eq!((parent.cache.retained.load(SeqCst), parent.cx.frame_counts().free), (0, free));
+}
+
+#[test]
+fn a_file_mapping_that_moves_keeps_its_copies_and_its_hold() {
+    let program @ Program { mem, cx, own, .. } = Program::new();
+    let start = program.map(file(3, 2)).unwrap();
+    program.store(start, 99).unwrap();
+    let remap =
+        |motion| mem.remap(&cx, own.layout, pages(start, 2), 4 * PAGE, motion, Limits::NONE);
+    assert_eq!(remap(Motion::Stay), Err(Error::NOMEM));
+    let moved = remap(Motion::IfNeeded).unwrap();
+    assert_eq!([0, 1, 3].map(|page| program.load(moved + page * PAGE)), [99, 4, 6].map(Ok));
+    assert_eq!((program.load(start), program.cache.retained.load(SeqCst)), (Err(Error::FAULT), 1));
+    program.exit();
+    assert_eq!(program.cache.retained.load(SeqCst), 0);
+}
+
+#[test]
+fn a_mapping_that_passes_a_limit_is_refused_and_holds_nothing() {
+    let program @ Program { mem, cx, own, .. } = Program::new();
+    let limits =
+        Limits { mapped_bytes: 8 * PAGE, data_bytes: 4 * PAGE, locked_bytes: PAGE, stack_bytes: 0 };
+    let map = |mapping| mem.map(&cx, own.layout, mapping, limits);
+    assert_eq!(map(file(0, 5)), Err(Error::NOMEM));
+    assert_eq!(map(Mapping { permissions: READ, ..file(0, 9) }), Err(Error::NOMEM));
+    assert_eq!(map(Mapping { traits: Traits::LOCKED, ..file(0, 2) }), Err(Error::AGAIN));
+    assert_eq!(program.cache.retained.load(SeqCst), 0);
+    let start = map(Mapping { permissions: READ, ..zeros(8) }).unwrap();
+    assert_eq!(
+        mem.protect(&cx, own.layout, pages(start, 5), READ_WRITE, limits),
+        Err(Error::NOMEM)
+    );
+    assert_eq!(map(Mapping { place: Place::Replacing(start), ..zeros(4) }), Ok(start));
+}
+
+#[test]
+fn regions_are_listed_in_order_with_their_pages_and_the_peak_is_kept() {
+    let program @ Program { mem, cx, own, .. } = Program::new();
+    let (high, low) = (program.map(zeros(3)).unwrap(), program.map(file(5, 4)).unwrap());
+    program.store(high, 1).and(program.store(low, 1)).and(program.load(low + PAGE)).unwrap();
+    let next = |address| mem.region(&cx, own.layout, address).unwrap();
+    let (first, second) = (next(0).unwrap(), next(high).unwrap());
+    assert!(matches!(first.shown, Shown::Cache { first_page: 5, .. }));
+    assert_eq!((first.range, second.range), (pages(low, 4), pages(high, 3)));
+    assert_eq!((second.shown, next(second.range.end)), (Shown::Zeros, None));
+    let expected = Residency { resident_pages: 2, dirty_pages: 1, exclusive_pages: 1 };
+    assert_eq!(mem.residency(&cx, own.layout, first.range), Ok(expected));
+    mem.unmap(&cx, own.layout, first.range).unwrap();
+    let usage = mem.usage(&cx, own.layout).unwrap();
+    assert_eq!((usage.resident_pages, usage.peak_resident_pages), (1, 3));
+    assert_eq!((usage.mapped_pages, usage.peak_mapped_pages), (3, 7));
+}
+
+#[test]
+fn a_store_succeeds_however_its_page_came_to_be_read_only() {
+    let program = Program::new();
+    let start = program.map(Mapping { permissions: Permissions::empty(), ..zeros(2) }).unwrap();
+    program.protect(pages(start, 1), READ).and(program.load(start)).unwrap();
+    program.protect(pages(start, 2), READ_WRITE).unwrap();
+    assert_eq!([0, PAGE].map(|at| program.store(start + at, 1)), [Ok(()); 2]);
+    let fresh = program.map(Mapping { place: Place::Vacant(1 << 30), ..zeros(1) }).unwrap();
+    program.store(fresh, 1).unwrap();
+    assert_eq!([program.fork(), program].map(|side| side.store(fresh, 2)), [Ok(()); 2]);
 }

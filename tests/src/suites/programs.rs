@@ -5,12 +5,14 @@ use anyhow::Result;
 use mortise::arch::Arch;
 
 /// Each program, and the numbers of cores that it needs to show anything.
-const PROGRAMS: [(&str, &[u8]); 9] = [
+const PROGRAMS: [(&str, &[u8]); 11] = [
     ("pointers", &[2]),
     ("exec", &[2]),
     ("locks", &[2]),
     ("missing", &[2]),
     ("memory", &[4]),
+    ("mappings", &[4]),
+    ("loader", &[2]),
     ("signals", &[4]),
     ("vectors", &[1, 4]),
     ("pipes", &[4]),

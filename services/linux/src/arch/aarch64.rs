@@ -1,7 +1,6 @@
 //! Linux's conventions on AArch64.
 
 use super::{Handling, Saved};
-use crate::memory::SIGRETURN_ADDRESS;
 use crate::signal::{Siginfo, SignalSet, StackRecord};
 use crate::task::Task;
 use crate::user::UserAddr;
@@ -128,12 +127,13 @@ pub fn enter_handler(task: &mut Task, handling: &Handling) -> Result<()> {
     let address = record.wrapping_sub((RECORDS + RECORDS_BYTES) as u64);
     task.write(UserAddr(address), &frame)?;
 
+    let sigreturn = task.memory.sigreturn_address(&task.cx);
     let registers = &mut task.registers;
     registers.x[0] = info.signal.number().into();
     registers.x[1] = address + offset_of!(Frame, info) as u64;
     registers.x[2] = address + offset_of!(Frame, flags) as u64;
     registers.x[FRAME_POINTER] = record;
-    registers.x[LINK] = if action.has(SA_RESTORER) { action.restorer } else { SIGRETURN_ADDRESS };
+    registers.x[LINK] = if action.has(SA_RESTORER) { action.restorer } else { sigreturn };
     (registers.sp, registers.pc) = (address, action.handler);
     Ok(())
 }

@@ -1,22 +1,22 @@
 //! Checks an ELF file, and says what to map. Whatever is wrong with it gives `NOEXEC`.
 //!
-//! Every address in an [`Elf`] is at most [`ADDRESS_END`], so arithmetic on them cannot overflow.
+//! It asks no more than Linux does: segments may come in any order, overlap, or reach past the end
+//! of the file, and the entry may be anywhere. Every other address in an [`Elf`] is at most
+//! [`Space::END`], so arithmetic on them cannot overflow.
 
 use crate::memory::PAGE;
 use crate::user::PATH_MAX;
+use core::ops::Range;
 use goblin::elf64::header::{self, Header};
 use goblin::elf64::program_header::{self as program, ProgramHeader};
 use mortise_fallible::Vec;
 use mortise_interfaces::pager::LOWEST_ADDRESS;
-use mortise_service::system::{PageRange, Permissions};
+use mortise_service::system::{PageRange, Permissions, Space};
 use mortise_service::{Error, Result};
 use plain::Plain;
 
 pub const HEADER_BYTES: usize = header::SIZEOF_EHDR;
 pub const PROGRAM_HEADER_BYTES: usize = program::SIZEOF_PHDR;
-
-/// The end of the addresses that a file may name. Moved, they still stay clear of the stack.
-pub const ADDRESS_END: u64 = 1 << 45;
 
 /// The largest table of program headers.
 const MAX_TABLE_BYTES: usize = 64 << 10;
@@ -36,11 +36,12 @@ pub struct Segment {
 }
 
 impl Segment {
-    fn parse(header: &ProgramHeader, file_bytes: u64) -> Result<Self> {
+    fn parse(header: &ProgramHeader) -> Result<Self> {
         let &ProgramHeader { p_vaddr: start, p_offset: offset, p_filesz, p_memsz, .. } = header;
-        require(p_filesz <= p_memsz && fits(start, p_memsz, ADDRESS_END))?;
+        require(p_filesz <= p_memsz && fits(start, p_memsz, Space::END))?;
         require(
-            p_filesz == 0 || fits(offset, p_filesz, file_bytes) && offset % PAGE == start % PAGE,
+            p_filesz == 0
+                || fits(offset, p_filesz, i64::MAX as u64) && offset % PAGE == start % PAGE,
         )?;
         Ok(Self {
             start,
@@ -73,10 +74,12 @@ pub struct Elf {
     /// Whether it may be loaded anywhere.
     pub relocatable: bool,
     pub entry: u64,
-    /// At least one, in ascending order.
+    /// At least one. Where two overlap, the later one counts.
     pub segments: Vec<Segment>,
-    /// The pages from the first segment to the last.
+    /// The pages from the lowest segment to the highest.
     pub extent: PageRange,
+    /// The power of two, a page or more, by whose multiples it may be moved.
+    pub alignment: u64,
     /// Where its program headers are loaded, or zero if they are not.
     pub headers_address: u64,
     /// How many there are.
@@ -104,8 +107,6 @@ impl Elf {
         let table_bytes = usize::from(header.e_phnum) * PROGRAM_HEADER_BYTES;
         require(
             header.e_ident.starts_with(header::ELFMAG)
-                && header.e_ident[header::EI_CLASS] == header::ELFCLASS64
-                && header.e_ident[header::EI_DATA] == header::ELFDATA2LSB
                 && matches!(header.e_type, header::ET_EXEC | header::ET_DYN)
                 && header.e_machine == MACHINE
                 && usize::from(header.e_phentsize) == PROGRAM_HEADER_BYTES
@@ -113,14 +114,16 @@ impl Elf {
         )?;
 
         let mut segments = Vec::<Segment>::new();
-        let (mut headers_address, mut interpreter) = (0, None);
+        let (mut headers_address, mut interpreter, mut alignment) = (0, None, PAGE);
         let mut stack_permissions = Permissions::READ | Permissions::WRITE;
         for bytes in fetch(header.e_phoff, table_bytes)?.chunks(PROGRAM_HEADER_BYTES) {
             let entry: ProgramHeader = decode(bytes)?;
             match entry.p_type {
                 program::PT_LOAD if entry.p_memsz | entry.p_filesz != 0 => {
-                    let segment = Segment::parse(&entry, file_bytes)?;
-                    require(segments.last().is_none_or(|last| last.end <= segment.start))?;
+                    let segment = Segment::parse(&entry)?;
+                    if entry.p_align.is_power_of_two() {
+                        alignment = alignment.max(entry.p_align);
+                    }
                     let inside = header.e_phoff.checked_sub(entry.p_offset);
                     if let Some(inside) = inside.filter(|&inside| inside < entry.p_filesz) {
                         headers_address = segment.start + inside;
@@ -141,16 +144,18 @@ impl Elf {
             }
         }
 
-        let (first, last) = segments.first().zip(segments.last()).ok_or(Error::NOEXEC)?;
-        let extent = PageRange { start: first.stored().start, end: last.zeroed().end };
+        let start = segments.iter().map(|segment| segment.stored().start).min();
+        let end = segments.iter().map(|segment| segment.zeroed().end).max();
+        let (start, end) = start.zip(end).ok_or(Error::NOEXEC)?;
+        let extent = PageRange { start, end };
         let (relocatable, entry) = (header.e_type == header::ET_DYN, header.e_entry);
         require(relocatable || extent.start >= LOWEST_ADDRESS)?;
-        require(segments.iter().any(|segment| (segment.start..segment.end).contains(&entry)))?;
         Ok(Self {
             relocatable,
             entry,
             segments,
             extent,
+            alignment,
             headers_address,
             headers: header.e_phnum,
             interpreter,
@@ -158,13 +163,28 @@ impl Elf {
         })
     }
 
+    /// From the lowest executable byte to the highest.
+    pub fn code(&self) -> Range<u64> {
+        let code = self.segments.iter().filter(|it| it.permissions.contains(Permissions::EXECUTE));
+        let start = code.clone().map(|segment| segment.start).min();
+        start.unwrap_or(0)..code.map(|segment| segment.stored_end).max().unwrap_or(0)
+    }
+
+    /// The bytes that the highest segment takes from the file.
+    pub fn data(&self) -> Range<u64> {
+        let highest = self.segments.iter().max_by_key(|segment| segment.start);
+        highest.map_or(0..0, |segment| segment.start..segment.stored_end)
+    }
+
     /// The addresses from which a page of the file has to be cleared to its end, because zeros
     /// start there. As on Linux, that is left undone in a segment that cannot be written.
     pub fn tails(&self) -> impl Iterator<Item = u64> {
         self.segments.iter().enumerate().filter_map(|(index, segment)| {
             let (tail, page_end) = (segment.stored_end, segment.stored().end);
-            // A page that two segments share belongs to the second.
-            let is_kept = self.segments.get(index + 1).is_none_or(|next| next.start >= page_end);
+            // A page that two segments share belongs to the later one.
+            let covers =
+                |later: &Segment| (later.stored().start..later.zeroed().end).contains(&tail);
+            let is_kept = !self.segments[index + 1..].iter().any(covers);
             let is_writable = segment.permissions.contains(Permissions::WRITE);
             (tail < segment.end && tail < page_end && is_kept && is_writable).then_some(tail)
         })

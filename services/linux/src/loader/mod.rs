@@ -3,6 +3,8 @@
 
 mod arguments;
 mod elf;
+mod plan;
+mod processor;
 mod script;
 mod stack;
 #[cfg(test)]
@@ -12,39 +14,28 @@ pub use arguments::Arguments;
 
 use crate::Server;
 use crate::descriptor::{Fd, FileRef};
-use crate::memory::{AddressSpace, PAGE, SIGRETURN_ADDRESS};
+use crate::memory::{AddressSpace, PAGE, Startup};
 use crate::paths::open_executable;
 use crate::task::Task;
 use crate::user::UserAddr;
+use core::ops::Range;
 use elf::Elf;
 use linux_raw_sys::auxvec;
 use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::files::Metadata;
-use mortise_interfaces::pager::{Contents, Layout, Mapping, Place};
-use mortise_interfaces::processes::Resource;
+use mortise_interfaces::pager::{CommonPage, Contents, Layout, Limits, Mapping, Place};
 use mortise_interfaces::stream::Position;
-use mortise_service::system::{PageRange, Permissions, Sharing};
+use mortise_service::system::{PageRange, Permissions, Space};
 use mortise_service::{Context, Error, Handle, PAGE_BYTES, Result};
+use plan::Plan;
 
 /// How many scripts may stand between a command and the program that runs it.
 const MAX_SCRIPTS: usize = 5;
 
-/// Where a position-independent program goes. It suits any alignment up to a gigabyte.
-const PROGRAM_BASE: u64 = 0x5555_4000_0000;
-
-const STACK_TOP: u64 = SIGRETURN_ADDRESS;
 /// The room below the arguments that a stack has before it first needs to grow.
 const STACK_HEADROOM_BYTES: u64 = 128 << 10;
 
 const READ_WRITE: Permissions = Permissions::READ.union(Permissions::WRITE);
-
-/// The code to which a handler returns unless it brings its own: `mov x8, #139; svc #0`.
-/// Unwinders know a signal frame by these very words. On x86_64 every handler brings its own.
-const SIGRETURN_CODE: Option<[u32; 2]> =
-    if cfg!(target_arch = "aarch64") { Some([0xd280_1168, 0xd400_0001]) } else { None };
-
-/// `AT_HWCAP`: FP and ASIMD on AArch64; on x86_64, what every such processor has in CPUID leaf 1.
-const CAPABILITIES: u64 = if cfg!(target_arch = "aarch64") { 0b11 } else { 0x0780_8111 };
 
 /// A program that is ready to run. Dropping it leaves no trace.
 pub struct Prepared {
@@ -59,6 +50,9 @@ pub struct Prepared {
     path: Vec<u8>,
     program: Mapped,
     interpreter: Option<Mapped>,
+    heap: u64,
+    vdso: u64,
+    stack_top: u64,
 }
 
 /// Where a program begins.
@@ -71,8 +65,19 @@ pub struct Start {
 /// An ELF file in an address space.
 struct Mapped {
     elf: Elf,
-    /// What is added to the addresses in the file.
+    /// What is added to the addresses in the file, modulo 2^64.
     bias: u64,
+}
+
+impl Mapped {
+    /// Where the file's `address` is.
+    fn at(&self, address: u64) -> u64 {
+        address.wrapping_add(self.bias)
+    }
+
+    fn range(&self, Range { start, end }: Range<u64>) -> Range<u64> {
+        self.at(start)..self.at(end)
+    }
 }
 
 /// Loads `file`, which [`open_executable`] opened at `path`. It changes nothing about the task.
@@ -105,23 +110,35 @@ fn prepare_elf(
 ) -> Result<Prepared> {
     let (elf, metadata) = parse(task, &executable, head)?;
     let memory = Draft::new(task)?;
-    let bias = if elf.relocatable { PROGRAM_BASE } else { 0 };
+    let plan = Plan::random(task);
+    let bias = plan.program.wrapping_sub(elf.extent.start) & !(elf.alignment - 1);
     let program = memory.load(&executable, elf, bias)?;
-    let heap = program.elf.extent.end + bias;
-    task.shim.peers.mem.start_heap(&task.cx, memory.layout, heap)?;
+    let heap = Space::END.min(program.at(program.elf.extent.end) + plan.heap_gap_bytes);
+    task.shim.peers.mem.arrange(&task.cx, memory.layout, heap, plan.mappings_top)?;
+
+    let (needed, stack_top) = (stack::most_bytes(&arguments, path), plan.stack_top);
+    let bytes = (needed + STACK_HEADROOM_BYTES).min(memory.limits.stack_bytes);
+    let bytes = bytes.max(needed).next_multiple_of(PAGE);
+    let (place, permissions) = (Place::Vacant(stack_top - bytes), program.elf.stack_permissions);
+    memory
+        .map(Mapping::private(place, bytes, Contents::Stack, permissions))
+        .or(Err(Error::NOMEM))?;
+
     let interpreter = program.elf.interpreter.as_ref();
     let interpreter = interpreter.map(|path| load_interpreter(task, &memory, path)).transpose()?;
-
-    let needed = stack::most_bytes(&arguments, path);
-    let limit = task.process.limit(Resource::STACK_BYTES);
-    let bytes = (needed + STACK_HEADROOM_BYTES).min(limit).max(needed).next_multiple_of(PAGE);
-    let stack = PageRange { start: STACK_TOP - bytes, end: STACK_TOP };
-    memory.map(stack, Contents::Stack, program.elf.stack_permissions)?;
-    if SIGRETURN_CODE.is_some() {
-        memory.map(sigreturn_page(), Contents::Zeros, READ_WRITE)?;
-    }
-    let path = Vec::from_slice(path)?;
-    Ok(Prepared { executable, metadata, arguments, memory, path, program, interpreter })
+    let (vdso, path) = (memory.map_vdso()?, Vec::from_slice(path)?);
+    Ok(Prepared {
+        executable,
+        metadata,
+        arguments,
+        memory,
+        path,
+        program,
+        interpreter,
+        heap,
+        vdso,
+        stack_top,
+    })
 }
 
 fn load_interpreter(task: &Task, memory: &Draft, path: &[u8]) -> Result<Mapped> {
@@ -130,12 +147,9 @@ fn load_interpreter(task: &Task, memory: &Draft, path: &[u8]) -> Result<Mapped> 
     read_at(task, &file, 0, &mut head)?;
     let blame = |error| if error == Error::NOEXEC { Error::LIBBAD } else { error };
     let (elf, _) = parse(task, &file, &head).map_err(blame)?;
-    let bias = if elf.relocatable {
-        memory.place(Place::Near(0), elf.extent.end, Contents::Zeros, Permissions::empty())?
-    } else {
-        0
-    };
-    memory.load(&file, elf, bias)
+    let PageRange { start, end } = elf.extent;
+    let base = if elf.relocatable { memory.reserve(end - start)? } else { start };
+    memory.load(&file, elf, base.wrapping_sub(start))
 }
 
 fn parse(task: &Task, file: &FileRef, head: &[u8]) -> Result<(Elf, Metadata)> {
@@ -153,10 +167,6 @@ fn read_at(task: &Task, file: &FileRef, offset: u64, into: &mut [u8]) -> Result<
     task.shim.peers.fs.read(&task.cx, handle(file)?, Position::At(offset), into.into()).map(drop)
 }
 
-fn sigreturn_page() -> PageRange {
-    PageRange { start: SIGRETURN_ADDRESS, end: SIGRETURN_ADDRESS + PAGE }
-}
-
 /// Gives the task and its process the new address space, releases the old one, and writes the
 /// stack. The task has its new credentials by now. After a failure it has no program to go back to.
 pub fn commit(task: &mut Task, prepared: &Prepared) -> Result<Start> {
@@ -169,46 +179,54 @@ pub fn commit(task: &mut Task, prepared: &Prepared) -> Result<Start> {
     AddressSpace::release(core::mem::replace(&mut task.memory, memory), task.shim, &task.cx);
 
     let (program, interpreter) = (&prepared.program, prepared.interpreter.as_ref());
-    for Mapped { elf, bias } in [program].into_iter().chain(interpreter) {
-        for tail in elf.tails() {
+    for mapped in [program].into_iter().chain(interpreter) {
+        for tail in mapped.elf.tails() {
             static ZEROS: [u8; PAGE_BYTES] = [0; PAGE_BYTES];
-            task.write_bytes(UserAddr(tail + bias), &ZEROS[(tail % PAGE) as usize..])?;
+            task.write_bytes(UserAddr(mapped.at(tail)), &ZEROS[(tail % PAGE) as usize..])?;
         }
-    }
-    if let Some(code) = SIGRETURN_CODE {
-        task.write(UserAddr(SIGRETURN_ADDRESS), &code)?;
-        let runnable = Permissions::READ | Permissions::EXECUTE;
-        task.shim.peers.mem.protect(&task.cx, task.memory.layout(), sigreturn_page(), runnable)?;
     }
 
     let mut random = [0; 16];
     task.shim.random_bytes(&task.cx, &mut random);
     let facts = facts(task, prepared);
-    let stack = stack::build(STACK_TOP, &prepared.arguments, &prepared.path, &random, &facts)?;
-    let stack_pointer = STACK_TOP - stack.len() as u64;
-    task.write_bytes(UserAddr(stack_pointer), &stack)?;
+    let Prepared { arguments, path, stack_top, heap, vdso, .. } = prepared;
+    let stack = stack::build(*stack_top, arguments, path, &random, &facts)?;
+    task.write_bytes(UserAddr(stack.pointer), &stack.bytes)?;
+    let startup = Startup {
+        code: program.range(program.elf.code()),
+        data: program.range(program.elf.data()),
+        heap: *heap,
+        stack: stack.pointer,
+        arguments: stack.arguments,
+        environment: stack.environment,
+        auxiliary: Vec::from_slice(&stack.bytes[stack.auxiliary])?,
+        vdso: *vdso,
+    };
+    task.memory.set_startup(&task.cx, startup)?;
     let first = interpreter.unwrap_or(program);
-    Ok(Start { entry: first.elf.entry + first.bias, stack_pointer })
+    Ok(Start { entry: first.at(first.elf.entry), stack_pointer: stack.pointer })
 }
 
 /// The entries of the auxiliary vector that do not point into the stack.
-fn facts(task: &Task, prepared: &Prepared) -> [(u32, u64); 15] {
-    let (Mapped { elf, bias }, ids) = (&prepared.program, task.credentials);
+fn facts(task: &Task, prepared: &Prepared) -> [(u32, u64); 17] {
+    let (program @ Mapped { elf, .. }, ids) = (&prepared.program, task.credentials);
     let raised = ids.user.real != ids.user.effective || ids.group.real != ids.group.effective;
     [
+        (auxvec::AT_SYSINFO_EHDR, prepared.vdso),
         (
             auxvec::AT_MINSIGSTKSZ,
             crate::arch::MIN_SIGNAL_STACK_BYTES.max(crate::arch::HANDLER_FRAME_BYTES),
         ),
-        (auxvec::AT_HWCAP, CAPABILITIES),
+        (auxvec::AT_HWCAP, processor::capabilities()),
+        (auxvec::AT_HWCAP2, 0),
         (auxvec::AT_PAGESZ, PAGE),
         (auxvec::AT_CLKTCK, crate::time::TICKS_PER_SECOND),
-        (auxvec::AT_PHDR, elf.headers_address + bias),
+        (auxvec::AT_PHDR, program.at(elf.headers_address)),
         (auxvec::AT_PHENT, elf::PROGRAM_HEADER_BYTES as u64),
         (auxvec::AT_PHNUM, elf.headers.into()),
         (auxvec::AT_BASE, prepared.interpreter.as_ref().map_or(0, |mapped| mapped.bias)),
         (auxvec::AT_FLAGS, 0),
-        (auxvec::AT_ENTRY, elf.entry + bias),
+        (auxvec::AT_ENTRY, program.at(elf.entry)),
         (auxvec::AT_UID, ids.user.real.into()),
         (auxvec::AT_EUID, ids.user.effective.into()),
         (auxvec::AT_GID, ids.group.real.into()),
@@ -222,6 +240,7 @@ struct Draft {
     /// Empty only while this is being dropped.
     memory: Option<Arc<AddressSpace>>,
     layout: Layout,
+    limits: Limits,
     shim: &'static Server,
     cx: Context,
 }
@@ -229,43 +248,50 @@ struct Draft {
 impl Draft {
     fn new(task: &Task) -> Result<Self> {
         let memory = AddressSpace::new(task.shim, &task.cx)?;
-        Ok(Self { layout: memory.layout(), memory: Some(memory), shim: task.shim, cx: task.cx })
+        let (layout, limits) = (memory.layout(), task.memory_limits());
+        Ok(Self { layout, limits, memory: Some(memory), shim: task.shim, cx: task.cx })
     }
 
     fn share(&self) -> Arc<AddressSpace> {
         self.memory.clone().expect("only `drop` empties a draft")
     }
 
-    fn place(
-        &self,
-        place: Place,
-        bytes: u64,
-        contents: Contents,
-        permissions: Permissions,
-    ) -> Result<u64> {
-        let (sharing, ceiling) = (Sharing::Private, Permissions::all());
-        let mapping = Mapping { place, bytes, contents, sharing, permissions, ceiling };
-        self.shim.peers.mem.map(&self.cx, self.layout, mapping)
+    fn map(&self, mapping: Mapping) -> Result<u64> {
+        self.shim.peers.mem.map(&self.cx, self.layout, mapping, self.limits)
     }
 
-    /// Maps `range`, unless it is empty.
-    fn map(&self, range: PageRange, contents: Contents, permissions: Permissions) -> Result<()> {
-        match range.end - range.start {
+    /// Sets aside room for `bytes`, and returns its address.
+    fn reserve(&self, bytes: u64) -> Result<u64> {
+        self.map(Mapping::private(Place::Near(0), bytes, Contents::Zeros, Permissions::empty()))
+    }
+
+    /// Maps a file's segments: moved by `bias` if it is relocatable, and else where it says.
+    fn load(&self, file: &FileRef, elf: Elf, bias: u64) -> Result<Mapped> {
+        let mapped = Mapped { bias: if elf.relocatable { bias } else { 0 }, elf };
+        let map = |PageRange { start, end }, contents, permissions| match end - start {
             0 => Ok(()),
             bytes => {
-                self.place(Place::Replacing(range.start), bytes, contents, permissions).map(drop)
+                let place = Place::Replacing(mapped.at(start));
+                self.map(Mapping::private(place, bytes, contents, permissions)).map(drop)
             }
+        };
+        for segment in &mapped.elf.segments {
+            let contents = Contents::File { file: handle(file)?, first_page: segment.first_page };
+            map(segment.stored(), contents, segment.permissions)?;
+            // As on Linux, zeros can be written whatever the segment says.
+            map(segment.zeroed(), Contents::Zeros, segment.permissions | READ_WRITE)?;
         }
+        Ok(mapped)
     }
 
-    fn load(&self, file: &FileRef, elf: Elf, bias: u64) -> Result<Mapped> {
-        let moved = |PageRange { start, end }| PageRange { start: start + bias, end: end + bias };
-        for segment in &elf.segments {
-            let contents = Contents::File { file: handle(file)?, first_page: segment.first_page };
-            self.map(moved(segment.stored()), contents, segment.permissions)?;
-            self.map(moved(segment.zeroed()), Contents::Zeros, segment.permissions)?;
-        }
-        Ok(Mapped { elf, bias })
+    /// Maps the vDSO above its data, and returns its address.
+    fn map_vdso(&self) -> Result<u64> {
+        let (data, read) = (self.reserve(2 * PAGE)?, Permissions::READ);
+        let page = |address, page, permissions| {
+            Mapping::private(Place::Replacing(address), PAGE, Contents::Common(page), permissions)
+        };
+        self.map(Mapping { ceiling: read, ..page(data, CommonPage::Data, read) })?;
+        self.map(page(data + PAGE, CommonPage::Code, read | Permissions::EXECUTE))
     }
 }
 

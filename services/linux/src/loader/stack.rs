@@ -3,6 +3,7 @@
 
 use super::arguments::Arguments;
 use crate::arch::MACHINE;
+use core::ops::Range;
 use linux_raw_sys::auxvec;
 use mortise_fallible::Vec;
 use mortise_service::{PAGE_BYTES, Result};
@@ -10,20 +11,32 @@ use mortise_service::{PAGE_BYTES, Result};
 const WORD_BYTES: usize = size_of::<u64>();
 const ALIGNMENT_BYTES: usize = 16;
 
+/// A program's first stack.
+pub struct Stack {
+    pub bytes: Vec<u8>,
+    /// The address of the first of them.
+    pub pointer: u64,
+    /// The addresses of the arguments' strings, which the environment's follow.
+    pub arguments: Range<u64>,
+    pub environment: Range<u64>,
+    /// Which of the bytes are the auxiliary vector.
+    pub auxiliary: Range<usize>,
+}
+
 /// A bound on the size of what [`build`] makes.
 pub fn most_bytes(arguments: &Arguments, path: &[u8]) -> u64 {
     let strings = arguments.words.stack_bytes() + arguments.environment.stack_bytes();
     (strings + path.len() + PAGE_BYTES) as u64
 }
 
-/// The bytes that go below `top`, which is aligned. `facts` begin the auxiliary vector.
+/// The stack that goes below `top`, which is aligned. `facts` begin the auxiliary vector.
 pub fn build(
     top: u64,
     arguments: &Arguments,
     path: &[u8],
     random: &[u8; 16],
     facts: &[(u32, u64)],
-) -> Result<Vec<u8>> {
+) -> Result<Stack> {
     let lists = [&arguments.words, &arguments.environment];
     let [words, environment] = lists.map(|list| &list.bytes[..]);
     // The last piece ends the path, and leaves a null word at the very top.
@@ -60,5 +73,11 @@ pub fn build(
     }
     stack.resize_with(total - bytes_from(0), || 0)?;
     pieces.iter().try_for_each(|piece| stack.extend_from_slice(piece))?;
-    Ok(stack)
+    Ok(Stack {
+        bytes: stack,
+        pointer: top - total as u64,
+        arguments: address_of(3)..address_of(4),
+        environment: address_of(4)..address_of(5),
+        auxiliary: (1 + listed) * WORD_BYTES..table_bytes,
+    })
 }

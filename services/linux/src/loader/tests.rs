@@ -1,6 +1,6 @@
 //! Scripts, ELF files and the first stack.
 
-use super::elf::{ADDRESS_END, MACHINE};
+use super::elf::MACHINE;
 use super::script::{HEAD_BYTES, Line};
 use super::*;
 use goblin::elf64::program_header::{PF_R, PF_W, PF_X, PT_INTERP, PT_LOAD};
@@ -66,17 +66,13 @@ fn a_segment_is_pages_of_the_file_a_tail_and_pages_of_zeros() {
 fn each_flaw_makes_a_file_unfit_to_run() {
     for (flaw, offset, bytes, value) in [
         ("magic", 1, 1, 0),
-        ("32 bits", 4, 1, 1),
-        ("big-endian", 5, 1, 2),
         ("an object file", 16, 2, 1),
         ("another processor", 18, 2, 40),
-        ("an entry outside the segments", 24, 8, 0x40_1800),
         ("headers past the end", 32, 8, u64::MAX),
         ("headers of another size", 54, 2, 32),
         ("no headers", 56, 2, 0),
         ("too many headers", 56, 2, 0xffff),
         ("an offset that is out of step", DATA + 8, 8, 0x1700),
-        ("overlapping segments", DATA + 16, 8, 0x40_0800),
         ("a segment in the kernel", DATA + 16, 8, 0xffff_8000_0000_0800),
         ("more bytes stored than loaded", DATA + 40, 8, 0x8ff),
         ("a size that wraps", DATA + 40, 8, u64::MAX),
@@ -87,7 +83,24 @@ fn each_flaw_makes_a_file_unfit_to_run() {
         assert_eq!(elf(&file).err(), Some(Error::NOEXEC), "{flaw}");
     }
     let file = sample();
-    assert!((0..FILE_BYTES).all(|length| elf(&file[..length]).err() == Some(Error::NOEXEC)));
+    assert!((0..0x208).all(|length| elf(&file[..length]).err() == Some(Error::NOEXEC)));
+}
+
+#[test]
+fn what_linux_lets_pass_is_accepted() {
+    for (oddity, offset, bytes, value) in [
+        ("a wrong class", 4, 1, 1),
+        ("an entry outside the segments", 24, 8, 0x40_1800),
+        ("segments out of order", DATA + 16, 8, 0x20_0800),
+        ("overlapping segments", DATA + 16, 8, 0x40_0800),
+        ("a segment near the top", DATA + 16, 8, 0x7000_0000_0800),
+        ("a segment past the end of the file", DATA + 8, 8, 0x10_0800),
+        ("an alignment that is no power of two", DATA + 48, 8, 0x3000),
+    ] {
+        let mut file = sample();
+        put(&mut file, offset, bytes, value);
+        assert_eq!(elf(&file).map(|elf| elf.alignment), Ok(PAGE), "{oddity}");
+    }
 }
 
 #[test]
@@ -139,7 +152,7 @@ proptest! {
     #[test]
     fn a_damaged_file_is_refused_or_safe_to_map(
         damage in prop::collection::vec(
-            (0..29usize, prop::sample::select(&[0, 0x40_0000, 1 << 45, !0x3fff][..]), 0..0x4000u64),
+            (0..29usize, prop::sample::select(&[0, 0x40_0000, 1 << 47, !0x3fff][..]), 0..0x4000u64),
             1..4,
         ),
     ) {
@@ -150,14 +163,11 @@ proptest! {
         match elf(&file) {
             Err(error) => prop_assert_eq!(error, Error::NOEXEC),
             Ok(elf) => {
-                prop_assert!(elf.extent.end <= ADDRESS_END);
-                prop_assert!((elf.extent.start..elf.extent.end).contains(&elf.entry));
+                prop_assert!(elf.extent.end <= Space::END);
                 for segment in &elf.segments {
                     let (stored, zeroed) = (segment.stored(), segment.zeroed());
                     let bounds = [elf.extent.start, stored.start, stored.end, zeroed.end, elf.extent.end];
                     prop_assert!(bounds.is_sorted() && bounds.iter().all(|at| at % PAGE == 0));
-                    let pages = (stored.end - stored.start) / PAGE;
-                    prop_assert!(pages == 0 || segment.first_page + pages <= 3);
                 }
             }
         }
@@ -181,8 +191,9 @@ proptest! {
         let [words, environment] =
             lists.map(|list| Vec::collect(list.iter().map(|text| text.as_bytes())).unwrap());
         let arguments = Arguments::new(&words, &environment).unwrap();
-        let stack = stack::build(STACK_TOP, &arguments, b"./run", &[7; 16], &[(6, PAGE)]).unwrap();
-        let pointer = STACK_TOP - stack.len() as u64;
+        let built = stack::build(Space::END, &arguments, b"./run", &[7; 16], &[(6, PAGE)]).unwrap();
+        let (stack, pointer) = (&built.bytes, built.pointer);
+        prop_assert_eq!(pointer + stack.len() as u64, Space::END);
         prop_assert!(pointer.is_multiple_of(16));
         prop_assert!(stack.len() as u64 <= stack::most_bytes(&arguments, b"./run"));
 
@@ -196,6 +207,11 @@ proptest! {
         }
         let vector = [(); 5].map(|()| (table.next().unwrap(), table.next().unwrap()));
         prop_assert_eq!(vector.map(|(key, _)| key), [6, 25, 15, 31, 0]);
+        prop_assert_eq!(&stack[built.auxiliary.clone()][..8], 6u64.to_ne_bytes());
+        prop_assert_eq!(built.auxiliary.len(), 5 * 16);
+        let strings = |range: &Range<u64>| &at(range.start)[..(range.end - range.start) as usize];
+        prop_assert_eq!(strings(&built.arguments), &arguments.words.bytes[..]);
+        prop_assert_eq!(strings(&built.environment), &arguments.environment.bytes[..]);
         prop_assert_eq!(&at(vector[1].1)[..16], [7; 16]);
         prop_assert_eq!(string(vector[2].1), crate::arch::MACHINE.as_bytes());
         prop_assert_eq!(string(vector[3].1), b"./run");

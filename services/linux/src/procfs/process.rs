@@ -91,7 +91,7 @@ pub fn describe(
         }
         ProcessReport::Limits => limits(task, pid, text)?,
         ProcessReport::Memory => {
-            let Usage { mapped_pages, resident_pages, code_pages, data_pages, stack_pages } =
+            let Usage { mapped_pages, resident_pages, code_pages, data_pages, stack_pages, .. } =
                 memory_of(task, &process)?.unwrap_or_default();
             let writable = data_pages.saturating_add(stack_pages);
             writeln!(text, "{mapped_pages} {resident_pages} 0 {code_pages} 0 {writable} 0")?;

@@ -224,9 +224,16 @@ table! {
     // Memory.
     __NR_brk => memory::brk,
     __NR_madvise => memory::madvise,
+    __NR_mincore => memory::mincore,
+    __NR_mlock => memory::mlock,
+    __NR_mlock2 => memory::mlock2,
+    __NR_mlockall => memory::mlockall,
     __NR_mmap => memory::mmap,
     __NR_mprotect => memory::mprotect,
+    __NR_mremap => memory::mremap,
     __NR_msync => memory::msync,
+    __NR_munlock => memory::munlock,
+    __NR_munlockall => memory::munlockall,
     __NR_munmap => memory::munmap,
 
     // Scheduling.

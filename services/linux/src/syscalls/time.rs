@@ -76,7 +76,7 @@ fn set_date(task: &Task, date: Duration) -> Result<()> {
     if date < task.cx.now().since_boot() {
         return Err(Error::INVAL);
     }
-    task.shim.peers.programs.set_date(date);
+    task.shim.set_date(&task.cx, date)?;
     // Those who sleep until a date have a new deadline.
     task.shim.family(&task.cx).all().for_each(|process| process.wake(task.shim, &task.cx));
     Ok(())

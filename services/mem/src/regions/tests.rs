@@ -5,10 +5,11 @@ use crate::region::Origin;
 use mortise_fallible::Arc;
 use mortise_interfaces::pages::Backing;
 use mortise_service::Wire;
+use mortise_service::system::Permissions;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-const PAGES: u64 = 48;
+const PAGES: u64 = 128;
 
 /// A page's permissions, and which page of the file it shows, if any.
 type Page = Option<(Permissions, Option<u64>)>;
@@ -41,7 +42,7 @@ proptest! {
 
     #[test]
     fn edits_agree_with_the_model_and_leave_the_fewest_regions(
-        steps in prop::collection::vec((0..4, 0..PAGES, 1..12u64, 0..3u8), 1..40),
+        steps in prop::collection::vec((0..4, 0..PAGES, 1..12u64, 0..3u8), 1..100),
     ) {
         let backing = Arc::new(Backing::take(&[0]).unwrap()).unwrap();
         let (mut regions, mut model) = (Regions::EMPTY, [None; PAGES as usize]);
@@ -66,7 +67,7 @@ proptest! {
                     }
                 }
                 2 if regions.cover(range) => {
-                    regions.edit(range, Fate::Altered).unwrap().protect(permissions);
+                    regions.edit(range, Fate::Altered).unwrap().alter(|region| region.protect(permissions));
                     pages.iter_mut().flatten().for_each(|page| page.0 = permissions);
                 }
                 _ => {
@@ -80,7 +81,9 @@ proptest! {
                 pair[0].is_some() && pair[1] == pair[0].map(|(may, at)| (may, at.map(|at| at + 1)))
             };
             let runs = model.iter().flatten().count() - model.windows(2).filter(|w| joined(w)).count();
-            prop_assert_eq!(regions.iter().count(), runs);
+            prop_assert_eq!(regions.tree.len(), runs);
+            prop_assert!(regions.tree.is_balanced());
+            prop_assert_eq!(regions.sizes(), regions.parts(self::range(0, PAGES)).sum());
 
             let is_free = |pages: &[Page]| pages.iter().all(Option::is_none);
             let room = model[..end as usize].windows(count as usize).rposition(is_free);
@@ -95,6 +98,7 @@ fn at_the_limit_regions_can_shrink_and_go_but_not_multiply() {
     let mut regions = Regions::EMPTY;
     let nth = |index: u64| Region::zeros(range(4 * index, 4 * index + 3));
     (0..MAX_REGIONS as u64).for_each(|index| put(&mut regions, nth(index)).unwrap());
+    assert!(regions.tree.is_balanced());
     assert_eq!(put(&mut regions, nth(MAX_REGIONS as u64)), Err(Error::NOMEM));
     assert!(regions.edit(range(1, 2), Fate::Removed).is_err());
     assert!(regions.edit(range(0, 1), Fate::Altered).is_err());

@@ -51,7 +51,8 @@ fn a_program_starts_with_its_zeros_heap_and_stack_and_leaves_nothing_behind() {
     let (base, free) =
         (arch::program_counter(&task.registers) - 0x100, task.cx.frame_counts().free);
     let bytes = [0x1ff, 0x200, 0x2ff, 0x17ff].map(|at| get::<u8>(task, UserAddr(base + at)));
-    assert_eq!((bytes, brk(task, 0)), ([0xff, 0, 0, 0], Ok(base + 0x2000)));
+    assert_eq!(bytes, [0xff, 0, 0, 0]);
+    assert!((0x2000..0x2000 + (32 << 20)).contains(&(brk(task, 0).unwrap() - base)));
     let stack = arch::stack_pointer(&task.registers);
     let [count, first] = get::<[u64; 2]>(task, UserAddr(stack));
     assert_eq!((count, get(task, UserAddr(first))), (2, *b"name\0last\0"));
@@ -71,7 +72,7 @@ fn a_dynamic_program_starts_in_its_linker_unless_that_is_missing_or_broken() {
     create(task, b"/ld", &program(None));
     exec(task, b"/run").unwrap();
     // The vector follows a count, two arguments and two null pointers.
-    let vector = get::<[[u64; 2]; 19]>(task, UserAddr(arch::stack_pointer(&task.registers) + 40));
+    let vector = get::<[[u64; 2]; 21]>(task, UserAddr(arch::stack_pointer(&task.registers) + 40));
     let value = |key: u32| vector.iter().find(|pair| pair[0] == key.into()).unwrap()[1];
     use linux_raw_sys::auxvec::{AT_BASE, AT_ENTRY, AT_PHDR};
     assert_eq!(arch::program_counter(&task.registers), value(AT_BASE) + 0x100);
@@ -86,7 +87,7 @@ fn five_scripts_may_lead_to_a_program_and_a_failed_exec_changes_nothing() {
     for digit in b'1'..=b'6' {
         create(task, &[b'/', digit], &[b'#', b'!', b'/', digit - 1, b'\n']);
     }
-    create(task, b"/cut", &program(None)[..0x1ff]);
+    create(task, b"/cut", &program(None)[..100]);
     let kept = reserve(task, 1);
     task.write(kept, &7u8).unwrap();
     assert_eq!((exec(task, b"/6"), exec(task, b"/cut")), (Err(Error::LOOP), Err(Error::NOEXEC)));

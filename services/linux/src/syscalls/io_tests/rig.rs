@@ -13,7 +13,7 @@ use linux_raw_sys::general::{O_CREAT, O_RDWR};
 use mortise_interfaces::pager::{Contents, Mapping, Place};
 use mortise_interfaces::processes::Pid;
 use mortise_service::programs::ThreadId;
-use mortise_service::system::{Permissions, Sharing};
+use mortise_service::system::Permissions;
 use mortise_service::{Context, Identity, PAGE_BYTES, Remote, Result, Service};
 use mortise_testkit::Machine;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -110,15 +110,10 @@ impl Rig {
 /// Maps memory whose pages are not present yet.
 pub fn reserve(task: &Task, bytes: usize) -> UserAddr {
     let permissions = Permissions::READ | Permissions::WRITE;
-    let mapping = Mapping {
-        place: Place::Near(0),
-        bytes: bytes.next_multiple_of(PAGE_BYTES) as u64,
-        contents: Contents::Zeros,
-        sharing: Sharing::Private,
-        permissions,
-        ceiling: permissions,
-    };
-    UserAddr(task.shim.peers.mem.map(&task.cx, task.memory.layout(), mapping).unwrap())
+    let bytes = bytes.next_multiple_of(PAGE_BYTES) as u64;
+    UserAddr(
+        task.map(Mapping::private(Place::Near(0), bytes, Contents::Zeros, permissions)).unwrap(),
+    )
 }
 
 pub fn put<T: IntoBytes + Immutable + ?Sized>(task: &Task, value: &T) -> UserAddr {

@@ -1,16 +1,23 @@
 //! Mapping memory. These check Linux's flags, and `mem` does the rest.
 
+mod pages;
+
+pub use pages::{madvise, mincore, mlock, mlock2, mlockall, msync, munlock, munlockall};
+
 use crate::descriptor::{Fd, FileRef, Object};
 use crate::memory::PAGE;
 use crate::task::Task;
 use linux_raw_sys::general as linux;
 use mortise_interfaces::files::{DeviceNumber, FileKind, MountFlags};
-use mortise_interfaces::pager::{Contents, Mapping, Place};
+use mortise_interfaces::pager::{Contents, Mapping, Motion, Place, Shown, Traits};
 use mortise_service::system::{PageRange, Permissions, Sharing};
 use mortise_service::{Error, Result};
 
 /// `/dev/zero`, whose mappings are anonymous ones.
 const ZERO_DEVICE: DeviceNumber = DeviceNumber { major: 1, minor: 5 };
+
+/// `MAP_32BIT`, which only x86_64 has.
+const MAP_LOW: u32 = if cfg!(target_arch = "x86_64") { 0x40 } else { 0 };
 
 /// The flags that `MAP_SHARED_VALIDATE` lets through. Other kinds of mapping ignore the rest.
 const VALID_FLAGS: u32 = linux::MAP_TYPE
@@ -23,7 +30,8 @@ const VALID_FLAGS: u32 = linux::MAP_TYPE
     | linux::MAP_NORESERVE
     | linux::MAP_POPULATE
     | linux::MAP_NONBLOCK
-    | linux::MAP_STACK;
+    | linux::MAP_STACK
+    | MAP_LOW;
 
 pub fn mmap(
     task: &mut Task,
@@ -55,6 +63,7 @@ pub fn mmap(
         place: match () {
             () if has(linux::MAP_FIXED_NOREPLACE) => Place::Vacant(address),
             () if has(linux::MAP_FIXED) => Place::Replacing(address),
+            () if has(MAP_LOW) => Place::Low(address / PAGE * PAGE),
             () => Place::Near(address / PAGE * PAGE),
         },
         bytes: length.checked_next_multiple_of(PAGE).ok_or(Error::NOMEM)?,
@@ -66,11 +75,33 @@ pub fn mmap(
         sharing,
         permissions: Permissions::from_bits_truncate(protection as u8),
         ceiling: Permissions::all(),
+        traits: Traits::empty(),
     };
+    if has(linux::MAP_LOCKED) {
+        pages::may_lock(task)?;
+        mapping.traits = Traits::LOCKED;
+    }
     if let Some(file) = &file {
         show_file(task, &mut mapping, file, offset / PAGE)?;
     }
-    task.shim.peers.mem.map(&task.cx, task.memory.layout(), mapping)
+    let start = match task.map(mapping) {
+        // A file that is sealed against writes can still be shown, though never made writable.
+        Err(Error::PERM) if !mapping.permissions.contains(Permissions::WRITE) => {
+            task.map(Mapping { ceiling: mapping.ceiling - Permissions::WRITE, ..mapping })
+        }
+        result => result,
+    }?;
+    if has(linux::MAP_POPULATE) && !has(linux::MAP_NONBLOCK) {
+        let range = PageRange { start, end: start.saturating_add(mapping.bytes) };
+        // As on Linux, the mapping stands even if some of its pages cannot be had.
+        let _ = task.shim.peers.mem.populate(
+            &task.cx,
+            task.memory.layout(),
+            range,
+            Permissions::empty(),
+        );
+    }
+    Ok(start)
 }
 
 /// Makes `mapping` one of `file`, within what the descriptor and the mount allow.
@@ -114,42 +145,51 @@ pub fn munmap(task: &mut Task, address: u64, length: u64) -> Result<()> {
     task.shim.peers.mem.unmap(&task.cx, task.memory.layout(), range)
 }
 
+pub fn mremap(
+    task: &mut Task,
+    address: u64,
+    old_length: u64,
+    new_length: u64,
+    flags: u64,
+    target: u64,
+) -> Result<u64> {
+    const MAY_MOVE: u32 = linux::MREMAP_MAYMOVE;
+    const FIXED: u32 = MAY_MOVE | linux::MREMAP_FIXED;
+    const KEEP: u32 = MAY_MOVE | linux::MREMAP_DONTUNMAP;
+    const FIXED_KEEP: u32 = FIXED | KEEP;
+
+    let empty = PageRange { start: address, end: address };
+    let range = pages(address, old_length, Error::INVAL)?.unwrap_or(empty);
+    let bytes = new_length.checked_next_multiple_of(PAGE).ok_or(Error::INVAL)?;
+    let is_resized = bytes != range.end - range.start;
+    let motion = match u32::try_from(flags) {
+        Ok(0) => Motion::Stay,
+        Ok(MAY_MOVE) => Motion::IfNeeded,
+        Ok(FIXED) => Motion::To(Place::Replacing(target)),
+        Ok(KEEP) if !is_resized => Motion::PagesTo(Place::Near(target)),
+        Ok(FIXED_KEEP) if !is_resized => Motion::PagesTo(Place::Replacing(target)),
+        _ => return Err(Error::INVAL),
+    };
+    let limits = task.memory_limits();
+    task.shim.peers.mem.remap(&task.cx, task.memory.layout(), range, bytes, motion, limits)
+}
+
 pub fn mprotect(task: &mut Task, address: u64, length: u64, protection: u64) -> Result<()> {
-    let Some(range) = pages(address, length, Error::NOMEM)? else { return Ok(()) };
-    let bits = u8::try_from(protection & !u64::from(linux::PROT_SEM));
+    let (cx, mem, layout) = (&task.cx, task.shim.peers.mem, task.memory.layout());
+    let Some(mut range) = pages(address, length, Error::NOMEM)? else { return Ok(()) };
+    let bits = u8::try_from(protection & !u64::from(linux::PROT_SEM | linux::PROT_GROWSDOWN));
     let permissions = bits.ok().and_then(Permissions::from_bits).ok_or(Error::INVAL)?;
-    task.shim.peers.mem.protect(&task.cx, task.memory.layout(), range, permissions)
+    if protection & u64::from(linux::PROT_GROWSDOWN) != 0 {
+        let first = mem.region(cx, layout, address)?.filter(|first| first.range.start < range.end);
+        let first = first.ok_or(Error::NOMEM)?;
+        if first.shown != Shown::Stack {
+            return Err(Error::INVAL);
+        }
+        range.start = first.range.start;
+    }
+    mem.protect(cx, layout, range, permissions, task.memory_limits())
 }
 
 pub fn brk(task: &mut Task, address: u64) -> Result<u64> {
-    task.shim.peers.mem.move_break(&task.cx, task.memory.layout(), address)
-}
-
-pub fn madvise(task: &mut Task, address: u64, length: u64, advice: u32) -> Result<()> {
-    let (cx, mem, layout) = (&task.cx, task.shim.peers.mem, task.memory.layout());
-    let range = pages(address, length, Error::INVAL)?;
-    match advice {
-        linux::MADV_DONTNEED => range.map_or(Ok(()), |range| mem.discard(cx, layout, range)),
-        // Hints about read-ahead, reclaim and core dumps, none of which there is to steer.
-        linux::MADV_NORMAL
-        | linux::MADV_RANDOM
-        | linux::MADV_SEQUENTIAL
-        | linux::MADV_WILLNEED
-        | linux::MADV_FREE
-        | linux::MADV_COLD
-        | linux::MADV_PAGEOUT
-        | linux::MADV_DONTDUMP
-        | linux::MADV_DODUMP => range.map_or(Ok(()), |range| mem.check_mapped(cx, layout, range)),
-        _ => Err(Error::INVAL),
-    }
-}
-
-/// Shared mappings are the page cache itself, and every volume lives in it, so there is nothing
-/// to write back.
-pub fn msync(task: &mut Task, address: u64, length: u64, flags: u32) -> Result<()> {
-    if !matches!(flags & !linux::MS_INVALIDATE, 0 | linux::MS_ASYNC | linux::MS_SYNC) {
-        return Err(Error::INVAL);
-    }
-    let Some(range) = pages(address, length, Error::NOMEM)? else { return Ok(()) };
-    task.shim.peers.mem.check_mapped(&task.cx, task.memory.layout(), range)
+    task.shim.peers.mem.move_break(&task.cx, task.memory.layout(), address, task.memory_limits())
 }

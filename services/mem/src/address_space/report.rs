@@ -1,0 +1,71 @@
+//! Questions about an address space. None of them changes it.
+
+use super::{AddressSpace, whole};
+use crate::region::{Entries, Origin, PAGE, Region};
+use crate::sizes::Sizes;
+use mortise_interfaces::pager::{self, Residency, Shown, Usage};
+use mortise_service::system::{PageRange, PageState, Sharing};
+use mortise_service::{Context, Result};
+
+/// How many pages the kernel is asked about at a time.
+const STATES_PER_REQUEST: usize = 2048;
+
+impl AddressSpace {
+    pub fn usage(&self, cx: &Context) -> Result<Usage> {
+        let Sizes { mapped, code, data, stack, locked } = self.regions.sizes();
+        let resident_pages = cx.space_resident(self.space)?;
+        Ok(Usage {
+            mapped_pages: mapped,
+            peak_mapped_pages: self.regions.peak_pages(),
+            resident_pages,
+            peak_resident_pages: self.peak_resident_pages.max(resident_pages),
+            code_pages: code,
+            data_pages: data,
+            stack_pages: stack,
+            locked_pages: locked,
+        })
+    }
+
+    pub fn region(&self, address: u64) -> Option<pager::Region> {
+        let region @ &Region { permissions, ceiling, sharing, traits, .. } =
+            self.regions.next(address)?;
+        let is_heap = self
+            .heap
+            .as_ref()
+            .is_some_and(|heap| region.start < heap.end && heap.start < region.end);
+        let shown = match region.origin {
+            Origin::Zeros if is_heap => Shown::Heap,
+            Origin::Zeros => Shown::Zeros,
+            Origin::Stack => Shown::Stack,
+            Origin::Common(page) => Shown::Common(page),
+            Origin::Cache { ref backing, first_page } => {
+                Shown::Cache { backing: **backing, first_page }
+            }
+        };
+        Some(pager::Region { range: region.range(), permissions, ceiling, sharing, traits, shown })
+    }
+
+    /// The lowest part of `range` that is mapped shared. It has to be released.
+    pub fn next_shared(&self, range: PageRange) -> Option<Region> {
+        self.regions.parts(range).find(|part| part.sharing == Sharing::Shared)
+    }
+
+    pub fn residency(&self, cx: &Context, range: PageRange) -> Result<Residency> {
+        let (mut sum, mut states) = (Residency::default(), [0; STATES_PER_REQUEST]);
+        for part in self.regions.parts(whole(range)?).filter(|part| part.entries != Entries::None) {
+            for start in (part.start..part.end).step_by(STATES_PER_REQUEST * PAGE as usize) {
+                let rest = PageRange { start, end: part.end };
+                let count = cx.space_pages(self.space, rest, (&mut states[..]).into())?;
+                for state in states.iter().take(count).filter(|&&bits| bits != 0) {
+                    let state = PageState::from_bits_retain(*state);
+                    let is_dirty = part.is_private_zeros()
+                        || state.intersects(PageState::WRITABLE | PageState::EXCLUSIVE);
+                    sum.resident_pages += 1;
+                    sum.dirty_pages += u64::from(is_dirty);
+                    sum.exclusive_pages += u64::from(state.contains(PageState::EXCLUSIVE));
+                }
+            }
+        }
+        Ok(sum)
+    }
+}
