@@ -85,7 +85,9 @@ impl Program {
         let (file, backings) = ((0..FILE_PAGES).map(page).collect(), HandleTable::new(&cx));
         let cache = Box::leak(Box::new(Cache { file, backings, retained: 0.into() }));
         let mem = Box::leak(Box::new(Server::start(&cx, Peers { fs: cache }).unwrap()));
-        Self { machine, cache, mem, cx, own: mem.create(&cx).unwrap() }
+        let own = mem.create(&cx).unwrap();
+        mem.arrange(&cx, own.layout, LOWEST_ADDRESS, 1 << 46).unwrap();
+        Self { machine, cache, mem, cx, own }
     }
 
     fn new() -> Self {
@@ -320,6 +322,7 @@ fn a_file_mapping_that_moves_keeps_its_copies_and_its_hold() {
     program.store(start, 99).unwrap();
     let remap =
         |motion| mem.remap(&cx, own.layout, pages(start, 2), 4 * PAGE, motion, Limits::NONE);
+    program.map(Mapping { place: Place::Vacant(start + 3 * PAGE), ..zeros(1) }).unwrap();
     assert_eq!(remap(Motion::Stay), Err(Error::NOMEM));
     let moved = remap(Motion::IfNeeded).unwrap();
     assert_eq!([0, 1, 3].map(|page| program.load(moved + page * PAGE)), [99, 4, 6].map(Ok));
