@@ -1,7 +1,7 @@
 //! Reading and changing what is known about a file.
 
 use crate::client::Client;
-use crate::contents::Contents;
+use crate::contents::{Contents, PAGE};
 use crate::file::Claim;
 use crate::location::Location;
 use crate::node::{MODE_BITS, Role, SET_GROUP};
@@ -16,7 +16,10 @@ const ENTRY_BYTES: u64 = 20;
 impl Location {
     pub fn metadata(&self, cx: &Context) -> Metadata {
         let node = self.node();
-        let state = node.lock(cx);
+        let mut state = node.lock(cx);
+        if state.disk.sectors.is_none() {
+            node.recount(cx, &mut state);
+        }
         let attributes = &state.attributes;
         Metadata {
             volume: node.volume.number,
@@ -33,12 +36,15 @@ impl Location {
             },
             bytes: match &node.role {
                 Role::Symlink(text) => text.len() as u64,
-                Role::Stored if node.is_directory() => {
+                Role::Stored if node.is_directory() && node.volume.disk.is_none() => {
                     (state.children.len() as u64 + 2) * ENTRY_BYTES
                 }
                 _ => state.bytes,
             },
-            pages: state.pages.count(),
+            pages: state
+                .disk
+                .sectors
+                .map_or(state.pages.count(), |sectors| sectors.div_ceil(PAGE / 512)),
             accessed: attributes.accessed,
             modified: attributes.modified,
             changed: attributes.changed,
@@ -73,7 +79,8 @@ impl Client<'_> {
             return Err(Error::PERM);
         }
         let now = self.now();
-        let attributes = &mut node.lock(self.cx).attributes;
+        let mut state = node.lock(self.cx);
+        let attributes = &mut { state.attributes };
         let owner = self.owns(attributes);
         match change {
             Change::Mode(_) if node.kind == FileKind::Symlink => return Err(Error::OPNOTSUPP),
@@ -111,7 +118,7 @@ impl Client<'_> {
             Change::Mode(_) | Change::Size(_) => return Err(Error::PERM),
         }
         attributes.changed = now;
-        Ok(())
+        node.set_attributes(self.cx, &mut state, *attributes)
     }
 
     fn truncate(self, file: &Location, bytes: u64) -> Result<()> {

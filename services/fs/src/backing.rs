@@ -1,11 +1,12 @@
 //! Files as mappings hold them, and the files that exist only in memory and have no name.
 
 use crate::Server;
-use crate::contents::{Contents, MAX_FILE_BYTES};
+use crate::contents::MAX_FILE_BYTES;
 use crate::entry::{Entry, Name, Place};
 use crate::file::{Claim, Data, File};
 use crate::location::Location;
 use crate::node::{Attributes, Node, Role};
+use core::sync::atomic::AtomicU32;
 use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::files::{FileKind, MappedFile, OpenFlags, Seals};
 use mortise_interfaces::pages::{Backing, Pages, Stores};
@@ -16,6 +17,8 @@ use mortise_service::{Context, Error, Handle, Result, Sink, Source};
 pub struct Mapped {
     at: Location,
     stores: Stores,
+    /// How many of the node's failed write-backs it has reported.
+    reported: AtomicU32,
     _claim: Option<Claim>,
 }
 
@@ -29,13 +32,15 @@ impl Mapped {
             }
             state.storing_maps += 1;
         }
-        Ok(Self { at: at.clone(), stores, _claim: claim })
+        Ok(Self { at: at.clone(), stores, reported: AtomicU32::new(0), _claim: claim })
     }
+}
 
-    /// Undoes what `new` counted.
-    fn end(&self, cx: &Context) {
+impl Drop for Mapped {
+    fn drop(&mut self) {
         if self.stores == Stores::Shared {
-            self.at.node().lock(cx).storing_maps -= 1;
+            let node = self.at.node();
+            node.lock(&node.volume.kernel).storing_maps -= 1;
         }
     }
 }
@@ -83,11 +88,7 @@ impl Server {
     }
 
     fn add_backing(&self, cx: &Context, at: &Location, stores: Stores) -> Result<Backing> {
-        let mapped = Mapped::new(cx, at, stores)?;
-        let handle = Arc::new(mapped).map_err(Error::from);
-        handle.and_then(|mapped| self.backings.insert(cx, mapped)).map(Backing).inspect_err(|_| {
-            Mapped { at: at.clone(), stores, _claim: None }.end(cx);
-        })
+        self.backings.insert(cx, Arc::new(Mapped::new(cx, at, stores)?)?).map(Backing)
     }
 }
 
@@ -136,18 +137,19 @@ impl Pages for Server {
 
     fn page(&self, cx: &Context, backing: Backing, index: u64) -> Result<Frame> {
         let mapped = self.backings.get(cx, backing.0)?;
-        Contents::lock(cx, mapped.at.node()).page(index)
+        mapped.at.node().with_contents(cx, |contents| contents.lend(index, mapped.stores))
     }
 
-    fn sync(&self, cx: &Context, backing: Backing, _first_page: u64, _pages: u64) -> Result<()> {
-        self.backings.get(cx, backing.0).map(drop)
+    fn sync(&self, cx: &Context, backing: Backing, first_page: u64, pages: u64) -> Result<()> {
+        let mapped = self.backings.get(cx, backing.0)?;
+        mapped.at.node().flush(cx, first_page..first_page.saturating_add(pages), &mapped.reported)
     }
 
-    fn reclaim(&self, _: &Context, _frames: u64) -> Result<u64> {
-        Ok(0)
+    fn reclaim(&self, cx: &Context, frames: u64) -> Result<u64> {
+        Ok(self.volumes.cache.reclaim(cx, frames))
     }
 
     fn release(&self, cx: &Context, backing: Backing) -> Result<()> {
-        self.backings.remove(cx, backing.0).map(|mapped| mapped.end(cx))
+        self.backings.remove(cx, backing.0).map(drop)
     }
 }

@@ -55,6 +55,21 @@ impl<T> Directory<T> {
         Some(value)
     }
 
+    /// Makes room, so that the next [`Directory::set`] cannot fail.
+    pub fn reserve(&mut self) -> Result<(), OutOfMemory> {
+        self.order.reserve(1).and_then(|()| self.by_name.reserve(1))
+    }
+
+    /// Removes the names whose values `keep` refuses.
+    pub fn retain(&mut self, keep: impl Fn(&T) -> bool) {
+        self.by_name.retain(|_, (_, value)| keep(value));
+        if self.by_name.is_empty() {
+            (self.by_name, self.order) = Default::default();
+        }
+        let kept = |name: &Name| self.by_name.contains_key(name);
+        self.order.retain(|(_, name)| name.as_ref().is_some_and(kept));
+    }
+
     /// Removes the newest name.
     pub fn pop(&mut self) -> Option<T> {
         let name = core::iter::from_fn(|| self.order.pop()).find_map(|(_, name)| name)?;

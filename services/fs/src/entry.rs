@@ -3,12 +3,14 @@
 //! A directory holds its entries and each entry holds its parent, so an open file always knows
 //! its path. Removing the name breaks the cycle, and [`Tree`] does so for a whole volume.
 
+use crate::disk::Mark;
 use crate::node::{Attributes, Node, Role, State};
 use crate::volumes::Volume;
 use core::borrow::Borrow;
 use core::hash::{Hash, Hasher};
 use core::ops::Deref;
 use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::SeqCst;
 use mortise_fallible::{Arc, Vec};
 use mortise_service::{Context, Error, Mutex, Result};
 
@@ -70,6 +72,7 @@ pub struct Place {
 impl Entry {
     /// An entry that no directory holds yet.
     pub fn new(node: Arc<Node>, place: Option<Place>) -> Result<Arc<Self>> {
+        node.entries.fetch_add(1, SeqCst);
         Ok(Arc::new(Self { node, covers: AtomicU32::new(0), place: Mutex::new(place) })?)
     }
 
@@ -83,7 +86,8 @@ impl Entry {
         let name = Name::new(name)?;
         let entry = Self::new(node, Some(Place::new(parent, name.clone())))?;
         directory.children.set(&name, entry.clone())?;
-        directory.attributes.links += u32::from(entry.node.is_directory());
+        let links = &mut directory.attributes.links;
+        *links = links.saturating_add(entry.node.is_directory().into());
         Ok(entry)
     }
 
@@ -140,6 +144,13 @@ impl Place {
 /// Frees a chain of removed ancestors with a loop, because a program chooses how long it is.
 impl Drop for Entry {
     fn drop(&mut self) {
+        let node = &self.node;
+        if node.entries.fetch_sub(1, SeqCst) == 1
+            && node.is(Mark::Orphan)
+            && let Some(disk) = &node.volume.disk
+        {
+            disk.release_orphan(&node.volume.kernel, node);
+        }
         let mut above = self.place.get_mut().take();
         while let Some(mut entry) = above.and_then(|place| Arc::into_inner(place.parent)) {
             above = entry.place.get_mut().take();
@@ -175,6 +186,10 @@ impl Drop for Tree {
                 Some(_) => Some(directory),
                 None => directory.parent(cx),
             };
+        }
+        if let Some(disk) = &self.volume().disk {
+            disk.unmount(cx);
+            self.volume().cache.remove_disk(cx, self.volume());
         }
     }
 }

@@ -1,11 +1,14 @@
 //! Open files, and transfers through them.
 
-use crate::contents::{Contents, MAX_FILE_BYTES, gather, zeros};
+use crate::contents::{AccessTime, Contents, MAX_FILE_BYTES, gather, zeros};
+use crate::disk::device::Device;
 use crate::location::Location;
+use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::SeqCst;
 use mortise_fallible::Vec;
 use mortise_interfaces::files::OpenFlags;
 use mortise_interfaces::stream::{Position, Seek};
+use mortise_interfaces::volumes::Region;
 use mortise_service::{Context, Error, Mutex, Result, Sink, Source};
 
 /// What a handle names.
@@ -14,6 +17,8 @@ pub struct File {
     pub flags: OpenFlags,
     pub data: Data,
     pub offset: Mutex<u64>,
+    /// How many of the node's failed write-backs it has reported.
+    pub reported: AtomicU32,
     _claim: Option<Claim>,
 }
 
@@ -23,6 +28,7 @@ pub enum Data {
     Elsewhere,
     Regular,
     Directory,
+    Disk(Device),
     /// Text that was written when the file was opened.
     Text(Vec<u8>),
     Null,
@@ -66,11 +72,17 @@ impl Drop for Claim {
 
 impl File {
     pub fn new(at: Location, flags: OpenFlags, data: Data, claim: Option<Claim>) -> Self {
-        Self { at, flags, data, offset: Mutex::new(0), _claim: claim }
+        Self { at, flags, data, offset: Mutex::new(0), reported: AtomicU32::new(0), _claim: claim }
     }
 
     pub fn is_readable(&self) -> bool {
         self.flags.intersects(OpenFlags::READ | OpenFlags::EXECUTE)
+    }
+
+    pub fn access_time(&self) -> AccessTime {
+        let kept =
+            self.flags.contains(OpenFlags::NO_ACCESS_TIME) || self.at.check_writable().is_err();
+        if kept { AccessTime::Keep } else { AccessTime::Update }
     }
 
     pub fn read(&self, cx: &Context, position: Position, into: Sink<'_>) -> Result<usize> {
@@ -88,7 +100,8 @@ impl File {
 
     fn read_at(&self, cx: &Context, offset: u64, into: Sink<'_>) -> Result<usize> {
         match &self.data {
-            Data::Regular => Contents::lock(cx, self.at.node()).read(offset, into),
+            Data::Regular => self.at.node().read(cx, offset, into, self.access_time()),
+            Data::Disk(device) => device.read(cx, offset, into),
             Data::Text(text) => {
                 let rest = Source::from(&text[..]).skip(offset as usize);
                 gather(cx, into, rest.len() as u64, |done| rest.skip(done))
@@ -103,22 +116,40 @@ impl File {
     pub fn write(&self, cx: &Context, position: Position, from: Source<'_>) -> Result<usize> {
         match self.data {
             _ if !self.flags.contains(OpenFlags::WRITE) => return Err(Error::BADF),
-            Data::Regular => {}
+            Data::Regular | Data::Disk(_) if from.is_empty() => return Ok(0),
+            Data::Regular | Data::Disk(_) => {}
             Data::Null | Data::Zero => return Ok(from.len()),
             Data::Full => return Err(Error::NOSPC),
             Data::Text(_) => return Err(Error::INVAL),
             Data::Directory | Data::Elsewhere => return Err(Error::BADF),
         }
-        if let Position::At(offset) = position {
-            return Contents::lock(cx, self.at.node()).write(offset, from);
+        let count = if let Position::At(offset) = position {
+            self.write_at(cx, Some(offset), from)?.0
+        } else {
+            let mut offset = self.offset.lock(cx);
+            let appends = position == Position::End && matches!(self.data, Data::Regular);
+            let (count, end) = self.write_at(cx, (!appends).then_some(*offset), from)?;
+            *offset = end;
+            count
+        };
+        if self.flags.contains(OpenFlags::SYNC) {
+            self.flush(cx)?;
         }
-        let mut offset = self.offset.lock(cx);
-        let mut contents = Contents::lock(cx, self.at.node());
-        let append = position == Position::End && !from.is_empty();
-        let start = if append { contents.bytes() } else { *offset };
-        let count = contents.write(start, from)?;
-        *offset = start + count as u64;
         Ok(count)
+    }
+
+    fn write_at(
+        &self,
+        cx: &Context,
+        offset: Option<u64>,
+        from: Source<'_>,
+    ) -> Result<(usize, u64)> {
+        match (&self.data, offset) {
+            (Data::Disk(device), Some(offset)) => {
+                device.write(cx, offset, from).map(|count| (count, offset + count as u64))
+            }
+            _ => self.at.node().write(cx, offset, from),
+        }
     }
 
     pub fn seek(&self, cx: &Context, to: Seek) -> Result<u64> {
@@ -130,16 +161,19 @@ impl File {
             (_, Seek::Start(new)) => Some(new),
             (_, Seek::Current(delta)) => offset.checked_add_signed(delta),
             (Data::Regular, Seek::End(delta)) => contents().bytes().checked_add_signed(delta),
-            (Data::Regular, Seek::Data(from)) => Some(contents().next_data(from)?),
-            (Data::Regular, Seek::Hole(from)) => Some(contents().next_hole(from)?),
-            (Data::Directory | Data::Text(_), _) => None,
+            (Data::Regular, Seek::Data(from)) => Some(contents().seek(from, Region::Data)?),
+            (Data::Regular, Seek::Hole(from)) => Some(contents().seek(from, Region::Hole)?),
+            (Data::Disk(device), Seek::End(delta)) => device.bytes().checked_add_signed(delta),
+            (Data::Directory | Data::Text(_) | Data::Disk(_), _) => None,
         };
         *offset = new.filter(|&new| new <= MAX_FILE_BYTES).ok_or(Error::INVAL)?;
         Ok(*offset)
     }
 
-    /// Serves `FIONREAD`, the one `ioctl` that a regular file knows.
     pub fn control(&self, cx: &Context, request: u32, output: Sink<'_>) -> Result<u64> {
+        if let Data::Disk(device) = &self.data {
+            return device.control(cx, request, output).map(|()| 0);
+        }
         if request != linux_raw_sys::ioctl::FIONREAD || !matches!(self.data, Data::Regular) {
             return Err(Error::NOTTY);
         }

@@ -9,13 +9,14 @@
 //! Each guards one object, and they are taken in this order:
 //!
 //! 1. an open file's offset, or `Mounts::changes`;
-//! 2. `Volume::renaming`;
+//! 2. the hand of eviction, then `Disk::sweeping`; or else `Volume::renaming`;
 //! 3. directories, each before those below it. Two of which neither is below the other are held
 //!    together only under `renaming`;
 //! 4. one node that is not a directory;
-//! 5. one of the leaves: an entry's place, a mount's point, a mount's children, a handle table.
+//! 5. a disk's table or one of its buffers;
+//! 6. one of the leaves: an entry's place, a mount's point, a mount's children, a handle table.
 //!
-//! `proc` may be called with any of them held, since it calls nobody.
+//! The peers may be called with any of them held, since none of them calls `fs`.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -26,8 +27,10 @@ mod cache;
 mod client;
 mod contents;
 mod directory;
+mod disk;
 mod entry;
 mod file;
+mod flush;
 mod listing;
 mod location;
 mod locks;
@@ -53,6 +56,10 @@ use volumes::Volumes;
 pub struct Peers {
     /// Says which processes exist, and which groups they are in.
     pub proc: &'static dyn Processes,
+    /// Reads and writes the file systems on disks.
+    pub ext4: &'static dyn mortise_interfaces::volumes::Volumes,
+    /// Has the disks.
+    pub virtio_blk: &'static dyn mortise_interfaces::disks::Disks,
 }
 
 /// The file system.
@@ -71,9 +78,15 @@ pub struct Server {
 impl Service for Server {
     type Interface = dyn Files;
     type Peers = Peers;
+    const HAS_THREAD: bool = true;
+
+    fn run(&'static self, cx: &Context) -> Result<()> {
+        self.volumes.cache.tend(cx)
+    }
 
     fn start(cx: &Context, peers: Peers) -> Result<Self> {
         let volumes = Volumes::new(cx, peers.proc)?;
+        volumes.add_disks(cx, peers.virtio_blk)?;
         Ok(Self {
             mounts: Mounts::new(volumes.unpack_root(cx)?)?,
             anonymous: Mounts::new(volumes.anonymous(cx)?)?.root(),

@@ -1,14 +1,17 @@
 //! Listing an open directory.
 //!
 //! Its offset counts `.` and `..`, then the entries in memory, and from `END_POSITION` those of
-//! the volume's driver.
+//! the volume's driver. On a disk it is the volume's own.
 
-use crate::contents::cut_short;
+use crate::contents::{AccessTime, cut_short};
 use crate::directory::END_POSITION;
 use crate::file::{Data, File};
-use crate::node::Role;
+use crate::node::{Role, State};
 use mortise_interfaces::files::{DirectoryRecord, FileKind, Listing};
-use mortise_service::{Context, Error, Result, Sink};
+use mortise_service::{Context, Error, MutexGuard, Result, Sink};
+
+/// The most that is listed from a disk at once. A missing page of the caller makes all of it wasted.
+const DISK_BATCH_BYTES: usize = 8 << 10;
 
 /// Collects records, so that one copy carries many.
 struct Batch<'a> {
@@ -64,6 +67,9 @@ impl File {
         if let (Role::Descriptors(pid), 2..) = (&self.at.node().role, start) {
             return Ok(Listing::Descriptors { pid: *pid, base: 2, next: start - 2 });
         }
+        if self.at.node().volume.disk.is_some() {
+            return self.list_disk(cx, &mut offset, into).map(Listing::Written);
+        }
         let (into, offset) = (into.reborrow(), &mut *offset);
         let mut batch = Batch { cx, into, offset, copied: 0, buffer: [0; _], buffered: 0, next: 0 };
         let listed = self.list_from(cx, start, &mut batch);
@@ -74,13 +80,30 @@ impl File {
         Ok(Listing::Written(written))
     }
 
-    fn list_from(&self, cx: &Context, start: u64, batch: &mut Batch<'_>) -> Result<()> {
-        let node = self.at.node();
-        let mut state = node.lock(cx);
+    fn lock_to_list<'a>(&'a self, cx: &'a Context) -> Result<MutexGuard<'a, State>> {
+        let mut state = self.at.node().lock(cx);
         if state.attributes.links == 0 {
             return Err(Error::NOENT);
         }
-        state.attributes.note_read(cx);
+        if self.access_time() == AccessTime::Update {
+            self.at.node().note_read(cx, &mut state.attributes);
+        }
+        Ok(state)
+    }
+
+    fn list_disk(&self, cx: &Context, offset: &mut u64, into: Sink<'_>) -> Result<usize> {
+        let (disk, inode) = self.at.node().on_disk().ok_or(Error::NOTDIR)?;
+        let _directory = self.lock_to_list(cx)?;
+        let buffer = &mut disk.read_buffer.lock(cx)[..into.len().min(DISK_BATCH_BYTES)];
+        let listed = disk.service.list(cx, inode, *offset, buffer.into())?;
+        cx.copy_all(into, buffer.get(..listed.bytes).ok_or(Error::IO)?)?;
+        *offset = listed.next;
+        Ok(listed.bytes)
+    }
+
+    fn list_from(&self, cx: &Context, start: u64, batch: &mut Batch<'_>) -> Result<()> {
+        let node = self.at.node();
+        let state = self.lock_to_list(cx)?;
         let parent = self.at.entry.parent(cx).map_or(node.number, |parent| parent.node.number);
         for (next, name, inode) in [(1, &b"."[..], node.number), (2, b"..", parent)] {
             if start < next {

@@ -46,7 +46,12 @@ impl Location {
     }
 
     pub fn check_writable(&self) -> Result<()> {
-        if self.mount.flags().contains(MountFlags::READ_ONLY) { Err(Error::ROFS) } else { Ok(()) }
+        let frozen = self.node().volume.disk.as_ref().is_some_and(|disk| !disk.is_writable());
+        if frozen || self.mount.flags().contains(MountFlags::READ_ONLY) {
+            Err(Error::ROFS)
+        } else {
+            Ok(())
+        }
     }
 
     /// The root of the topmost mount here, or else this location.

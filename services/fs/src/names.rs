@@ -1,9 +1,10 @@
 //! Adding names to directories, and removing them.
 
 use crate::client::Client;
+use crate::disk::Mark;
 use crate::entry::Entry;
 use crate::location::Location;
-use crate::node::{Attributes, Node, Role, SET_GROUP, STICKY, State};
+use crate::node::{Attributes, Role, SET_GROUP, STICKY, State};
 use crate::walk::{Tail, Walk};
 use core::sync::atomic::Ordering::SeqCst;
 use mortise_fallible::Arc;
@@ -52,18 +53,27 @@ impl Client<'_> {
         file
     }
 
-    /// Takes a link from the file of `child`, whose parent is locked and about to lose it.
-    pub fn retire(self, child: &Entry, expected: Removal, now: Timestamp) -> Result<()> {
+    /// Takes a link from the file of `child`, whose parent is locked and about to lose it, once
+    /// `commit` has done the same on the disk.
+    pub fn retire(
+        self,
+        child: &Entry,
+        expected: Removal,
+        now: Timestamp,
+        commit: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         let mut state = child.node.lock(self.cx);
-        state.attributes.links = match (expected, child.node.is_directory()) {
+        let links = match (expected, child.node.is_directory()) {
             (Removal::File, true) => return Err(Error::ISDIR),
             (Removal::Directory, false) => return Err(Error::NOTDIR),
             _ if child.covers.load(SeqCst) != 0 => return Err(Error::BUSY),
             _ if state.children.len() != 0 => return Err(Error::NOTEMPTY),
-            (Removal::File, false) => state.attributes.links - 1,
+            (Removal::File, false) => state.attributes.links.checked_sub(1).ok_or(Error::IO)?,
             (Removal::Directory, true) => 0,
         };
-        state.attributes.changed = now;
+        commit()?;
+        (state.attributes.links, state.attributes.changed) = (links, now);
+        child.node.mark(if links == 0 { Mark::Orphan } else { Mark::Dirty });
         child.mark_removed(self.cx);
         Ok(())
     }
@@ -78,9 +88,12 @@ impl Walk<'_> {
                 return Err(Error::PERM);
             }
             let attributes = self.client.new_attributes(&parent.attributes, kind, mode);
-            let node = Node::new(&tail.directory.node().volume, attributes, role)?;
-            let entry = Entry::add(&tail.directory.entry, parent, tail.name, node)?;
-            parent.attributes.note_write(attributes.changed);
+            let (cx, directory) = (self.client.cx, &tail.directory.entry);
+            let entry = Entry::create(cx, directory, parent, tail.name, attributes, role)?;
+            if kind == FileKind::Directory {
+                directory.node.recount(cx, parent);
+            }
+            directory.node.note_names(parent, attributes.changed);
             Ok(entry)
         })
     }
@@ -101,10 +114,19 @@ impl Walk<'_> {
             }
             let links = state.attributes.links.checked_add(1).ok_or(Error::MLINK)?;
             let entry = Entry::add(&tail.directory.entry, parent, tail.name, node.clone())?;
+            if let Some((disk, directory)) = tail.directory.node().on_disk()
+                && let Some((_, inode)) = node.on_disk()
+                && let Err(error) = disk.service.link(self.client.cx, directory, tail.name, inode)
+            {
+                parent.children.remove(tail.name);
+                return Err(error);
+            }
+            node.unmark(Mark::Orphan);
+            node.mark(Mark::Dirty);
             let now = self.client.now();
             (state.attributes.links, state.attributes.changed) = (links, now);
             state.awaits_name = false;
-            parent.attributes.note_write(now);
+            tail.directory.node().note_names(parent, now);
             Ok(entry)
         };
         self.add_name(tail, FileKind::Regular, link).map(drop)
@@ -127,11 +149,23 @@ impl Walk<'_> {
         if parent.children.get(tail.name).is_some() {
             return Err(Error::EXIST);
         }
-        if tail.slash && kind != FileKind::Directory {
-            return Err(Error::NOENT);
+        let allowed = if tail.slash && kind != FileKind::Directory {
+            Err(Error::NOENT)
+        } else {
+            self.client.check_addition(directory, &parent.attributes)
+        };
+        // A disk is searched beforehand only by whoever adds the name.
+        match allowed.and_then(|()| add(&mut parent)) {
+            Ok(entry) => Ok(directory.beside(entry)),
+            Err(error) => {
+                match Entry::find(self.client.cx, &directory.entry, &mut parent, tail.name)? {
+                    Some(_) => Err(Error::EXIST),
+                    // A damaged disk can refuse a name that it does not have.
+                    None if error == Error::EXIST => Err(Error::IO),
+                    None => Err(error),
+                }
+            }
         }
-        self.client.check_addition(directory, &parent.attributes)?;
-        Ok(directory.beside(add(&mut parent)?))
     }
 
     /// Fails unless names can leave the directory of `tail`.
@@ -151,17 +185,21 @@ impl Walk<'_> {
             (_, b"..") => return Err(Error::NOTEMPTY),
             _ => self.check_mutable(tail)?,
         }
-        let mut parent = tail.directory.node().lock(self.client.cx);
-        let child = parent.children.get(tail.name).cloned().ok_or(Error::NOENT)?;
+        let (cx, directory) = (self.client.cx, &tail.directory.entry);
+        let mut parent = directory.node.lock(cx);
+        let child = Entry::find(cx, directory, &mut parent, tail.name)?.ok_or(Error::NOENT)?;
         if tail.slash && !child.node.is_directory() {
             return Err(Error::NOTDIR);
         }
         self.client.check_removal(&parent.attributes, &child)?;
         let now = self.client.now();
-        self.client.retire(&child, what, now)?;
+        self.client.retire(&child, what, now, || match directory.node.on_disk() {
+            Some((disk, inode)) => disk.service.remove(cx, inode, tail.name, what),
+            None => Ok(()),
+        })?;
         parent.children.remove(tail.name);
-        parent.attributes.links -= u32::from(child.node.is_directory());
-        parent.attributes.note_write(now);
+        directory.node.count_subdirectories(cx, &mut parent, -i32::from(child.node.is_directory()));
+        directory.node.note_names(&mut parent, now);
         // Releasing a large file's frames need not keep the directory locked.
         drop(parent);
         Ok(())

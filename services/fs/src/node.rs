@@ -1,12 +1,15 @@
 //! Files, whatever their kind and however many names they have.
 
 use crate::cache::PageCache;
+use crate::contents::OnDisk;
 use crate::directory::Directory;
+use crate::disk::Mark;
 use crate::volumes::Volume;
-use core::sync::atomic::AtomicI32;
+use core::sync::atomic::{AtomicI32, AtomicU8, AtomicU32};
 use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::files::{DeviceNumber, FileKind, Link, Seals, Target, Timestamp};
 use mortise_interfaces::processes::Pid;
+use mortise_interfaces::volumes::InodeFlags;
 use mortise_service::{Context, Mutex, MutexGuard, Result};
 
 pub const SET_USER: u16 = 0o4000;
@@ -23,6 +26,10 @@ pub struct Node {
     pub role: Role,
     /// How many handles may write it or, if negative, are running it.
     pub writers: AtomicI32,
+    /// How many entries stand for it, removed or not.
+    pub entries: AtomicU32,
+    /// A bit for each [`Mark`].
+    pub marks: AtomicU8,
     state: Mutex<State>,
 }
 
@@ -53,6 +60,8 @@ pub struct State {
     pub attributes: Attributes,
     pub bytes: u64,
     pub pages: PageCache,
+    pub disk: OnDisk,
+    /// On a disk, only those that are cached.
     pub children: Directory,
     /// Whether it may be given a name although it has none.
     pub awaits_name: bool,
@@ -69,6 +78,7 @@ pub struct Attributes {
     pub links: u32,
     pub user: u32,
     pub group: u32,
+    pub flags: InodeFlags,
     pub accessed: Timestamp,
     pub modified: Timestamp,
     pub changed: Timestamp,
@@ -83,6 +93,7 @@ impl Attributes {
             links: if kind == FileKind::Directory { 2 } else { 1 },
             user: 0,
             group: 0,
+            flags: InodeFlags::empty(),
             accessed: now,
             modified: now,
             changed: now,
@@ -92,13 +103,6 @@ impl Attributes {
     /// Notes a change of contents.
     pub fn note_write(&mut self, now: Timestamp) {
         (self.modified, self.changed) = (now, now);
-    }
-
-    /// Notes a read, if it is the first since a change.
-    pub fn note_read(&mut self, cx: &Context) {
-        if self.accessed <= self.modified.max(self.changed) {
-            self.accessed = cx.date().into();
-        }
     }
 
     /// Clears the bits that lend a program its owner's rights.
@@ -126,6 +130,7 @@ impl Node {
             attributes,
             bytes: 0,
             pages: PageCache::default(),
+            disk: OnDisk::default(),
             children: Directory::default(),
             awaits_name: false,
             seals: Seals::SEAL,
@@ -137,12 +142,40 @@ impl Node {
             kind: attributes.kind,
             role,
             writers: AtomicI32::new(0),
+            entries: AtomicU32::new(0),
+            marks: AtomicU8::new(0),
             state: Mutex::new(state),
         })?)
     }
 
     pub fn lock<'a>(&'a self, cx: &'a Context) -> MutexGuard<'a, State> {
         self.state.lock(cx)
+    }
+
+    /// Notes a read, if it is the first since a change.
+    pub fn note_read(&self, cx: &Context, file: &mut Attributes) {
+        if file.accessed <= file.modified.max(file.changed)
+            && !file.flags.contains(InodeFlags::NO_ACCESS_TIME)
+        {
+            file.accessed = cx.date().into();
+            self.mark(Mark::Dirty);
+        }
+    }
+
+    /// Notes that this directory, whose state is `state`, has gained or lost a name.
+    pub fn note_names(&self, state: &mut State, now: Timestamp) {
+        state.attributes.note_write(now);
+        state.disk.sectors = None;
+        self.mark(Mark::Dirty);
+    }
+
+    /// Follows a change by `delta` in the number of this directory's subdirectories. A disk has
+    /// its own way to count many.
+    pub fn count_subdirectories(&self, cx: &Context, state: &mut State, delta: i32) {
+        if delta != 0 {
+            state.attributes.links = state.attributes.links.saturating_add_signed(delta).max(1);
+            self.recount(cx, state);
+        }
     }
 
     pub fn is_directory(&self) -> bool {
@@ -157,8 +190,16 @@ impl Node {
 
 impl Drop for Node {
     fn drop(&mut self) {
-        let volume = &self.volume;
-        self.state.get_mut().pages.remove_from(0, |frame| volume.release_frame(frame));
+        let (volume, state) = (&self.volume, self.state.get_mut());
+        let reserved = state.disk.reserved;
+        volume.cache.count_dirty(state.pages.dirty_count(), 0);
+        state.pages.remove_if(0..u64::MAX, |page, _| {
+            volume.release_frame(page.frame);
+            true
+        });
         volume.inodes.give_back();
+        if let Some((disk, inode)) = self.on_disk().filter(|_| reserved || self.is(Mark::Orphan)) {
+            disk.forget(&volume.kernel, inode);
+        }
     }
 }

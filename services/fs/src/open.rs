@@ -1,6 +1,7 @@
 //! Opening: finding or making a file, checking access, and deciding who serves it.
 
 use crate::contents::Contents;
+use crate::disk::device::Device;
 use crate::entry::{Entry, Name, Place};
 use crate::file::{Claim, Data, File};
 use crate::location::Location;
@@ -88,7 +89,7 @@ impl Walk<'_> {
         self.client.check_addition(directory, &parent)?;
         let mut attributes = self.client.new_attributes(&parent, FileKind::Regular, mode);
         attributes.links = 0;
-        let node = Node::new(&directory.node().volume, attributes, Role::Stored)?;
+        let node = Node::unnamed(cx, directory.node(), attributes)?;
         node.lock(cx).awaits_name = !flags.contains(OpenFlags::EXCLUSIVE);
         let mut label = Short::<24>::default();
         write!(label, "#{}", node.number)?;
@@ -144,6 +145,11 @@ impl Walk<'_> {
             (FileKind::Character, &Role::Device(number)) => {
                 devices::built_in(number).map_or(elsewhere(Target::Device(number)), here)
             }
+            (FileKind::Block, &Role::Device(number)) => here(Data::Disk(Device::open(
+                self.client.cx,
+                self.server.peers.virtio_blk,
+                number,
+            )?)),
             (_, &Role::Redirect(target)) => elsewhere(target),
             (_, Role::MountTable) => {
                 here(Data::Text(self.server.mounts.table(self.client.cx, self.root())?))

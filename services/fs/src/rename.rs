@@ -1,6 +1,7 @@
 //! Moving a name. Everything that can fail comes before the first change.
 
 use crate::client::Client;
+use crate::disk::Mark;
 use crate::entry::{Entry, Name, Place};
 use crate::node::State;
 use crate::walk::{Tail, Walk};
@@ -62,8 +63,9 @@ impl Walk<'_> {
         let (old_name, new_name) = (Name::new(from.name)?, Name::new(to.name)?);
 
         let mut parents = Parents::lock(cx, old_parent, new_parent);
-        let source = parents.from.children.get(from.name).cloned().ok_or(Error::NOENT)?;
-        let occupant = parents.to().children.get(to.name).cloned();
+        let source =
+            Entry::find(cx, old_parent, &mut parents.from, from.name)?.ok_or(Error::NOENT)?;
+        let occupant = Entry::find(cx, new_parent, parents.to(), to.name)?;
         let exchange = collision == Collision::Exchange;
         match (collision, &occupant) {
             (Collision::Refuse, Some(_)) => return Err(Error::EXIST),
@@ -86,25 +88,38 @@ impl Walk<'_> {
         }
         client.check_removal(&parents.from.attributes, &source)?;
         let now = client.now();
+        let commit = || match old_parent.node.on_disk().zip(new_parent.node.on_disk()) {
+            Some(((disk, old), (_, new))) => {
+                disk.service.rename(cx, old, from.name, new, to.name, collision)
+            }
+            None => Ok(()),
+        };
         match &occupant {
-            None => client.check_addition(&to.directory, &parents.to().attributes)?,
+            None => {
+                client.check_addition(&to.directory, &parents.to().attributes)?;
+                parents.to().children.reserve()?;
+                commit()?;
+            }
             Some(occupant) => {
                 client.check_removal(&parents.to().attributes, occupant)?;
                 match (exchange, source.node.is_directory()) {
-                    (true, _) => parents.check_move(client, occupant, to)?,
-                    (false, true) => client.retire(occupant, Removal::Directory, now)?,
-                    (false, false) => client.retire(occupant, Removal::File, now)?,
+                    (true, _) => {
+                        parents.check_move(client, occupant, to).and_then(|()| commit())?
+                    }
+                    (false, true) => client.retire(occupant, Removal::Directory, now, commit)?,
+                    (false, false) => client.retire(occupant, Removal::File, now, commit)?,
                 }
             }
         }
 
-        // Only a free name makes `set` allocate, and in that case nothing has changed yet.
+        // Only a free name makes `set` allocate, and room for that has been made.
         let settle =
             |directory: &mut State, parent, name: Name, entry: &Arc<Entry>| -> Result<()> {
                 directory.children.set(&name, entry.clone())?;
-                directory.attributes.links += u32::from(entry.node.is_directory());
                 entry.move_to(cx, Place::new(parent, name));
-                entry.node.lock(cx).attributes.changed = now;
+                let mut state = entry.node.lock(cx);
+                state.attributes.changed = now;
+                entry.node.mark(Mark::Dirty);
                 Ok(())
             };
         settle(parents.to(), new_parent, new_name, &source)?;
@@ -114,11 +129,13 @@ impl Walk<'_> {
             }
             _ => drop(parents.from.children.remove(from.name)),
         }
-        parents.from.attributes.links -= u32::from(source.node.is_directory());
-        parents.from.attributes.note_write(now);
-        let displaced_directory = occupant.as_ref().is_some_and(|entry| entry.node.is_directory());
-        parents.to().attributes.links -= u32::from(displaced_directory);
-        parents.to().attributes.note_write(now);
+        let moved = i32::from(source.node.is_directory());
+        let displaced = i32::from(occupant.as_ref().is_some_and(|entry| entry.node.is_directory()));
+        let returned = if exchange { displaced } else { 0 };
+        old_parent.node.count_subdirectories(cx, &mut parents.from, returned - moved);
+        old_parent.node.note_names(&mut parents.from, now);
+        new_parent.node.count_subdirectories(cx, parents.to(), moved - displaced);
+        new_parent.node.note_names(parents.to(), now);
         // Releasing a replaced file's frames need not keep the directories locked.
         drop(parents);
         Ok(())

@@ -10,9 +10,9 @@ use crate::volumes::{Kind, Options};
 use crate::walk::Stop;
 use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::files::{
-    Access, Answer, Change, Collision, DeviceNumber, FileKind, Files, Listing, Lookup,
+    Access, Advice, Answer, Change, Collision, DeviceNumber, FileKind, Files, Listing, Lookup,
     MAX_PATH_BYTES, MappedFile, Metadata, MountFlags, OpenFlags, OpenedFile, Removal, Seals,
-    Unmount, View, VolumeUsage,
+    SpaceChange, Unmount, View, VolumeUsage,
 };
 use mortise_interfaces::pages::Backing;
 use mortise_interfaces::stream::{Position, Seek, Stream};
@@ -87,7 +87,7 @@ impl Files for Server {
     ) -> Result<Answer<VolumeUsage>> {
         self.walk(cx, &view, |walk| {
             let file = walk.resolve(path, lookup)?;
-            Ok(file.node().volume.usage(file.mount.flags()))
+            Ok(file.node().volume.usage(cx, file.mount.flags())?)
         })
     }
 
@@ -130,10 +130,39 @@ impl Files for Server {
     }
 
     fn flush(&self, cx: &Context, file: Handle) -> Result<()> {
-        let file = self.files.get(cx, file)?;
-        let stored = matches!(file.data, Data::Regular | Data::Directory);
-        // The cache is all the storage that a volume without a driver has.
-        if stored && file.at.node().volume.driver.is_none() { Ok(()) } else { Err(Error::INVAL) }
+        self.files.get(cx, file)?.flush(cx)
+    }
+
+    fn flush_volumes(&self, cx: &Context, file: Option<Handle>) -> Result<()> {
+        if let Some(file) = file {
+            let file = self.files.get(cx, file)?;
+            return file.at.node().volume.disk.as_ref().map_or(Ok(()), |disk| disk.sync(cx));
+        }
+        let mut outcome = Ok(());
+        self.volumes.cache.for_each_disk(cx, |disk| outcome = outcome.and(disk.sync(cx)));
+        outcome
+    }
+
+    fn change_space(
+        &self,
+        cx: &Context,
+        file: Handle,
+        offset: u64,
+        bytes: u64,
+        how: SpaceChange,
+    ) -> Result<()> {
+        self.files.get(cx, file)?.change_space(cx, offset..offset.saturating_add(bytes), how)
+    }
+
+    fn advise(
+        &self,
+        cx: &Context,
+        file: Handle,
+        offset: u64,
+        bytes: u64,
+        advice: Advice,
+    ) -> Result<()> {
+        self.files.get(cx, file)?.advise(cx, offset..offset.saturating_add(bytes), advice)
     }
 
     fn read_link(
@@ -266,6 +295,21 @@ impl Files for Server {
         self.mounts.mount(cx, point, tree, source, flags)
     }
 
+    fn mount_disk(
+        &self,
+        cx: &Context,
+        point: Handle,
+        source: &[u8],
+        device: Handle,
+        flags: MountFlags,
+        options: &[u8],
+    ) -> Result<()> {
+        self.check_root(cx)?;
+        let (point, device) = (self.files.get(cx, point)?.at.clone(), self.files.get(cx, device)?);
+        let tree = self.volumes.open_disk(cx, self.peers.ext4, &device.at, flags, options)?;
+        self.mounts.mount(cx, point, tree, source, flags)
+    }
+
     fn remount(
         &self,
         cx: &Context,
@@ -279,6 +323,11 @@ impl Files for Server {
             return Err(Error::INVAL);
         }
         let volume = &point.node().volume;
+        if let Some(disk) = &volume.disk {
+            crate::disk::check_options(options)?;
+            disk.remount(cx, flags)?;
+            return self.mounts.set_flags(cx, &point.mount, flags);
+        }
         let options = Options::parse(cx, volume.kind, options)?;
         volume.check_limits(&options)?;
         self.mounts.set_flags(cx, &point.mount, flags)?;

@@ -4,6 +4,7 @@
 
 use crate::Server;
 use crate::client::Client;
+use crate::entry::Entry;
 use crate::file::File;
 use crate::location::Location;
 use crate::node::{Node, Role};
@@ -69,6 +70,7 @@ impl Server {
         view: &View,
         operation: impl FnOnce(&mut Walk<'_>) -> Result<T, Stop>,
     ) -> Result<Answer<T>> {
+        self.volumes.cache.limit_names(cx);
         let (client, root) = (self.client(cx), self.files.get(cx, view.root)?);
         match operation(&mut Walk { server: self, client, view, root, followed: 0 }) {
             Ok(value) => Ok(Answer::Done(value)),
@@ -146,15 +148,18 @@ impl Walk<'_> {
             return Ok(directory.clone());
         }
         let child = {
-            let state = node.lock(cx);
+            let mut state = node.lock(cx);
             self.client.check(&state.attributes, Access::EXECUTE)?;
-            state.children.get(name).cloned()
+            match name {
+                b"." | b".." => None,
+                _ if name.len() > MAX_NAME_BYTES => return Err(Error::NAMETOOLONG),
+                _ => Entry::find(cx, &directory.entry, &mut state, name)?,
+            }
         };
         let child = match (child, name, &node.volume.driver) {
             (Some(child), ..) => child,
             (None, b".", _) => return Ok(directory.clone()),
             (None, b"..", _) => return Ok(directory.up(cx, self.root())),
-            (None, ..) if name.len() > MAX_NAME_BYTES => return Err(Error::NAMETOOLONG),
             (None, _, Some(driver)) => driver.look_up(cx, &directory.entry, name)?,
             (None, _, None) => return Err(Error::NOENT),
         };

@@ -181,6 +181,8 @@ pub struct VolumeUsage {
     pub pages: u64,
     /// How many more it has room for.
     pub free_pages: u64,
+    /// How many of those only root may take.
+    pub withheld_pages: u64,
     /// How many files it may hold.
     pub inodes: u64,
     /// How many more it has room for.

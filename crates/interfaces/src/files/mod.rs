@@ -28,6 +28,9 @@ pub const MAX_PATH_BYTES: usize = 4096;
 /// The longest name in a directory.
 pub const MAX_NAME_BYTES: usize = 255;
 
+/// The types of `mount` that take a disk. One service reads them all.
+pub const DISK_KINDS: [&str; 3] = ["ext4", "ext3", "ext2"];
+
 /// What the paths of one call are resolved against.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
 pub struct View {
@@ -81,6 +84,12 @@ bitflags::bitflags! {
         const DIRECTORY = 0x80;
         /// Make a regular file with no name, on the volume of the directory.
         const UNNAMED = 0x100;
+        /// Make each write durable before it returns.
+        const SYNC = 0x200;
+        /// Write only at the end, which is all that an append-only file allows.
+        const APPEND = 0x400;
+        /// Leave the time of last access alone. Only the file's owner may.
+        const NO_ACCESS_TIME = 0x800;
     }
 }
 
@@ -115,6 +124,32 @@ pub enum Collision {
     Refuse,
     /// Swaps the two. The new name must be taken.
     Exchange,
+}
+
+/// What [`Files::change_space`] does to a range.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub enum SpaceChange {
+    /// Gives its holes space, and lengthens the file to cover it.
+    Allocate,
+    /// The same, but leaves the length alone.
+    AllocateBeyond,
+    /// As `Allocate`, and makes it read as zeros.
+    Zero,
+    /// The same, but leaves the length alone.
+    ZeroBeyond,
+    /// Makes it a hole.
+    PunchHole,
+}
+
+/// What [`Files::advise`] is told of a range.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub enum Advice {
+    /// It will be read soon.
+    Needed,
+    /// It will not.
+    Unneeded,
+    /// It can go to the disk now, though it need not be durable.
+    Finished,
 }
 
 /// What [`Files::unmount`] does if the mount is in use.
@@ -230,6 +265,29 @@ pub trait Files: Stream + Pages + Locks + Nodes {
     /// Returns once what was written to `file` is as durable as its volume can make it.
     fn flush(&self, cx: &Context, file: Handle) -> Result<()>;
 
+    /// The same for all of the volume that holds `file`, or without one for all volumes.
+    fn flush_volumes(&self, cx: &Context, file: Option<Handle>) -> Result<()>;
+
+    /// Allocates or frees `bytes`, more than none, of a regular file that is open for writing.
+    fn change_space(
+        &self,
+        cx: &Context,
+        file: Handle,
+        offset: u64,
+        bytes: u64,
+        how: SpaceChange,
+    ) -> Result<()>;
+
+    /// Moves part of a file into the cache or out of it. A file that has no disk is left alone.
+    fn advise(
+        &self,
+        cx: &Context,
+        file: Handle,
+        offset: u64,
+        bytes: u64,
+        advice: Advice,
+    ) -> Result<()>;
+
     /// Copies as much of a symbolic link's target as fits, and returns how much.
     fn read_link(
         &self,
@@ -295,6 +353,17 @@ pub trait Files: Stream + Pages + Locks + Nodes {
         point: Handle,
         source: &[u8],
         kind: &[u8],
+        flags: MountFlags,
+        options: &[u8],
+    ) -> Result<()>;
+
+    /// Mounts the block device that is open as `device`, and is shown as `source`.
+    fn mount_disk(
+        &self,
+        cx: &Context,
+        point: Handle,
+        source: &[u8],
+        device: Handle,
         flags: MountFlags,
         options: &[u8],
     ) -> Result<()>;

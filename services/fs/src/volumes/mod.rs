@@ -1,7 +1,7 @@
 //! Volumes: the kinds of file system, their limits, and the seam behind the cache.
 //!
-//! Entries, nodes and frames are a cache. A tmpfs is that cache with nothing behind it. Any other
-//! kind has a [`Driver`], which is asked for what the cache does not hold.
+//! Entries, nodes and frames are a cache. A tmpfs is that cache with nothing behind it. Behind any
+//! other kind stands a [`Disk`] or a [`Driver`], which is asked for what the cache does not hold.
 
 mod archive;
 pub mod devices;
@@ -12,13 +12,19 @@ mod quota;
 
 pub use options::Options;
 
+use crate::contents::MAX_FILE_BYTES;
+use crate::disk::{self, Cache, Disk};
 use crate::entry::{Entry, Tree};
+use crate::location::Location;
 use crate::node::{Attributes, Node, Role};
 use core::fmt::Write;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 use mortise_fallible::{Arc, Box, Vec, try_box};
-use mortise_interfaces::files::{DeviceNumber, DirectoryRecord, FileKind, MountFlags, VolumeUsage};
+use mortise_interfaces::disks::Disks;
+use mortise_interfaces::files::{
+    DISK_KINDS, DeviceNumber, DirectoryRecord, FileKind, MountFlags, VolumeUsage,
+};
 use mortise_interfaces::processes::Processes;
 use mortise_service::system::Frame;
 use mortise_service::{Context, Error, Mutex, PAGE_BYTES, Result};
@@ -49,6 +55,8 @@ pub enum Kind {
     Devtmpfs,
     Devpts,
     Sysfs,
+    /// Any of [`DISK_KINDS`].
+    Disk,
 }
 
 impl Kind {
@@ -65,6 +73,7 @@ impl Kind {
             Self::Devtmpfs => "devtmpfs",
             Self::Devpts => "devpts",
             Self::Sysfs => "sysfs",
+            Self::Disk => DISK_KINDS[0],
         }
     }
 
@@ -75,6 +84,7 @@ impl Kind {
             Self::Proc => linux::PROC_SUPER_MAGIC,
             Self::Devpts => linux::DEVPTS_SUPER_MAGIC,
             Self::Sysfs => linux::SYSFS_MAGIC,
+            Self::Disk => linux::EXT4_SUPER_MAGIC,
         }
     }
 
@@ -88,6 +98,7 @@ impl Kind {
 pub fn kind_table() -> Result<Vec<u8>> {
     let mut text = Vec::new();
     Kind::ALL.iter().try_for_each(|kind| writeln!(text, "nodev\t{}", kind.name()))?;
+    DISK_KINDS.iter().try_for_each(|name| writeln!(text, "\t{name}"))?;
     Ok(text)
 }
 
@@ -96,6 +107,8 @@ pub struct Volume {
     pub kind: Kind,
     pub number: DeviceNumber,
     pub driver: Option<Box<dyn Driver>>,
+    pub disk: Option<Disk>,
+    pub cache: Arc<Cache>,
     pub inodes: Quota,
     /// Held to move a name between directories, so that ancestry stands still.
     pub renaming: Mutex<()>,
@@ -103,42 +116,60 @@ pub struct Volume {
     pub kernel: Context,
     pages: Quota,
     last_number: AtomicU64,
-    census: Arc<Census>,
 }
 
-/// Counts over all volumes.
-#[derive(Default)]
+/// What each new volume needs.
 struct Census {
+    /// How many have been given a number of their own.
     made: AtomicU32,
-    pages: AtomicU64,
+    cache: Arc<Cache>,
 }
 
 impl Volume {
     fn new(
         cx: &Context,
-        census: &Arc<Census>,
+        census: &Census,
         kind: Kind,
         driver: Option<Box<dyn Driver>>,
     ) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self {
+        let number =
+            DeviceNumber { major: 0, minor: census.made.fetch_add(1, Relaxed).wrapping_add(1) };
+        Ok(Arc::new(Self { driver, ..Self::bare(cx, census, kind, number) })?)
+    }
+
+    fn bare(cx: &Context, census: &Census, kind: Kind, number: DeviceNumber) -> Self {
+        Self {
             kind,
-            number: DeviceNumber {
-                major: 0,
-                minor: census.made.fetch_add(1, Relaxed).wrapping_add(1),
-            },
-            driver,
+            number,
+            driver: None,
+            disk: None,
+            cache: census.cache.clone(),
             inodes: Quota::default(),
             renaming: Mutex::new(()),
             kernel: *cx,
             pages: Quota::default(),
             last_number: AtomicU64::new(0),
-            census: census.clone(),
-        })?)
+        }
+    }
+
+    pub fn max_file_bytes(&self) -> u64 {
+        self.disk.as_ref().map_or(MAX_FILE_BYTES, Disk::max_file_bytes)
+    }
+
+    /// How many frames hold its files.
+    pub fn page_count(&self) -> u64 {
+        self.pages.used()
+    }
+
+    /// Whether its limit and the machine allow it `pages` more frames.
+    pub fn has_room_for(&self, pages: u64) -> bool {
+        (self.pages.limit() == 0 || pages <= self.pages.free())
+            && pages < self.kernel.frame_counts().total
     }
 
     /// Whether the cache is all the storage that it has.
     pub fn is_in_memory(&self) -> bool {
-        self.driver.is_none()
+        self.driver.is_none() && self.disk.is_none()
     }
 
     pub fn next_number(&self) -> u64 {
@@ -149,7 +180,7 @@ impl Volume {
     pub fn new_frame(&self) -> Result<Frame> {
         self.pages.take()?;
         let frame = self.kernel.frame_new().inspect_err(|_| self.pages.give_back())?;
-        self.census.pages.fetch_add(1, Relaxed);
+        self.cache.count_frame();
         Ok(frame)
     }
 
@@ -157,7 +188,7 @@ impl Volume {
     fn adopt_frame(&self, page: u64) -> Result<Frame> {
         let frame = self.kernel.root_frame(page)?;
         self.pages.adopt();
-        self.census.pages.fetch_add(1, Relaxed);
+        self.cache.count_frame();
         Ok(frame)
     }
 
@@ -166,11 +197,12 @@ impl Volume {
             self.kernel.log("fs", format_args!("cannot release {frame:?}: {error}"));
         }
         self.pages.give_back();
-        self.census.pages.fetch_sub(1, Relaxed);
+        self.cache.pages.fetch_sub(1, Relaxed);
     }
 
-    pub fn usage(&self, mount: MountFlags) -> VolumeUsage {
-        VolumeUsage {
+    pub fn usage(&self, cx: &Context, mount: MountFlags) -> Result<VolumeUsage> {
+        let usage = VolumeUsage {
+            withheld_pages: 0,
             magic: self.kind.magic(),
             volume: self.number,
             pages: self.pages.limit(),
@@ -178,7 +210,8 @@ impl Volume {
             inodes: self.inodes.limit(),
             free_inodes: self.inodes.free(),
             mount,
-        }
+        };
+        self.disk.as_ref().map_or(Ok(usage), |disk| disk.usage(cx, usage))
     }
 
     /// Fails with `INVAL` if the volume already holds more than `options` allow.
@@ -195,7 +228,7 @@ impl Volume {
 
     /// Appends its limits, as options that would set them.
     pub fn write_options(&self, text: &mut Vec<u8>) -> core::fmt::Result {
-        if self.kind.is_synthetic() {
+        if !self.is_in_memory() {
             return Ok(());
         }
         let kib = self.pages.limit() * (PAGE_BYTES as u64 / 1024);
@@ -206,7 +239,8 @@ impl Volume {
 /// Makes volumes.
 pub struct Volumes {
     proc: &'static dyn Processes,
-    census: Arc<Census>,
+    census: Census,
+    pub cache: Arc<Cache>,
     /// Every mount of `devtmpfs` shows this one tree.
     devices: Arc<Tree>,
     /// The same for `devpts`.
@@ -217,18 +251,19 @@ pub struct Volumes {
 
 impl Volumes {
     pub fn new(cx: &Context, proc: &'static dyn Processes) -> Result<Self> {
-        let census = Arc::new(Census::default())?;
+        let cache = Arc::new(Cache::new(cx)?)?;
+        let census = Census { made: AtomicU32::new(0), cache: cache.clone() };
         let options = Options { mode: Some(0o755), ..Options::default() };
         let devices = in_memory(cx, &Volume::new(cx, &census, Kind::Devtmpfs, None)?, &options)?;
         devices::populate(cx, &devices.root)?;
         let fixed = |kind| Volume::new(cx, &census, kind, Some(try_box(fixed::Fixed)?));
         let terminals = fixed::terminals(cx, &fixed(Kind::Devpts)?)?;
         let system = fixed::system(cx, &fixed(Kind::Sysfs)?)?;
-        Ok(Self { proc, census, devices, terminals, system })
+        Ok(Self { proc, census, cache, devices, terminals, system })
     }
 
     pub fn cached_pages(&self) -> u64 {
-        self.census.pages.load(Relaxed)
+        self.cache.pages.load(Relaxed)
     }
 
     /// The tree for a new mount.
@@ -236,6 +271,7 @@ impl Volumes {
         let options = Options::parse(cx, kind, options)?;
         match kind {
             Kind::Tmpfs => in_memory(cx, &Volume::new(cx, &self.census, kind, None)?, &options),
+            Kind::Disk => Err(Error::NOTBLK),
             Kind::Devtmpfs => Ok(self.devices.clone()),
             Kind::Devpts => Ok(self.terminals.clone()),
             Kind::Sysfs => Ok(self.system.clone()),
@@ -244,6 +280,33 @@ impl Volumes {
                 processes::tree(cx, &Volume::new(cx, &self.census, kind, Some(driver))?)
             }
         }
+    }
+
+    /// Gives each disk of `driver` its node in `/dev`.
+    pub fn add_disks(&self, cx: &Context, driver: &dyn Disks) -> Result<()> {
+        disk::device::populate(cx, driver, &self.devices.root)
+    }
+
+    /// The tree for a new mount of the block device at `device`.
+    pub fn open_disk(
+        &self,
+        cx: &Context,
+        service: &'static dyn mortise_interfaces::volumes::Volumes,
+        device: &Location,
+        flags: MountFlags,
+        options: &[u8],
+    ) -> Result<Arc<Tree>> {
+        disk::check_options(options)?;
+        let (FileKind::Block, &Role::Device(number)) = (device.node().kind, &device.node().role)
+        else {
+            return Err(Error::NOTBLK);
+        };
+        if device.mount.flags().contains(MountFlags::NO_DEVICES) {
+            return Err(Error::ACCES);
+        }
+        let disk = Some(Disk::mount(cx, service, disk::device::disk(number)?, flags)?);
+        let volume = Volume { disk, ..Volume::bare(cx, &self.census, Kind::Disk, number) };
+        Tree::on_disk(cx, &Arc::new(volume)?)
     }
 
     /// A tmpfs that holds the root archive.

@@ -28,6 +28,10 @@ impl Quota {
         self.used.fetch_sub(1, Relaxed);
     }
 
+    pub fn used(&self) -> u64 {
+        self.used.load(Relaxed)
+    }
+
     pub fn limit(&self) -> u64 {
         self.limit.load(Relaxed)
     }

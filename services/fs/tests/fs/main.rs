@@ -4,6 +4,7 @@
 
 mod concurrency;
 mod contents;
+mod drive;
 mod mounts;
 mod names;
 mod oracle;

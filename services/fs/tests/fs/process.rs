@@ -1,5 +1,6 @@
 //! A caller of `fs`, with short forms of its calls.
 
+use crate::drive::Drive;
 use mortise_image::root;
 use mortise_interfaces::files::*;
 use mortise_interfaces::processes::Processes;
@@ -33,12 +34,21 @@ impl Process {
     }
 
     pub fn boot_from(machine: &'static Machine, archive: &[u8]) -> Result<Self> {
+        Self::boot_with(machine, archive, Drive::holding(Vec::new()))
+    }
+
+    pub fn boot_with(
+        machine: &'static Machine,
+        archive: &[u8],
+        virtio_blk: &'static Drive,
+    ) -> Result<Self> {
         machine.set_root(archive);
         let system = machine.context(Identity::default());
         let proc =
             Box::leak(Box::new(mortise_proc::Server::start(&system, mortise_proc::Peers {})?));
-        let fs =
-            Box::leak(Box::new(mortise_fs::Server::start(&system, mortise_fs::Peers { proc })?));
+        let ext4 = mortise_ext4::Server::start(&system, mortise_ext4::Peers { virtio_blk })?;
+        let peers = mortise_fs::Peers { proc, ext4: Box::leak(Box::new(ext4)), virtio_blk };
+        let fs = Box::leak(Box::new(mortise_fs::Server::start(&system, peers)?));
         let cx = machine.context(Identity { client: proc.fork(&system)?.0, ..Identity::default() });
         let root = fs.root(&cx)?;
         let view = View { root, start: root, links: KnownLinks::default() };

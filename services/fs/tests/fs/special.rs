@@ -127,8 +127,11 @@ fn the_longest_paths_fit_one_call_across_a_boundary() {
     use mortise_service::Control;
     use mortise_service::glue::Member;
     static PROC: Member<mortise_proc::Server> = Member::new(|| mortise_proc::Peers {});
-    static FS: Member<mortise_fs::Server> =
-        Member::new(|| mortise_fs::Peers { proc: PROC.started() });
+    static FS: Member<mortise_fs::Server> = Member::new(|| mortise_fs::Peers {
+        proc: PROC.started(),
+        ext4: const { &Remote::new(1) },
+        virtio_blk: crate::drive::Drive::holding(Vec::new()),
+    });
 
     let machine = mortise_testkit::Machine::new();
     machine.set_root(&mortise_image::root::encode([]).unwrap());

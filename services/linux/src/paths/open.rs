@@ -107,6 +107,9 @@ fn translate(flags: OpenFlags) -> Result<(Lookup, files::OpenFlags)> {
     request.set(Request::EXCLUSIVE, has(linux::O_EXCL));
     request.set(Request::TRUNCATE, has(linux::O_TRUNC));
     request.set(Request::DIRECTORY, has(linux::O_DIRECTORY) && !unnamed);
+    request.set(Request::SYNC, has(linux::O_SYNC));
+    request.set(Request::APPEND, has(linux::O_APPEND));
+    request.set(Request::NO_ACCESS_TIME, has(linux::O_NOATIME));
     request.set(Request::UNNAMED, unnamed);
     Ok((if has(linux::O_NOFOLLOW) { Lookup::empty() } else { Lookup::FOLLOW }, request))
 }

@@ -1,4 +1,4 @@
-//! Changing a file's mode, owner, times and size, and making changes durable.
+//! Changing a file's mode, owner, times and size.
 
 use crate::descriptor::{Fd, Object};
 use crate::paths::{PathBuffer, lookup_from};
@@ -114,20 +114,4 @@ pub fn ftruncate(task: &mut Task, fd: Fd, bytes: i64) -> Result<()> {
     let file = task.file(fd)?;
     let Object::File(opened) = file.object() else { return Err(Error::INVAL) };
     task.shim.peers.fs.resize(&task.cx, opened.handle, bytes)
-}
-
-/// Also `fdatasync`.
-pub fn fsync(task: &mut Task, fd: Fd) -> Result<()> {
-    let file = task.file(fd)?;
-    let Object::File(opened) = file.object() else { return Err(Error::INVAL) };
-    task.shim.peers.fs.flush(&task.cx, opened.handle)
-}
-
-/// Every volume is in memory, so nothing is ever waiting to be written.
-pub fn sync(_: &mut Task) -> Result<()> {
-    Ok(())
-}
-
-pub fn syncfs(task: &mut Task, fd: Fd) -> Result<()> {
-    task.file(fd).and_then(|_| sync(task))
 }

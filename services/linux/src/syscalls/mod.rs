@@ -25,6 +25,7 @@ mod process;
 mod schedule;
 mod signal;
 mod stat;
+mod storage;
 mod system;
 mod table;
 mod time;

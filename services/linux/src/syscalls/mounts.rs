@@ -5,7 +5,7 @@ use crate::paths::PathBuffer;
 use crate::task::Task;
 use crate::user::UserAddr;
 use linux_raw_sys::general as linux;
-use mortise_interfaces::files::{Lookup, MountFlags, OpenFlags, Unmount};
+use mortise_interfaces::files::{DISK_KINDS, Lookup, MountFlags, OpenFlags, Unmount};
 use mortise_service::{Error, Result};
 
 /// Flags that ask for another operation than mounting a volume. None of them is supported.
@@ -43,6 +43,14 @@ pub fn mount(
         return Err(Error::INVAL);
     }
     let (source, kind) = (second.read_optional(task, source)?, third.read(task, kind)?);
+    if DISK_KINDS.iter().any(|name| name.as_bytes() == kind) {
+        if source.is_empty() {
+            return Err(Error::INVAL);
+        }
+        let device = task.open_in_fs(Fd::CWD, source, Lookup::FOLLOW, OpenFlags::empty())?;
+        let device = device.node().ok_or(Error::NOTBLK)?;
+        return fs.mount_disk(cx, handle, source, device, restrictions, options);
+    }
     // No type has such a name, and the three texts together would not fit a call.
     if kind.len() > usize::from(u8::MAX) {
         return Err(Error::NODEV);

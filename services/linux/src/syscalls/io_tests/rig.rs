@@ -38,7 +38,8 @@ impl Rig {
         let cx = &machine.context(Identity::default());
         machine.set_root(&mortise_image::root::encode([]).unwrap());
         let proc = start::<mortise_proc::Server>(cx, mortise_proc::Peers {});
-        let fs = start::<mortise_fs::Server>(cx, mortise_fs::Peers { proc });
+        let (ext4, virtio_blk) = (leak(Remote::new(0)), leak(Remote::new(0)));
+        let fs = start::<mortise_fs::Server>(cx, mortise_fs::Peers { proc, ext4, virtio_blk });
         let mem = start::<mortise_mem::Server>(cx, mortise_mem::Peers { fs });
         let pipe = start::<mortise_pipe::Server>(cx, mortise_pipe::Peers {});
         let (supervisor, programs) = (leak(Remote::new(0)), leak(Kernel(machine)));

@@ -162,7 +162,7 @@ impl From<&VolumeUsage> for Statfs {
             transfer_bytes: PAGE_BYTES as u64,
             blocks: usage.pages,
             free_blocks: usage.free_pages,
-            available_blocks: usage.free_pages,
+            available_blocks: usage.free_pages.saturating_sub(usage.withheld_pages),
             inodes: usage.inodes,
             free_inodes: usage.free_inodes,
             id: usage.volume.encode().into(),
