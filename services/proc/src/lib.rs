@@ -9,11 +9,12 @@
 mod credentials;
 mod groups;
 mod limits;
+mod threads;
 mod tree;
 
 use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::processes::{
-    Awaited, Change, Credentials, Departure, Description, Event, IdChange, IdKind, Limit,
+    Awaited, Change, Credentials, Departure, Description, Event, IdChange, IdKind, Kinship, Limit, PrivilegeChange, Privileges,
     MAX_GROUPS, Pid, Processes, Recipient, Resource, Selector, Usage,
 };
 use mortise_service::{Context, Error, Mutex, Result, Service, Sink, Source};
@@ -39,9 +40,18 @@ impl Service for Server {
     }
 }
 
+impl Server {
+    /// Runs `act` on the locked tree, with the caller's process.
+    fn as_caller<T>(&self, cx: &Context, act: impl FnOnce(&mut Tree, Pid) -> T) -> T {
+        let mut tree = self.tree.lock(cx);
+        let caller = tree.process_of(Pid::of_caller(cx));
+        act(&mut tree, caller)
+    }
+}
+
 impl Processes for Server {
     fn describe(&self, cx: &Context, pid: Pid) -> Result<Description> {
-        Ok(self.tree.lock(cx).get(pid)?.description)
+        self.tree.lock(cx).describe(pid)
     }
 
     fn next(&self, cx: &Context, after: Pid) -> Result<Option<Pid>> {
@@ -55,16 +65,37 @@ impl Processes for Server {
         }
     }
 
+    fn set_kinship(&self, cx: &Context, child: Pid, kinship: Kinship) -> Result<()> {
+        self.as_caller(cx, |tree, caller| tree.set_kinship(caller, child, kinship))
+    }
+
+    fn set_adopting(&self, cx: &Context, adopts: bool) -> Result<()> {
+        self.as_caller(cx, |tree, caller| tree.get_mut(caller).map(|record| record.adopts = adopts))
+    }
+
+    fn add_thread(&self, cx: &Context) -> Result<Pid> {
+        self.tree.lock(cx).add_thread(Pid::of_caller(cx))
+    }
+
+    fn remove_thread(&self, cx: &Context, tid: Pid) -> Result<()> {
+        self.tree.lock(cx).remove_thread(tid)
+    }
+
     fn exec(&self, cx: &Context, user: Option<u32>, group: Option<u32>) -> Result<Credentials> {
-        let mut tree = self.tree.lock(cx);
-        let record = tree.get_mut(Pid::of_caller(cx))?;
-        record.has_executed = true;
-        credentials::exec(&mut record.description.credentials, user, group);
-        Ok(record.description.credentials)
+        let (mut tree, tid) = (self.tree.lock(cx), Pid::of_caller(cx));
+        let Description { pid, mut credentials, .. } = tree.describe(tid)?;
+        if tid != pid {
+            tree.remove_thread(tid)?;
+        }
+        credentials::exec(&mut credentials, user, group);
+        let record = tree.get_mut(pid)?;
+        (record.has_executed, record.is_plain) = (true, true);
+        record.description.credentials = credentials;
+        Ok(credentials)
     }
 
     fn exit(&self, cx: &Context, end: Change, usage: Usage) -> Result<Departure> {
-        self.tree.lock(cx).exit(Pid::of_caller(cx), end, usage)
+        self.as_caller(cx, |tree, caller| tree.exit(caller, end, usage))
     }
 
     fn report(&self, cx: &Context, pid: Pid, change: Change, usage: Usage) -> Result<Event> {
@@ -72,7 +103,7 @@ impl Processes for Server {
     }
 
     fn wait(&self, cx: &Context, children: Selector, awaited: Awaited) -> Result<Option<Event>> {
-        self.tree.lock(cx).wait(Pid::of_caller(cx), children, awaited)
+        self.as_caller(cx, |tree, caller| tree.wait(caller, children, awaited))
     }
 
     fn discard(&self, cx: &Context, pid: Pid) -> Result<()> {
@@ -81,21 +112,24 @@ impl Processes for Server {
 
     fn recipient(&self, cx: &Context, chosen: Selector, after: Pid) -> Result<Option<Recipient>> {
         let tree = self.tree.lock(cx);
-        let sender = &tree.get(Pid::of_caller(cx))?.description;
-        let target = tree.select(chosen, after).next().map(|record| &record.description);
+        let sender = tree.describe(Pid::of_caller(cx))?;
+        let target = match chosen {
+            Selector::Process(tid) => tree.describe(tid).ok().filter(|target| target.pid > after),
+            _ => tree.select(chosen, after).next().map(|record| record.description),
+        };
         Ok(target.map(|target| Recipient {
             pid: target.pid,
-            permitted: credentials::may_signal(&sender.credentials, &target.credentials),
+            permitted: target.pid == sender.pid || credentials::may_signal(&sender.credentials, &target.credentials),
             same_session: sender.session == target.session,
         }))
     }
 
     fn set_group(&self, cx: &Context, pid: Pid, group: Pid) -> Result<()> {
-        self.tree.lock(cx).set_group(Pid::of_caller(cx), pid, group)
+        self.as_caller(cx, |tree, caller| tree.set_group(caller, pid, group))
     }
 
     fn new_session(&self, cx: &Context) -> Result<()> {
-        self.tree.lock(cx).new_session(Pid::of_caller(cx))
+        self.as_caller(cx, Tree::new_session)
     }
 
     fn group_session(&self, cx: &Context, group: Pid) -> Result<Pid> {
@@ -108,13 +142,19 @@ impl Processes for Server {
 
     fn change_ids(&self, cx: &Context, kind: IdKind, change: IdChange) -> Result<Credentials> {
         let mut tree = self.tree.lock(cx);
-        let credentials = &mut tree.get_mut(Pid::of_caller(cx))?.description.credentials;
+        let credentials = tree.credentials_mut(Pid::of_caller(cx))?;
         credentials::change(credentials, kind, change).map(|()| *credentials)
     }
 
+    fn change_privileges(&self, cx: &Context, change: PrivilegeChange) -> Result<Credentials> {
+        let mut tree = self.tree.lock(cx);
+        let credentials = tree.credentials_mut(Pid::of_caller(cx))?;
+        credentials::change_privileges(credentials, change).map(|()| *credentials)
+    }
+
     fn set_groups(&self, cx: &Context, groups: Source<'_>) -> Result<()> {
-        let caller = Pid::of_caller(cx);
-        if !credentials::is_privileged(&self.describe(cx, caller)?.credentials) {
+        let caller = self.describe(cx, Pid::of_caller(cx))?;
+        if !caller.credentials.has(Privileges::SETGID) {
             return Err(Error::PERM);
         }
         let count = groups.len() / size_of::<u32>();
@@ -128,18 +168,20 @@ impl Processes for Server {
         }
         list.sort_unstable();
         let list = Arc::new(list)?;
-        self.tree.lock(cx).get_mut(caller)?.supplementary = list;
+        self.tree.lock(cx).get_mut(caller.pid)?.supplementary = list;
         Ok(())
     }
 
     fn groups(&self, cx: &Context, pid: Pid, into: Sink<'_>) -> Result<usize> {
-        let list = self.tree.lock(cx).get(pid)?.supplementary.clone();
+        let tree = self.tree.lock(cx);
+ let list = tree.get(tree.process_of(pid))?.supplementary.clone();
+ drop(tree);
         let fitting = Source::from(list.as_bytes()).take(into.len());
         cx.copy_all(into, fitting).map(|()| list.len())
     }
 
     fn in_group(&self, cx: &Context, group: u32) -> Result<bool> {
-        Ok(self.tree.lock(cx).get(Pid::of_caller(cx))?.supplementary.binary_search(&group).is_ok())
+        self.as_caller(cx, |tree, caller| Ok(tree.get(caller)?.supplementary.binary_search(&group).is_ok()))
     }
 
     fn limit(
@@ -150,7 +192,7 @@ impl Processes for Server {
         new: Option<Limit>,
     ) -> Result<Limit> {
         let mut tree = self.tree.lock(cx);
-        let caller = tree.get(Pid::of_caller(cx))?.description;
+        let (caller, pid) = (tree.describe(Pid::of_caller(cx))?, tree.process_of(pid));
         let target = tree.get_mut(pid)?;
         let owner = &target.description.credentials;
         if pid != caller.pid && !credentials::may_limit(&caller.credentials, owner) {

@@ -1,13 +1,11 @@
 //! A process's resource limits. Only that on processes is enforced here.
 
-use crate::credentials::is_privileged;
-use mortise_interfaces::processes::{Credentials, Limit, Pid, Resource};
+use mortise_interfaces::processes::{Credentials, Limit, Pid, Privileges, Resource};
 use mortise_service::{Error, Result};
 
 const CORE_BYTES: Resource = Resource(4);
 const LOCKED_BYTES: Resource = Resource(8);
 const MESSAGE_QUEUE_BYTES: Resource = Resource(12);
-const REAL_TIME_PRIORITY: Resource = Resource(14);
 
 /// The most descriptors that even root can allow itself: Linux's `fs.nr_open`.
 const MAX_OPEN_FILES: u64 = 1 << 20;
@@ -29,7 +27,7 @@ impl Limits {
                 Resource::OPEN_FILES => (1024, 4096),
                 LOCKED_BYTES => (8 << 20, 8 << 20),
                 MESSAGE_QUEUE_BYTES => (819_200, 819_200),
-                Resource::NICE | REAL_TIME_PRIORITY => (0, 0),
+                Resource::NICE | Resource::FIXED_PRIORITY => (0, 0),
                 _ => (Limit::INFINITY, Limit::INFINITY),
             };
             Limit { soft, hard }
@@ -46,7 +44,7 @@ impl Limits {
             return Err(Error::INVAL);
         }
         let is_absurd = resource == Resource::OPEN_FILES && new.hard > MAX_OPEN_FILES;
-        if is_absurd || (new.hard > limit.hard && !is_privileged(caller)) {
+        if is_absurd || (new.hard > limit.hard && !caller.has(Privileges::SYS_RESOURCE)) {
             return Err(Error::PERM);
         }
         *limit = new;

@@ -2,11 +2,11 @@
 //!
 //! Every process but the first has a living parent in the tree. Only a birth allocates.
 
-use crate::credentials::is_privileged;
 use crate::limits::Limits;
-use mortise_fallible::{Arc, Box, Vec, try_box};
+use crate::threads::Thread;
+use mortise_fallible::{Arc, Box, HashMap, Vec, try_box};
 use mortise_interfaces::processes::{
-    Awaited, Change, Departure, Description, Event, Pid, Resource, Selector, Usage,
+    Awaited, Change, Departure, Description, Event, Kinship, Pid, Selector, Usage,
 };
 use mortise_service::{Error, Result};
 
@@ -22,6 +22,12 @@ pub struct Record {
     /// Whether it has run a program since its fork, which puts its group out of its parent's hands.
     pub has_executed: bool,
     pub is_stopped: bool,
+    /// Whether the orphans among its descendants become its children.
+    pub adopts: bool,
+    /// How many threads it has besides its first.
+    pub later_threads: u64,
+    /// See [`Kinship::is_plain`].
+    pub is_plain: bool,
     children: usize,
     /// Its latest change, until its parent has waited for it.
     event: Option<Event>,
@@ -36,6 +42,9 @@ impl Record {
             limits,
             has_executed,
             is_stopped,
+            adopts: false,
+ later_threads: 0,
+ is_plain: true,
             children: 0,
             event: None,
         }
@@ -66,7 +75,8 @@ fn kind(change: Change) -> Awaited {
 pub struct Tree {
     /// In order of pid.
     records: Vec<Box<Record>>,
-    last_pid: Pid,
+    pub threads: HashMap<Pid, Thread>,
+    pub last_pid: Pid,
 }
 
 impl Tree {
@@ -86,7 +96,7 @@ impl Tree {
         self.index(pid).map(|index| &mut *self.records[index])
     }
 
-    fn living(&mut self, pid: Pid) -> Result<&mut Record> {
+    pub fn living(&mut self, pid: Pid) -> Result<&mut Record> {
         Some(self.get_mut(pid)?).filter(|record| !record.is_zombie()).ok_or(Error::SRCH)
     }
 
@@ -126,32 +136,51 @@ impl Tree {
         self.insert(Record::new(description, Arc::new(Vec::new())?, limits))
     }
 
-    pub fn fork(&mut self, parent: Pid) -> Result<Pid> {
-        self.living(parent)?;
-        let Record { description, supplementary, limits, .. } = self.get(parent)?;
-        let user = description.credentials.user.real;
-        if user != 0 && !is_privileged(&description.credentials) {
-            let all = self.after(Pid::NONE);
-            let own = all.filter(|record| record.description.credentials.user.real == user);
-            if own.count() as u64 >= limits.get(Resource::PROCESSES)?.soft {
-                return Err(Error::AGAIN);
-            }
-        }
-        let pid = self.unused_pid().ok_or(Error::AGAIN)?;
-        let child = Description { pid, parent, children: Usage::default(), ..*description };
+    pub fn fork(&mut self, maker: Pid) -> Result<Pid> {
+        let maker = self.describe(maker)?;
+        let parent = self.living(maker.pid)?.description.pid;
+        let pid = self.admit(&maker)?;
+        let Record { supplementary, limits, .. } = self.get(parent)?;
+        let child = Description { pid, parent, children: Usage::default(), ..maker };
         self.insert(Record::new(child, supplementary.clone(), *limits))?;
         self.get_mut(parent)?.children += 1;
         Ok(pid)
     }
 
-    /// The next pid that names no process, group or session.
-    fn unused_pid(&self) -> Option<Pid> {
+    /// Leaves a child with `caller`, or makes it a sibling.
+    pub fn set_kinship(&mut self, caller: Pid, child: Pid, kinship: Kinship) -> Result<()> {
+        let allowed = [caller, self.get(caller)?.description.parent];
+        let record = self.get(child)?;
+        if record.description.parent != caller || !allowed.contains(&kinship.parent) {
+            return Err(Error::INVAL);
+        }
+        self.rehome(child, kinship)
+    }
+
+    fn rehome(&mut self, child: Pid, Kinship { parent, is_plain }: Kinship) -> Result<()> {
+        self.get_mut(parent)?.children += 1;
+        let record = self.get_mut(child)?;
+        record.is_plain = is_plain;
+        let former = core::mem::replace(&mut record.description.parent, parent);
+        self.get_mut(former)?.children -= 1;
+        Ok(())
+    }
+
+    /// The nearest ancestor of `pid` that adopts orphans.
+    fn guardian(&self, pid: Pid) -> Pid {
+        let parent = |record: &&Record| self.get(record.description.parent).ok();
+        let mut ancestors = core::iter::successors(self.get(pid).ok(), parent).skip(1);
+        ancestors.find(|record| record.adopts).map_or(Pid::INIT, |record| record.description.pid)
+    }
+
+    /// The next pid that names no thread, process, group or session.
+    pub fn unused_pid(&self) -> Option<Pid> {
         let next = self.last_pid.0 + 1;
         (next..Pid::END.0).chain(FIRST_REUSED_PID..next).map(Pid).find(|&pid| {
             let is_named = |record: &Record| {
                 record.description.group == pid || record.description.session == pid
             };
-            self.search(pid).is_err() && !self.after(Pid::NONE).any(is_named)
+            self.search(pid).is_err() && !self.threads.contains_key(&pid) && !self.after(Pid::NONE).any(is_named)
         })
     }
 
@@ -174,7 +203,7 @@ impl Tree {
         Ok(())
     }
 
-    /// Hands one child of `pid` to the first process or, if it has none, makes it a zombie.
+    /// Hands one child of `pid` to its guardian or, if it has none, makes it a zombie.
     pub fn exit(&mut self, pid: Pid, end: Change, usage: Usage) -> Result<Departure> {
         if pid == Pid::INIT || kind(end) != Awaited::EXITED {
             return Err(Error::INVAL);
@@ -182,16 +211,16 @@ impl Tree {
         if self.living(pid)?.children == 0 {
             let anchored = self.anchored_group(self.get(pid)?);
             let ended = Some(self.get_mut(pid)?.note(end, usage));
-            return Ok(Departure { subject: pid, ended, orphaned: self.stranded(anchored) });
+            let parent = self.get(pid)?.description.parent;
+            return Ok(Departure { subject: pid, parent, ended, orphaned: self.stranded(anchored) });
         }
         let child = self.after(Pid::NONE).find(|record| record.description.parent == pid);
         let child = child.expect("a process's children are counted");
         let (subject, anchored) = (child.description.pid, self.anchored_group(child));
         let ended = child.event.filter(|_| child.is_zombie());
-        self.get_mut(subject)?.description.parent = Pid::INIT;
-        self.get_mut(pid)?.children -= 1;
-        self.get_mut(Pid::INIT)?.children += 1;
-        Ok(Departure { subject, ended, orphaned: self.stranded(anchored) })
+        let parent = self.guardian(pid);
+        self.rehome(subject, Kinship { parent, is_plain: true })?;
+        Ok(Departure { subject, parent, ended, orphaned: self.stranded(anchored) })
     }
 
     pub fn report(&mut self, pid: Pid, change: Change, usage: Usage) -> Result<Event> {
@@ -210,6 +239,7 @@ impl Tree {
         // A zombie changes no more, so it is no reason to wait for anything but an end.
         let mut children = (self.select(chosen, Pid::NONE))
             .filter(|record| record.description.parent == parent)
+            .filter(|record| awaited.contains(Awaited::ALL_KINDS) || record.is_plain != awaited.contains(Awaited::OTHER_KINDS))
             .filter(|record| !record.is_zombie() || awaited.contains(Awaited::EXITED))
             .peekable();
         children.peek().ok_or(Error::CHILD)?;

@@ -1,5 +1,10 @@
 //! Who the processes are: their ids, kin, credentials and limits.
 
+mod credentials;
+
+pub use credentials::{
+ Credentials, IdChange, IdKind, Ids, PrivilegeChange, PrivilegeSets, Privileges, SecureBits};
+
 use core::fmt;
 use core::time::Duration;
 use mortise_service::{Context, Result, Sink, Source, Wire, interface};
@@ -7,7 +12,7 @@ use mortise_service::{Context, Result, Sink, Source, Wire, interface};
 /// The most supplementary groups that a process can have.
 pub const MAX_GROUPS: usize = 65536;
 
-/// Names a process, or the group or session that it founded.
+/// Names a thread, the process that it leads, or the group or session that it founded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Wire)]
 pub struct Pid(pub u32);
 
@@ -31,51 +36,13 @@ impl fmt::Display for Pid {
     }
 }
 
-/// A process's user ids, or its group ids.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Wire)]
-pub struct Ids {
-    /// Who started it.
-    pub real: u32,
-    /// What access checks apply to.
-    pub effective: u32,
-    /// What the effective id may return to.
-    pub saved: u32,
-}
-
-/// Who a process acts as. An effective user of zero has every privilege.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Wire)]
-pub struct Credentials {
-    /// Its user ids.
-    pub user: Ids,
-    /// Its group ids.
-    pub group: Ids,
-}
-
-/// One half of [`Credentials`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
-pub enum IdKind {
-    /// The user ids.
-    User,
-    /// The group ids.
-    Group,
-}
-
-/// A change of ids. `None` leaves an id as it is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
-pub enum IdChange {
-    /// As `setuid`.
-    One(u32),
-    /// As `setreuid`: the real and effective ids.
-    Two(Option<u32>, Option<u32>),
-    /// As `setresuid`: the real, effective and saved ids.
-    Three(Option<u32>, Option<u32>, Option<u32>),
-}
-
 /// What can be limited, by Linux's `RLIMIT_` number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
 pub struct Resource(pub u32);
 
 impl Resource {
+    /// Time on cores, in seconds.
+    pub const CPU_SECONDS: Self = Self(0);
     /// The size of a file, in bytes.
     pub const FILE_BYTES: Self = Self(1);
     /// Private writable memory, in bytes.
@@ -92,6 +59,8 @@ impl Resource {
     pub const PENDING_SIGNALS: Self = Self(11);
     /// Twenty less the lowest nice value.
     pub const NICE: Self = Self(13);
+    /// The highest fixed priority.
+    pub const FIXED_PRIORITY: Self = Self(14);
     /// How many there are.
     pub const COUNT: usize = 16;
 }
@@ -155,6 +124,10 @@ bitflags::bitflags! {
         const CONTINUED = 8;
         /// Leave the change to be waited for again.
         const PEEK = 0x100_0000;
+        /// Choose among all children, and not only those of [`Kinship::is_plain`].
+        const ALL_KINDS = 0x4000_0000;
+        /// Choose among the other children only.
+        const OTHER_KINDS = 0x8000_0000;
     }
 }
 
@@ -169,6 +142,15 @@ pub enum Selector {
     Group(Pid),
     /// All of them.
     Any,
+}
+
+/// How a process stands to its parent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub struct Kinship {
+    /// The parent.
+    pub parent: Pid,
+    /// Whether its end is announced with SIGCHLD, as that of any child of `fork` or adopted one is.
+    pub is_plain: bool,
 }
 
 /// A change in a child, as its parent is told of it.
@@ -187,9 +169,11 @@ pub struct Event {
 /// One step of a process's end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
 pub struct Departure {
-    /// The process that the step was about: a child that [`Pid::INIT`] has adopted or, in the last
-    /// step, the caller.
+    /// The process that the step was about: a child that has been adopted or, in the last step, the
+    /// caller.
     pub subject: Pid,
+    /// The subject's parent, from now on.
+    pub parent: Pid,
     /// The subject's end, if it has ended. Its parent is to be told.
     pub ended: Option<Event>,
     /// A group with a stopped member that the step orphaned. It is to be hung up and continued.
@@ -207,7 +191,8 @@ pub struct Description {
     pub group: Pid,
     /// Its session.
     pub session: Pid,
-    /// Who it acts as. The effective ids own its folder in `/proc`.
+    /// Who its first thread, or the one that was asked about, acts as. The effective ids own
+    /// its folder in `/proc`.
     pub credentials: Credentials,
     /// What the children that it has waited for used.
     pub children: Usage,
@@ -227,6 +212,9 @@ pub struct Recipient {
 /// The table of processes. "The caller" is [`Pid::of_caller`], and a pid that names no process
 /// gives `SRCH`. A process exists until its end has been waited for.
 ///
+/// Threads differ only in their [`Credentials`]. Wherever a process is named, also as the caller,
+/// the id of one of its threads chooses that thread's credentials in place of the first one's.
+///
 /// No method waits or sends a signal: the answers say whom the shim must wake or signal.
 #[interface]
 pub trait Processes {
@@ -240,7 +228,20 @@ pub trait Processes {
     /// [`Pid::INIT`], which is root and leads a session.
     fn fork(&self, cx: &Context) -> Result<Pid>;
 
-    /// Notes that the caller runs a new program, which may set its effective ids.
+    /// Changes how a child that the caller has just made stands to its parent.
+    fn set_kinship(&self, cx: &Context, child: Pid, kinship: Kinship) -> Result<()>;
+
+    /// Says whether the caller adopts the orphans among its descendants.
+    fn set_adopting(&self, cx: &Context, adopts: bool) -> Result<()>;
+
+    /// Adds a thread like the caller to its process, or fails with `AGAIN` at a limit.
+    fn add_thread(&self, cx: &Context) -> Result<Pid>;
+
+    /// Forgets a thread that is not the first of its process.
+    fn remove_thread(&self, cx: &Context, tid: Pid) -> Result<()>;
+
+    /// Notes that the caller runs a new program, which may set its effective ids. The caller has
+    /// no other thread left, and takes the place and id of the first.
     fn exec(&self, cx: &Context, user: Option<u32>, group: Option<u32>) -> Result<Credentials>;
 
     /// Takes one step towards the caller's end. Repeat it until the subject is the caller.
@@ -273,6 +274,9 @@ pub trait Processes {
 
     /// Changes the caller's ids, and returns them all.
     fn change_ids(&self, cx: &Context, kind: IdKind, change: IdChange) -> Result<Credentials>;
+
+    /// Changes the caller's privileges, and returns all its credentials.
+    fn change_privileges(&self, cx: &Context, change: PrivilegeChange) -> Result<Credentials>;
 
     /// Replaces the caller's supplementary groups with the 32-bit ids in `groups`.
     fn set_groups(&self, cx: &Context, groups: Source<'_>) -> Result<()>;
