@@ -1,8 +1,8 @@
 //! The Linux ABI shim. It decodes syscalls, keeps what Linux keeps for each process and thread,
 //! and does all the waiting. Files, memory and the family of processes belong to other services.
 //!
-//! Its locks nest in this order: the family of processes, the alarms, a process's resources, a
-//! process's signals. Any other is taken last, or under a process's resources.
+//! Its locks nest in this order: futex buckets, the family of processes, the alarms, a process's
+//! resources, a process's signals. Any other is taken last, or under a process's resources.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -91,7 +91,7 @@ impl Service for Server {
         Ok(Self {
             processes: process::Table::default(),
             alarms: alarm::Alarms::new(cx)?,
-            futexes: futex::Futexes::default(),
+            futexes: futex::Futexes::new()?,
             names: uname::Names::default(),
             boot_id: procfs::BootId::default(),
             console: terminal::Console::default(),

@@ -5,13 +5,14 @@ use crate::Server;
 use crate::descriptor::FdTable;
 use crate::memory::AddressSpace;
 use crate::paths::Paths;
-use crate::process::Process;
+use crate::process::{Process, Scheduling, Thread};
 use crate::signal::{self, AlternateStack, SignalSet};
 use crate::user::UserAddr;
+use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 use mortise_fallible::Arc;
-use mortise_interfaces::processes::{Credentials, Pid, Selector};
-use mortise_service::programs::{Registers, Wake};
+use mortise_interfaces::processes::{Credentials, Pid, Privileges, Selector};
+use mortise_service::programs::{Registers, ThreadId, Wake};
 use mortise_service::{Context, Error, Instant, Result, Sequence, Token};
 
 /// A thread of a program.
@@ -35,17 +36,65 @@ pub struct Task {
     pub saved_mask: Option<SignalSet>,
     /// The timeout of a syscall that is about to be restarted, and the deadline that it had.
     pub resumed: Option<(Duration, Instant)>,
+    /// What it gave to `exit`, once it has called that.
+    pub exit_status: Option<u8>,
+    pub personality: u32,
+    /// How late its timers may be. They make no use of that.
+    pub timer_slack_ns: u64,
 }
 
 impl Task {
-    /// Whether the effective user is root.
+    /// Whether it may administer the system.
     pub fn is_privileged(&self) -> bool {
-        self.credentials.user.effective == 0
+        self.credentials.has(Privileges::SYS_ADMIN)
     }
 
-    /// Fails with `PERM` unless the effective user is root.
+    /// Fails with `PERM` unless it may administer the system.
     pub fn require_privilege(&self) -> Result<()> {
-        if self.is_privileged() { Ok(()) } else { Err(Error::PERM) }
+        self.require(Privileges::SYS_ADMIN)
+    }
+
+    /// Fails with `PERM` unless it has `privileges`.
+    pub fn require(&self, privileges: Privileges) -> Result<()> {
+        if self.credentials.has(privileges) { Ok(()) } else { Err(Error::PERM) }
+    }
+
+    /// Fails with `PERM` unless it may look into `process`, as a debugger would.
+    pub fn require_insight(&self, process: &Process) -> Result<()> {
+        let theirs = self.shim.peers.proc.describe(&self.cx, process.pid)?.credentials;
+        let is_equal = self.credentials.owns(&theirs)
+            && self.credentials.privileges.permitted.contains(theirs.privileges.permitted);
+        if process.pid == self.process.pid || (is_equal && process.is_dumpable.load(Relaxed)) {
+            return Ok(());
+        }
+        self.require(Privileges::SYS_PTRACE)
+    }
+
+    /// The context for a call to `proc` in which this very thread's credentials count.
+    pub fn as_thread(&self) -> Context {
+        let mut cx = self.cx;
+        cx.caller.identity.client = self.tid.0;
+        cx
+    }
+
+    pub fn thread_id(&self) -> ThreadId {
+        ThreadId(self.cx.caller.thread)
+    }
+
+    /// Runs `act` on the process's record of this thread, under the lock of its signals.
+    pub fn with_thread<T>(&self, act: impl FnOnce(&mut Thread) -> T) -> T {
+        act(self.process.signals.lock(&self.cx).thread_mut(self.tid))
+    }
+
+    pub fn scheduling(&self) -> Scheduling {
+        self.with_thread(|thread| thread.scheduling)
+    }
+
+    /// When it will be `date`, unless the date is set meanwhile.
+    pub fn instant_of(&self, date: Duration) -> Instant {
+        // Read in this order, the clocks cannot make it too early.
+        let left = date.saturating_sub(self.cx.date());
+        self.cx.now() + left
     }
 
     /// The processes that `pid` stands for in `kill` and `wait4`.
@@ -60,9 +109,17 @@ impl Task {
 
     /// Adopts `credentials`, which `proc` has just answered with.
     pub fn set_credentials(&mut self, credentials: Credentials) {
-        self.credentials = credentials;
-        self.cx.caller.identity.user = credentials.user.effective;
-        self.cx.caller.identity.group = credentials.group.effective;
+        let old = core::mem::replace(&mut self.credentials, credentials);
+        self.cx.caller.identity.user = credentials.file_user;
+        self.cx.caller.identity.group = credentials.file_group;
+        let ids = |all: Credentials| {
+            [all.user.effective, all.group.effective, all.file_user, all.file_group]
+        };
+        // What it learnt, or was promised, as one user is not for another.
+        if ids(old) != ids(credentials) {
+            self.process.is_dumpable.store(false, Relaxed);
+            self.process.bereavement_signal.set(None);
+        }
     }
 
     /// Sleeps until a token differs from the sequence beside it, or perhaps for no reason. It
@@ -99,9 +156,6 @@ impl Task {
 
     /// Has the thread look at its signals before it runs the program again.
     pub fn interrupt(&self) {
-        let thread = self.process.signals.lock(&self.cx).thread(self.tid).id;
-        if let Some(thread) = thread {
-            self.shim.peers.programs.interrupt(thread);
-        }
+        self.shim.peers.programs.interrupt(self.thread_id());
     }
 }

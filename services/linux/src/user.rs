@@ -2,6 +2,7 @@
 //! short, and this module has the page brought in and goes on.
 
 use crate::task::Task;
+use mortise_service::programs::PageFault;
 use mortise_service::{Error, PAGE_BYTES, Result, Sink, Source};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -49,9 +50,13 @@ impl Task {
     /// Brings in the page that cut the latest copy short, in whichever service. It gives `None`
     /// if no copy was, and `FAULT` or `NOMEM` if the page cannot be had.
     pub fn resolve_copy_fault(&self) -> Option<Result<()>> {
-        let fault = self.shim.peers.programs.take_copy_fault()?;
+        self.shim.peers.programs.take_copy_fault().map(|fault| self.page_in(fault))
+    }
+
+    /// Brings in a page that a syscall needs, or fails with `FAULT` or `NOMEM`.
+    pub fn page_in(&self, fault: PageFault) -> Result<()> {
         let result = self.memory.fault(self, fault);
-        Some(result.map_err(|error| if error == Error::NOMEM { error } else { Error::FAULT }))
+        result.map_err(|error| if error == Error::NOMEM { error } else { Error::FAULT })
     }
 
     /// Repeats `copy`, which is told how far it has come, until it has moved `length` bytes.
@@ -82,6 +87,26 @@ impl Task {
     /// Reads an argument that is left out by passing a null pointer.
     pub fn read_optional<T: FromBytes + IntoBytes>(&self, address: UserAddr) -> Result<Option<T>> {
         if address.is_null() { Ok(None) } else { self.read(address).map(Some) }
+    }
+
+    /// Reads a structure that grows from release to release, of which the program has `bytes`. What
+    /// it lacks is zero, and what it has beyond `T` must be, or the error is `TOOBIG`.
+    pub fn read_extensible<T: FromBytes + IntoBytes>(
+        &self,
+        address: UserAddr,
+        bytes: usize,
+    ) -> Result<T> {
+        if bytes > PAGE_BYTES {
+            return Err(Error::TOOBIG);
+        }
+        for beyond in size_of::<T>()..bytes {
+            if self.read::<u8>(address.offset(beyond))? != 0 {
+                return Err(Error::TOOBIG);
+            }
+        }
+        let mut value = T::new_zeroed();
+        self.read_bytes(address, &mut value.as_mut_bytes()[..bytes.min(size_of::<T>())])?;
+        Ok(value)
     }
 
     pub fn write<T: IntoBytes + Immutable>(&self, address: UserAddr, value: &T) -> Result<()> {

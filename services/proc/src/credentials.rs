@@ -17,8 +17,12 @@ fn all(id: u32) -> Ids {
 pub fn change(credentials: &mut Credentials, kind: IdKind, change: IdChange) -> Result<()> {
     let old = *credentials;
     let (ids, file_id, privileged) = match kind {
-        IdKind::User => (&mut credentials.user, &mut credentials.file_user, old.has(Privileges::SETUID)),
-        IdKind::Group => (&mut credentials.group, &mut credentials.file_group, old.has(Privileges::SETGID)),
+        IdKind::User => {
+            (&mut credentials.user, &mut credentials.file_user, old.has(Privileges::SETUID))
+        }
+        IdKind::Group => {
+            (&mut credentials.group, &mut credentials.file_group, old.has(Privileges::SETGID))
+        }
     };
     let Ids { real, effective, saved } = *ids;
     let pick = |wanted: Option<u32>, present: u32, allowed: &[u32]| match wanted {
@@ -99,7 +103,9 @@ pub fn change_privileges(credentials: &mut Credentials, change: PrivilegeChange)
         PrivilegeChange::Sets(new) => {
             let obtainable = if is_master { bounding } else { bounding & old.permitted };
             require((old.inheritable | obtainable).contains(new.inheritable))?;
-            require(old.permitted.contains(new.permitted) && new.permitted.contains(new.effective))?;
+            require(
+                old.permitted.contains(new.permitted) && new.permitted.contains(new.effective),
+            )?;
             credentials.privileges = new;
             credentials.ambient &= new.permitted & new.inheritable;
         }

@@ -14,8 +14,8 @@ mod tree;
 
 use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::processes::{
-    Awaited, Change, Credentials, Departure, Description, Event, IdChange, IdKind, Kinship, Limit, PrivilegeChange, Privileges,
-    MAX_GROUPS, Pid, Processes, Recipient, Resource, Selector, Usage,
+    Awaited, Change, Credentials, Departure, Description, Event, IdChange, IdKind, Kinship, Limit,
+    MAX_GROUPS, Pid, PrivilegeChange, Privileges, Processes, Recipient, Resource, Selector, Usage,
 };
 use mortise_service::{Context, Error, Mutex, Result, Service, Sink, Source};
 use tree::Tree;
@@ -119,7 +119,8 @@ impl Processes for Server {
         };
         Ok(target.map(|target| Recipient {
             pid: target.pid,
-            permitted: target.pid == sender.pid || credentials::may_signal(&sender.credentials, &target.credentials),
+            permitted: target.pid == sender.pid
+                || credentials::may_signal(&sender.credentials, &target.credentials),
             same_session: sender.session == target.session,
         }))
     }
@@ -174,14 +175,16 @@ impl Processes for Server {
 
     fn groups(&self, cx: &Context, pid: Pid, into: Sink<'_>) -> Result<usize> {
         let tree = self.tree.lock(cx);
- let list = tree.get(tree.process_of(pid))?.supplementary.clone();
- drop(tree);
+        let list = tree.get(tree.process_of(pid))?.supplementary.clone();
+        drop(tree);
         let fitting = Source::from(list.as_bytes()).take(into.len());
         cx.copy_all(into, fitting).map(|()| list.len())
     }
 
     fn in_group(&self, cx: &Context, group: u32) -> Result<bool> {
-        self.as_caller(cx, |tree, caller| Ok(tree.get(caller)?.supplementary.binary_search(&group).is_ok()))
+        self.as_caller(cx, |tree, caller| {
+            Ok(tree.get(caller)?.supplementary.binary_search(&group).is_ok())
+        })
     }
 
     fn limit(

@@ -43,8 +43,8 @@ impl Record {
             has_executed,
             is_stopped,
             adopts: false,
- later_threads: 0,
- is_plain: true,
+            later_threads: 0,
+            is_plain: true,
             children: 0,
             event: None,
         }
@@ -180,7 +180,9 @@ impl Tree {
             let is_named = |record: &Record| {
                 record.description.group == pid || record.description.session == pid
             };
-            self.search(pid).is_err() && !self.threads.contains_key(&pid) && !self.after(Pid::NONE).any(is_named)
+            self.search(pid).is_err()
+                && !self.threads.contains_key(&pid)
+                && !self.after(Pid::NONE).any(is_named)
         })
     }
 
@@ -212,7 +214,12 @@ impl Tree {
             let anchored = self.anchored_group(self.get(pid)?);
             let ended = Some(self.get_mut(pid)?.note(end, usage));
             let parent = self.get(pid)?.description.parent;
-            return Ok(Departure { subject: pid, parent, ended, orphaned: self.stranded(anchored) });
+            return Ok(Departure {
+                subject: pid,
+                parent,
+                ended,
+                orphaned: self.stranded(anchored),
+            });
         }
         let child = self.after(Pid::NONE).find(|record| record.description.parent == pid);
         let child = child.expect("a process's children are counted");
@@ -239,7 +246,10 @@ impl Tree {
         // A zombie changes no more, so it is no reason to wait for anything but an end.
         let mut children = (self.select(chosen, Pid::NONE))
             .filter(|record| record.description.parent == parent)
-            .filter(|record| awaited.contains(Awaited::ALL_KINDS) || record.is_plain != awaited.contains(Awaited::OTHER_KINDS))
+            .filter(|record| {
+                awaited.contains(Awaited::ALL_KINDS)
+                    || record.is_plain != awaited.contains(Awaited::OTHER_KINDS)
+            })
             .filter(|record| !record.is_zombie() || awaited.contains(Awaited::EXITED))
             .peekable();
         children.peek().ok_or(Error::CHILD)?;

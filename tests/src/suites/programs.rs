@@ -5,7 +5,7 @@ use anyhow::Result;
 use mortise::arch::Arch;
 
 /// Each program, and the numbers of cores that it needs to show anything.
-const PROGRAMS: [(&str, &[u8]); 11] = [
+const PROGRAMS: [(&str, &[u8]); 13] = [
     ("pointers", &[2]),
     ("exec", &[2]),
     ("locks", &[2]),
@@ -14,6 +14,7 @@ const PROGRAMS: [(&str, &[u8]); 11] = [
     ("mappings", &[4]),
     ("loader", &[2]),
     ("signals", &[4]),
+    ("threads", &[1, 4]),
     ("vectors", &[1, 4]),
     ("pipes", &[4]),
     ("events", &[4]),

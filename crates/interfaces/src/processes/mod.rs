@@ -3,7 +3,8 @@
 mod credentials;
 
 pub use credentials::{
- Credentials, IdChange, IdKind, Ids, PrivilegeChange, PrivilegeSets, Privileges, SecureBits};
+    Credentials, IdChange, IdKind, Ids, PrivilegeChange, PrivilegeSets, Privileges, SecureBits,
+};
 
 use core::fmt;
 use core::time::Duration;

@@ -1,12 +1,12 @@
 //! Replacing a process's program. Everything that can fail with an errno comes before the first
 //! change; a failure after that kills the process, as on Linux.
 
-use super::{Resources, release_files};
+use super::{Name, Resources, release_files, release_paths};
 use crate::arch;
 use crate::descriptor::{Fd, FileRef};
 use crate::loader::{self, Arguments, Prepared};
 use crate::paths::open_executable;
-use crate::signal::{AlternateStack, Signal};
+use crate::signal::{self, AlternateStack, Signal};
 use crate::task::Task;
 use core::mem::replace;
 use core::sync::atomic::Ordering::Relaxed;
@@ -32,38 +32,100 @@ impl Task {
         let words = prepared.arguments.command_line();
         let command_line =
             Arc::new(Vec::from_slice(&words[..words.len().min(COMMAND_LINE_BYTES)])?)?;
-        self.unshare_files()?;
+        if self.process.shares_files.load(Relaxed) {
+            self.unshare_files()?;
+        }
+        self.outlive_other_threads()?;
 
-        self.process.set_name(&self.cx, path.rsplit(|&byte| byte == b'/').next().unwrap_or(path));
+        let name = Name::new(path.rsplit(|&byte| byte == b'/').next().unwrap_or(path));
+        self.with_thread(|thread| thread.name = name);
         if self.become_program(&prepared, command_line).is_err() {
             self.end_process(Change::Killed(Signal::SEGV.number()));
         }
         Ok(())
     }
 
-    fn with_resources<T>(&self, change: impl FnOnce(&mut Resources) -> T) -> Result<T> {
+    pub(super) fn with_resources<T>(&self, change: impl FnOnce(&mut Resources) -> T) -> Result<T> {
         self.process.resources.lock(&self.cx).as_mut().map(change).ok_or(Error::SRCH)
     }
 
-    /// Takes a table of descriptors for this process alone, so that closing some affects no other.
-    fn unshare_files(&mut self) -> Result<()> {
-        if self.process.shares_files.load(Relaxed) {
-            self.files = self.files.fork(&self.cx)?;
-            let shared = self.with_resources(|own| replace(&mut own.files, self.files.clone()))?;
-            release_files(shared, &self.cx);
-            self.process.shares_files.store(false, Relaxed);
+    /// Takes a table of descriptors for this thread alone.
+    pub fn unshare_files(&mut self) -> Result<()> {
+        let own = self.files.fork(&self.cx)?;
+        release_files(replace(&mut self.files, own), &self.cx);
+        self.publish_resources()
+    }
+
+    /// Takes a root, a working directory and a umask for this thread alone.
+    pub fn unshare_paths(&mut self) -> Result<()> {
+        let own = self.paths.fork(&self.cx)?;
+        release_paths(replace(&mut self.paths, own), &self.cx);
+        self.publish_resources()
+    }
+
+    /// Makes this thread's files and paths the process's, if it is the first.
+    fn publish_resources(&self) -> Result<()> {
+        if self.tid == self.process.pid {
+            let (files, paths) = self.with_resources(|own| {
+                (
+                    replace(&mut own.files, self.files.clone()),
+                    replace(&mut own.paths, self.paths.clone()),
+                )
+            })?;
+            release_files(files, &self.cx);
+            release_paths(paths, &self.cx);
         }
         Ok(())
+    }
+
+    /// Ends the other threads. It fails if this one is to end instead.
+    fn outlive_other_threads(&self) -> Result<()> {
+        let mut signals = self.process.signals.lock(&self.cx);
+        if signals.dooms(self.tid) {
+            return Err(signal::RESTART_ALWAYS);
+        }
+        if signals.threads.living() == 1 {
+            return Ok(());
+        }
+        signals.survivor = Some(self.tid);
+        signals.interrupt_all(self.shim);
+        drop(signals);
+        self.sleep_while(|signals| signals.threads.living() > 1);
+        let mut signals = self.process.signals.lock(&self.cx);
+        signals.survivor = None;
+        if signals.end.is_some() { Err(signal::RESTART_ALWAYS) } else { Ok(()) }
+    }
+
+    /// Tells `proc` of the new program, and takes the place of the first thread.
+    fn take_over(&mut self, user: Option<u32>, group: Option<u32>) -> Result<()> {
+        let mut family = self.shim.family(&self.cx);
+        let credentials = self.shim.peers.proc.exec(&self.as_thread(), user, group)?;
+        let mut signals = self.process.signals.lock(&self.cx);
+        if let Some(mut own) = signals.threads.remove(self.tid) {
+            own.tid = self.process.pid;
+            let first = replace(&mut signals.threads[0], own);
+            signals.ended_threads = signals.ended_threads + first.ended.unwrap_or_default();
+            family.forget_thread(self.tid);
+        }
+        signals.threads[0].may_own_futexes = true;
+        self.process.end_signal.set(Some(Signal::CHLD));
+        drop((signals, family));
+        self.tid = self.process.pid;
+        self.set_credentials(credentials);
+        let is_plain = credentials.owns(&credentials);
+        self.process.is_dumpable.store(is_plain, Relaxed);
+        self.process.shares_files.store(false, Relaxed);
+        self.publish_resources()
     }
 
     fn become_program(&mut self, prepared: &Prepared, command_line: Arc<Vec<u8>>) -> Result<()> {
         let Metadata { mode, mount, user, group, .. } = prepared.metadata;
         let has = |bits| u32::from(mode) & bits == bits && !mount.contains(MountFlags::NO_SET_ID);
         let (user, group) = (has(S_ISUID).then_some(user), has(S_ISGID | S_IXGRP).then_some(group));
-        let credentials = self.shim.peers.proc.exec(&self.cx, user, group)?;
-        self.set_credentials(credentials);
+        self.release_futexes();
+        self.take_over(user, group)?;
+        self.release_parent();
 
-        self.leave_memory();
         let start = loader::commit(self, prepared)?;
         let old = self.with_resources(|own| {
             own.command_line = command_line;
@@ -72,7 +134,7 @@ impl Task {
         drop(old.map(|file| FileRef::adopt(self.shim, &self.cx, file)));
         self.files.close_on_exec(&self.cx);
 
-        self.process.signals.lock(&self.cx).exec();
+        self.process.signals.lock(&self.cx).exec()?;
         self.alternate_stack = AlternateStack::default();
         self.registers = arch::initial_registers(start.entry, start.stack_pointer);
         self.shim.peers.programs.set_fp_state(&FpState::default());

@@ -1,74 +1,127 @@
-//! The end of a process. All that it held is released before its parent can tell.
+//! The end of a thread and, with its last, of a process. All that the process held is released
+//! before its parent can tell.
 
-use super::{Process, Resources, release_files};
+use super::{Family, Process, Resources, release_files, release_paths};
+use crate::Server;
 use crate::descriptor::FileRef;
 use crate::memory::AddressSpace;
-use crate::signal::Signal;
+use crate::signal::{Info, Signal, SignalSet};
 use crate::task::Task;
-use crate::{Server, futex};
 use core::sync::atomic::Ordering::{Relaxed, Release};
-use mortise_fallible::Arc;
 use mortise_interfaces::processes::{Change, Pid};
+use mortise_service::programs::ThreadId;
 use mortise_service::{Context, Result};
 
 impl Task {
     /// Has the process end with `end` before it runs again, unless it is ending already.
     pub fn end_process(&self, end: Change) {
-        self.process.signals.lock(&self.cx).end.get_or_insert(end);
+        let mut signals = self.process.signals.lock(&self.cx);
+        signals.end.get_or_insert(end);
+        signals.interrupt_all(self.shim);
+    }
+
+    /// Has this thread end before it runs again. If it is the last, `status` is the process's.
+    pub fn end_thread(&mut self, status: u8) {
+        self.exit_status = Some(status);
         self.interrupt();
     }
 
-    /// Tells those who share the address space that this thread is done with it.
-    pub(super) fn leave_memory(&mut self) {
-        let word = core::mem::take(&mut self.clear_tid);
-        if !word.is_null() && self.write(word, &0u32).is_ok() {
-            self.shim.futexes.wake(self, futex::Key::shared(word), futex::ANY, 1);
-        }
-        if self.process.holds_parent.swap(false, Release)
-            && let Ok(parent) = self.shim.process(&self.cx, self.process.parent())
-        {
-            parent.wake(self.shim, &self.cx);
+    /// Lets a parent go on that sleeps in `vfork`.
+    pub(super) fn release_parent(&self) {
+        let parent = self.process.held_parent.swap(0, Release);
+        if parent != 0 {
+            self.shim.peers.programs.wake(ThreadId(parent));
         }
     }
 
-    pub(super) fn exit(mut self, end: Change) {
-        if self.process.pid == Pid::INIT {
-            self.init_ended(end);
-        }
-        self.leave_memory();
-        self.shim.alarms.cancel(&self.cx, self.process.pid);
-        crate::terminal::leader_exited(self.shim, &self.cx, &self.process);
-        let Task { cx, shim, process, files, paths, memory, .. } = self;
-        drop((files, paths, memory));
+    pub(super) fn exit(mut self) {
+        self.release_futexes();
+        self.release_parent();
+        let Task { cx, shim, process, tid, files, paths, memory, exit_status, .. } = self;
         // Detaching cannot fail.
         let _ = shim.peers.programs.attach(None);
-        process.release(shim, &cx);
-        // It fails only with `proc`, and then so does the system.
-        let _ = process.become_zombie(shim, &cx, end);
+        AddressSpace::release(memory, shim, &cx);
+        release_files(files, &cx);
+        release_paths(paths, &cx);
+        // These fail only with `proc`, and then so does the system.
+        let last = shim.family(&cx).retire(&process, tid, exit_status.unwrap_or_default());
+        if let Ok(Some(end)) = last {
+            let _ = process.end(shim, &cx, end);
+        }
+    }
+}
+
+impl Family<'_> {
+    /// Takes the thread `tid` out of `process`, and passes its duties on. If it was the last, this
+    /// returns how the process ends.
+    pub(super) fn retire(
+        &mut self,
+        process: &Process,
+        tid: Pid,
+        status: u8,
+    ) -> Result<Option<Change>> {
+        let mut signals = process.signals.lock(self.cx);
+        let thread = signals.thread_mut(tid);
+        let usage = thread.report(self.shim).usage;
+        (thread.id, thread.ended) = (None, Some(usage));
+        if signals.threads.remove(tid).is_some() {
+            signals.ended_threads = signals.ended_threads + usage;
+            self.forget_thread(tid);
+            self.shim.peers.proc.remove_thread(self.cx, tid)?;
+        }
+        if signals.threads.living() == 0 {
+            return Ok(Some(*signals.end.get_or_insert(Change::Exited(status))));
+        }
+        match signals.survivor.and_then(|survivor| signals.threads.get(survivor)?.id) {
+            Some(survivor) => self.shim.peers.programs.wake(survivor),
+            None => signals.reassign(self.shim, SignalSet::ALL),
+        }
+        drop(signals);
+        self.announce_stop(process).map(|()| None)
     }
 }
 
 impl Process {
-    /// Gives up the process's resources, to which its threads have no references left.
+    /// Ends a process whose threads are gone. Whatever else keeps something for a process lets go
+    /// of it here.
+    fn end(&self, shim: &'static Server, cx: &Context, end: Change) -> Result<()> {
+        if self.pid == Pid::INIT {
+            shim.init_ended(cx, end);
+        }
+        shim.alarms.cancel(cx, self.pid);
+        crate::terminal::leader_exited(shim, cx, self);
+        self.release(shim, cx);
+        self.become_zombie(shim, cx, end)
+    }
+
+    /// Gives up the process's own references to its resources.
     pub(super) fn release(&self, shim: &'static Server, cx: &Context) {
         let resources = self.resources.lock(cx).take();
         let Some(Resources { files, paths, memory, executable, .. }) = resources else { return };
         AddressSpace::release(memory, shim, cx);
         drop(executable.map(|file| FileRef::adopt(shim, cx, file)));
         release_files(files, cx);
-        if let Some(paths) = Arc::into_inner(paths) {
-            paths.release(cx);
-        }
+        release_paths(paths, cx);
     }
 
     fn become_zombie(&self, shim: &Server, cx: &Context, end: Change) -> Result<()> {
         let usage = self.status(shim, cx).usage;
         let mut family = shim.family(cx);
-        self.signals.lock(cx).become_zombie(usage);
+        self.signals.lock(cx).become_zombie(cx);
         loop {
             let step = shim.peers.proc.exit(cx, end, usage)?;
             if step.subject != self.pid {
-                family.get(step.subject)?.parent.store(Pid::INIT.0, Relaxed);
+                let orphan = family.get(step.subject)?;
+                orphan.parent.store(step.parent.0, Relaxed);
+                orphan.end_signal.set(Some(Signal::CHLD));
+                if let Some(signal) = orphan.bereavement_signal.get() {
+                    // Only a queued real-time signal can be refused.
+                    let _ = family.signal(
+                        orphan,
+                        None,
+                        Info::from_process(signal, 0, self.pid, cx.caller.identity.user),
+                    );
+                }
             }
             if let Some(group) = step.orphaned {
                 family.signal_group(group, Signal::HUP);

@@ -14,13 +14,20 @@ use mortise_service::{Context, Error, Mutex, MutexGuard, Result};
 
 /// Every process that `proc` knows.
 #[derive(Default)]
-pub struct Table(Mutex<HashMap<Pid, Arc<Process>>>);
+pub struct Table(Mutex<Members>);
+
+#[derive(Default)]
+pub(super) struct Members {
+    pub processes: HashMap<Pid, Arc<Process>>,
+    /// The process of each thread that is not a first.
+    pub threads: HashMap<Pid, Arc<Process>>,
+}
 
 /// The locked [`Table`].
 pub struct Family<'a> {
     pub(super) shim: &'a Server,
     pub(super) cx: &'a Context,
-    pub(super) members: MutexGuard<'a, HashMap<Pid, Arc<Process>>>,
+    pub(super) members: MutexGuard<'a, Members>,
 }
 
 impl Server {
@@ -33,6 +40,11 @@ impl Server {
         self.family(cx).get(pid).cloned()
     }
 
+    /// The process of the thread `tid`, or `SRCH`.
+    pub(crate) fn process_of_thread(&self, cx: &Context, tid: Pid) -> Result<Arc<Process>> {
+        self.family(cx).of_thread(tid).cloned()
+    }
+
     /// Sends `signal` to a process group in the name of the system.
     pub(crate) fn signal_group(&self, cx: &Context, group: Pid, signal: Signal) {
         self.family(cx).signal_group(group, signal);
@@ -41,12 +53,21 @@ impl Server {
 
 impl Family<'_> {
     pub fn get(&self, pid: Pid) -> Result<&Arc<Process>> {
-        self.members.get(&pid).ok_or(Error::SRCH)
+        self.members.processes.get(&pid).ok_or(Error::SRCH)
+    }
+
+    /// The process of the thread `tid`.
+    pub fn of_thread(&self, tid: Pid) -> Result<&Arc<Process>> {
+        self.members.threads.get(&tid).map_or_else(|| self.get(tid), Ok)
+    }
+
+    pub(super) fn forget_thread(&mut self, tid: Pid) {
+        self.members.threads.remove(&tid);
     }
 
     /// Every process, in no particular order.
     pub fn all(&self) -> impl Iterator<Item = &Arc<Process>> {
-        self.members.values()
+        self.members.processes.values()
     }
 
     /// Sends any signal to `process`, or to its thread `tid`.
@@ -64,15 +85,21 @@ impl Family<'_> {
         }
     }
 
+    /// Reports that `process` has stopped, if the last of its threads has just done so.
+    pub fn announce_stop(&self, process: &Process) -> Result<()> {
+        let signal = process.signals.lock(self.cx).take_completed_stop();
+        signal.map_or(Ok(()), |signal| self.report(process, Change::Stopped(signal.number())))
+    }
+
     /// Tells `proc` and the parent that `process` has stopped or continued.
-    pub fn report(&self, process: &Process, change: Change) -> Result<()> {
+    fn report(&self, process: &Process, change: Change) -> Result<()> {
         let usage = process.status(self.shim, self.cx).usage;
         let event = self.shim.peers.proc.report(self.cx, process.pid, change, usage)?;
         if let Ok(parent) = self.get(process.parent()) {
             if parent.signals.lock(self.cx).hears_of_stops() {
                 parent.post(self.shim, self.cx, None, Info::from_child(Signal::CHLD, &event))?;
             }
-            parent.wake(self.shim, self.cx);
+            parent.wake_for_child(self.shim, self.cx);
         }
         Ok(())
     }
@@ -80,18 +107,22 @@ impl Family<'_> {
     /// Tells a parent of the end of its child, which is forgotten at once if the
     /// parent has said that it will not wait.
     pub(super) fn report_end(&mut self, event: &Event) -> Result<()> {
-        let parent = self.get(self.get(event.child)?.parent())?.clone();
-        if !parent.signals.lock(self.cx).keeps_zombies() {
+        let child = self.get(event.child)?;
+        let (parent, signal) = (self.get(child.parent())?.clone(), child.end_signal.get());
+        if signal == Some(Signal::CHLD) && !parent.signals.lock(self.cx).keeps_zombies() {
             self.discard(event.child)?;
         }
-        parent.post(self.shim, self.cx, None, Info::from_child(Signal::CHLD, event))?;
-        parent.wake(self.shim, self.cx);
+        if let Some(signal) = signal {
+            // Only a queued real-time signal can be refused.
+            let _ = self.signal(&parent, None, Info::from_child(signal, event));
+        }
+        parent.wake_for_child(self.shim, self.cx);
         Ok(())
     }
 
     /// Forgets a process that nobody will wait for.
     pub(super) fn discard(&mut self, pid: Pid) -> Result<()> {
-        self.members.remove(&pid);
+        self.members.processes.remove(&pid);
         self.shim.peers.proc.discard(self.cx, pid)
     }
 
@@ -101,7 +132,7 @@ impl Family<'_> {
         if let Some(Event { child, change: Change::Exited(_) | Change::Killed(_), .. }) = event
             && !awaited.contains(Awaited::PEEK)
         {
-            self.members.remove(&child);
+            self.members.processes.remove(&child);
         }
         Ok(event)
     }
@@ -123,7 +154,7 @@ impl Family<'_> {
     /// Returns a limit of `pid`, and then replaces it with `new`.
     pub fn limit(&self, pid: Pid, resource: Resource, new: Option<Limit>) -> Result<Limit> {
         let old = self.shim.peers.proc.limit(self.cx, pid, resource, new)?;
-        let copy = self.get(pid)?.soft_limits.get(resource.0 as usize).ok_or(Error::INVAL)?;
+        let copy = self.of_thread(pid)?.soft_limits.get(resource.0 as usize).ok_or(Error::INVAL)?;
         copy.store(new.unwrap_or(old).soft, Relaxed);
         Ok(old)
     }

@@ -1,40 +1,45 @@
-//! The birth of a process.
+//! The birth of a process or a thread.
 //!
 //! A child joins the family before anything is copied for it, so that it gets every signal which
 //! is sent to its group from then on. They stay pending until its thread starts.
 
-use super::{Family, Process, Resources};
-use crate::signal::{self, AlternateStack, Signals};
+use super::{Family, Holdings, Process, Resources, Start};
+use crate::arch;
+use crate::signal::{self, AlternateStack, Signal, Signals};
 use crate::task::Task;
 use crate::user::UserAddr;
-use crate::{Server, arch};
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
-use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use linux_raw_sys::general as linux;
-use mortise_fallible::{Arc, try_box};
-use mortise_interfaces::processes::{Change, Credentials, Pid};
-use mortise_service::programs::{FpState, Registers, ThreadId};
-use mortise_service::{Context, Error, Identity, Mutex, Result};
+use mortise_fallible::Arc;
+use mortise_interfaces::processes::{Kinship, Pid};
+use mortise_service::{Context, Error, Mutex, Result};
 
 bitflags::bitflags! {
     /// The flags of `clone` that are implemented.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct CloneFlags: u32 {
-        const SHARE_MEMORY = linux::CLONE_VM;
-        const SHARE_PATHS = linux::CLONE_FS;
-        const SHARE_FILES = linux::CLONE_FILES;
-        const HOLD_PARENT = linux::CLONE_VFORK;
-        const SET_THREAD_POINTER = linux::CLONE_SETTLS;
-        const TELL_PARENT = linux::CLONE_PARENT_SETTID;
-        const TELL_CHILD = linux::CLONE_CHILD_SETTID;
-        const CLEAR_AT_END = linux::CLONE_CHILD_CLEARTID;
+    pub struct CloneFlags: u64 {
+        const SHARE_MEMORY = linux::CLONE_VM as u64;
+        const SHARE_PATHS = linux::CLONE_FS as u64;
+        const SHARE_FILES = linux::CLONE_FILES as u64;
+        const SHARE_ACTIONS = linux::CLONE_SIGHAND as u64;
+        const HOLD_PARENT = linux::CLONE_VFORK as u64;
+        const SIBLING = linux::CLONE_PARENT as u64;
+        const THREAD = linux::CLONE_THREAD as u64;
+        const SET_THREAD_POINTER = linux::CLONE_SETTLS as u64;
+        const TELL_PARENT = linux::CLONE_PARENT_SETTID as u64;
+        const TELL_CHILD = linux::CLONE_CHILD_SETTID as u64;
+        const CLEAR_AT_END = linux::CLONE_CHILD_CLEARTID as u64;
+        const FORGET_HANDLERS = linux::CLONE_CLEAR_SIGHAND;
     }
 }
 
-/// The arguments of `clone`. The default is a plain `fork`.
+/// The arguments of `clone`.
 #[derive(Clone, Copy, Default)]
 pub struct CloneRequest {
     pub flags: CloneFlags,
+    /// What the parent is sent when a child that is a process ends.
+    pub end_signal: Option<Signal>,
     /// The child's stack pointer, or null for the parent's.
     pub stack: UserAddr,
     pub parent_word: UserAddr,
@@ -42,45 +47,38 @@ pub struct CloneRequest {
     pub thread_pointer: u64,
 }
 
-/// What a new thread starts from.
-#[derive(Default)]
-pub(super) struct Start {
-    request: CloneRequest,
-    credentials: Credentials,
-    registers: Registers,
-    fp_state: FpState,
-    alternate_stack: AlternateStack,
-}
-
 impl Family<'_> {
-    /// Has `proc` make a child of the caller, and records it. `inherit` completes the record.
+    /// Has `proc` make a child of `maker`, and records it. `inherit` completes the record.
     pub(super) fn add(
         &mut self,
+        maker: &Context,
         mut signals: Signals,
         inherit: impl FnOnce(&mut Process),
     ) -> Result<Arc<Process>> {
-        self.members.reserve(1)?;
-        let pid = self.shim.peers.proc.fork(self.cx)?;
+        self.members.processes.reserve(1)?;
+        let pid = self.shim.peers.proc.fork(maker)?;
         signals.threads[0].tid = pid;
         let mut process = Process {
             pid,
-            started: self.cx.now(),
+            started: signals.threads[0].started,
             signals: Mutex::new(signals),
             resources: Mutex::new(None),
-            nice: AtomicI32::new(0),
-            name: Mutex::default(),
-            parent: AtomicU32::new(Pid::of_caller(self.cx).0),
+            bereavement_signal: Default::default(),
+            is_dumpable: AtomicBool::new(true),
+            adopts: AtomicBool::new(false),
+            end_signal: Default::default(),
+            parent: AtomicU32::new(Pid::NONE.0),
             group: AtomicU32::new(pid.0),
             session: AtomicU32::new(pid.0),
             soft_limits: Default::default(),
-            holds_parent: AtomicBool::new(false),
+            held_parent: AtomicU32::new(0),
             shares_files: AtomicBool::new(false),
         };
         inherit(&mut process);
         let Ok(process) = Arc::new(process) else {
             return self.discard(pid).and(Err(Error::NOMEM));
         };
-        self.members.insert(pid, process.clone())?;
+        self.members.processes.insert(pid, process.clone())?;
         Ok(process)
     }
 }
@@ -88,38 +86,122 @@ impl Family<'_> {
 impl Task {
     /// Makes a child, which returns from the same syscall with zero.
     pub fn fork(&self, request: CloneRequest) -> Result<Pid> {
-        let child = self.conceive(request.flags)?;
-        if let Err(error) = self.start_child(&child, request) {
+        use CloneFlags as Flags;
+        let has = |flags| request.flags.contains(flags);
+        if (has(Flags::THREAD) && (!has(Flags::SHARE_ACTIONS) || has(Flags::HOLD_PARENT)))
+            || (has(Flags::SHARE_ACTIONS)
+                && (!has(Flags::SHARE_MEMORY) || has(Flags::FORGET_HANDLERS)))
+            || (has(Flags::SIBLING) && self.process.pid == Pid::INIT)
+        {
+            return Err(Error::INVAL);
+        }
+        if has(Flags::THREAD) { self.add_thread(request) } else { self.add_process(request) }
+    }
+
+    /// Locks the family for a birth. A signal that was sent to the group is delivered before there
+    /// is a child to miss it, and a thread that is to end makes no other.
+    fn family_for_birth(&self) -> Result<Family<'_>> {
+        let family = self.shim.family(&self.cx);
+        if self.has_signal() { Err(signal::RESTART_ALWAYS) } else { Ok(family) }
+    }
+
+    fn add_thread(&self, request: CloneRequest) -> Result<Pid> {
+        let (cx, proc) = (&self.cx, self.shim.peers.proc);
+        let holdings = Holdings::inherit(self, request.flags)?;
+        let mut family = self.family_for_birth()?;
+        family.members.threads.reserve(1)?;
+        let tid = proc.add_thread(&self.as_thread())?;
+        let mut signals = self.process.signals.lock(cx);
+        let thread = signals.thread(self.tid).child(tid, cx.now());
+        if let Err(error) = signals.threads.add(thread) {
+            return proc.remove_thread(cx, tid).and(Err(error));
+        }
+        drop(signals);
+        family.members.threads.insert(tid, self.process.clone())?;
+        drop(family);
+        match self.start_child(&self.process, tid, holdings, request) {
+            Ok(()) => Ok(tid),
+            Err(error) => self.shim.family(cx).retire(&self.process, tid, 0).and(Err(error)),
+        }
+    }
+
+    fn add_process(&self, request: CloneRequest) -> Result<Pid> {
+        let child = self.conceive(request)?;
+        let started = self
+            .bequeath(&child, request.flags)
+            .and_then(|holdings| self.start_child(&child, child.pid, holdings, request));
+        if let Err(error) = started {
             child.release(self.shim, &self.cx);
             self.shim.family(&self.cx).discard(child.pid)?;
             return Err(error);
         }
         if request.flags.contains(CloneFlags::HOLD_PARENT) {
-            self.sleep_while(|_| child.holds_parent.load(Acquire));
+            self.sleep_while(|_| child.held_parent.load(Acquire) != 0);
         }
         Ok(child.pid)
     }
 
-    fn conceive(&self, flags: CloneFlags) -> Result<Arc<Process>> {
-        let (cx, parent) = (&self.cx, &*self.process);
-        let mut family = self.shim.family(cx);
-        // A signal that was sent to the group is delivered before there is a child to miss it.
-        if self.has_signal() {
-            return Err(signal::RESTART_ALWAYS);
-        }
-        let signals = parent.signals.lock(cx).fork(self.tid)?;
-        family.add(signals, |child| {
-            child.nice = parent.nice.load(Relaxed).into();
-            child.name = Mutex::new(parent.name(cx));
-            child.group = parent.group().0.into();
-            child.session = parent.session().0.into();
+    fn conceive(
+        &self,
+        CloneRequest { flags, end_signal, .. }: CloneRequest,
+    ) -> Result<Arc<Process>> {
+        let (cx, maker) = (&self.cx, &*self.process);
+        let mut family = self.family_for_birth()?;
+        let signals = {
+            let own = maker.signals.lock(cx);
+            let actions = match flags {
+                _ if flags.contains(CloneFlags::SHARE_ACTIONS) => own.actions.clone(),
+                _ if flags.contains(CloneFlags::FORGET_HANDLERS) => {
+                    own.actions.without_handlers()?
+                }
+                _ => own.actions.copy()?,
+            };
+            Signals::new(actions, own.thread(self.tid).child(Pid::NONE, cx.now()))?
+        };
+        let (parent, end_signal) = if flags.contains(CloneFlags::SIBLING) {
+            (maker.parent(), maker.end_signal.get())
+        } else {
+            (maker.pid, end_signal)
+        };
+        let child = family.add(&self.as_thread(), signals, |child| {
+            child.parent = parent.0.into();
+            child.end_signal.set(end_signal);
+            child.is_dumpable = maker.is_dumpable.load(Relaxed).into();
+            child.group = maker.group().0.into();
+            child.session = maker.session().0.into();
             child.soft_limits =
-                parent.soft_limits.each_ref().map(|limit| AtomicU64::new(limit.load(Relaxed)));
-            child.holds_parent = flags.contains(CloneFlags::HOLD_PARENT).into();
-        })
+                maker.soft_limits.each_ref().map(|limit| AtomicU64::new(limit.load(Relaxed)));
+            if flags.contains(CloneFlags::HOLD_PARENT) {
+                child.held_parent = self.thread_id().0.into();
+            }
+        })?;
+        let kinship = Kinship { parent, is_plain: end_signal == Some(Signal::CHLD) };
+        if kinship != (Kinship { parent: maker.pid, is_plain: true }) {
+            self.shim.peers.proc.set_kinship(cx, child.pid, kinship)?;
+        }
+        Ok(child)
     }
 
-    fn start_child(&self, child: &Arc<Process>, mut request: CloneRequest) -> Result<()> {
+    /// Gives `child` its resources, and returns its thread's references to them.
+    fn bequeath(&self, child: &Process, flags: CloneFlags) -> Result<Holdings> {
+        let holdings = Holdings::inherit(self, flags)?;
+        if flags.contains(CloneFlags::SHARE_FILES) {
+            self.process.shares_files.store(true, Relaxed);
+            child.shares_files.store(true, Relaxed);
+        }
+        let (files, paths, memory) = holdings.share();
+        let own = self.with_resources(|own| Resources { files, paths, memory, ..own.clone() })?;
+        *child.resources.lock(&self.cx) = Some(own);
+        Ok(holdings)
+    }
+
+    fn start_child(
+        &self,
+        process: &Arc<Process>,
+        tid: Pid,
+        holdings: Holdings,
+        mut request: CloneRequest,
+    ) -> Result<()> {
         let (programs, flags) = (self.shim.peers.programs, request.flags);
         let own_pointer = programs.thread_pointer();
         if flags.contains(CloneFlags::SET_THREAD_POINTER) {
@@ -129,10 +211,9 @@ impl Task {
         } else {
             request.thread_pointer = own_pointer;
         }
-        self.bequeath(child, flags)?;
         if flags.contains(CloneFlags::TELL_PARENT) {
             // As on Linux, a bad address is ignored.
-            let _ = self.write(request.parent_word, &child.pid.0);
+            let _ = self.write(request.parent_word, &tid.0);
         }
         let mut start = Start {
             request,
@@ -140,6 +221,8 @@ impl Task {
             registers: self.registers,
             fp_state: programs.fp_state(),
             alternate_stack: self.alternate_stack,
+            personality: self.personality,
+            timer_slack_ns: self.timer_slack_ns,
         };
         *arch::syscall_result(&mut start.registers) = 0;
         if !request.stack.is_null() {
@@ -149,107 +232,6 @@ impl Task {
         {
             start.alternate_stack = AlternateStack::default();
         }
-        self.shim.spawn(child.clone(), start, |_| {})
-    }
-
-    /// Gives `child` this process's resources, and then copies of those that it is not to share.
-    /// So whichever step fails, releasing the child undoes the rest.
-    fn bequeath(&self, child: &Process, flags: CloneFlags) -> Result<()> {
-        let shared = self.process.resources.lock(&self.cx).clone().ok_or(Error::SRCH)?;
-        let mut slot = child.resources.lock(&self.cx);
-        let Resources { files, paths, memory, .. } = slot.insert(shared);
-        if !flags.contains(CloneFlags::SHARE_MEMORY) {
-            *memory = self.memory.fork(self)?;
-        }
-        if flags.contains(CloneFlags::SHARE_FILES) {
-            self.process.shares_files.store(true, Relaxed);
-            child.shares_files.store(true, Relaxed);
-        } else {
-            *files = self.files.fork(&self.cx)?;
-        }
-        if !flags.contains(CloneFlags::SHARE_PATHS) {
-            *paths = self.paths.fork(&self.cx)?;
-        }
-        Ok(())
-    }
-}
-
-impl Server {
-    /// Starts the thread of `process`, which has its resources. It calls `prepare` before it first
-    /// runs the program.
-    pub(super) fn spawn(
-        &'static self,
-        process: Arc<Process>,
-        start: Start,
-        prepare: fn(&mut Task),
-    ) -> Result<()> {
-        // Boxed apart, so that it does not stay on the thread's stack.
-        let start = try_box(start)?;
-        let body = try_box(move |cx| {
-            let mut task = Task::new(self, cx, process, &start);
-            match task.begin(&start) {
-                Ok(()) => prepare(&mut task),
-                Err(_) => task.end_process(Change::Killed(signal::Signal::KILL.number())),
-            }
-            drop(start);
-            let end = task.run();
-            task.exit(end);
-        })?;
-        self.peers.programs.spawn(body).map(drop)
-    }
-}
-
-impl Task {
-    #[inline(never)]
-    fn new(shim: &'static Server, mut cx: Context, process: Arc<Process>, start: &Start) -> Self {
-        let Start { request, credentials, registers, alternate_stack, .. } = *start;
-        cx.caller.identity = Identity {
-            client: process.pid.0,
-            user: credentials.user.effective,
-            group: credentials.group.effective,
-            session: process.session().0,
-        };
-        let (files, paths, memory) = match &*process.resources.lock(&cx) {
-            Some(own) => (own.files.clone(), own.paths.clone(), own.memory.clone()),
-            None => unreachable!("a process has resources from before its thread starts"),
-        };
-        let clears = request.flags.contains(CloneFlags::CLEAR_AT_END);
-        Self {
-            cx,
-            shim,
-            tid: process.pid,
-            process,
-            registers,
-            files,
-            paths,
-            memory,
-            credentials,
-            clear_tid: if clears { request.child_word } else { UserAddr::NULL },
-            alternate_stack,
-            saved_mask: None,
-            resumed: None,
-        }
-    }
-
-    /// Makes the current kernel thread this task's.
-    #[inline(never)]
-    fn begin(&self, start: &Start) -> Result<()> {
-        let programs = self.shim.peers.programs;
-        let id = ThreadId(self.cx.caller.thread);
-        self.process.signals.lock(&self.cx).thread_mut(self.tid).id = Some(id);
-        if self.has_signal() {
-            self.interrupt();
-        }
-        if self.process.nice.load(Relaxed) != 0 {
-            self.process.apply_nice(self.shim, &self.cx);
-        }
-        programs.set_fp_state(&start.fp_state);
-        programs.set_thread_pointer(start.request.thread_pointer)?;
-        self.memory.attach(self)?;
-        if start.request.flags.contains(CloneFlags::TELL_CHILD) {
-            // As on Linux, a bad address is ignored.
-            let _ = self.write(start.request.child_word, &self.tid.0);
-        }
-        Ok(())
+        self.shim.spawn(process.clone(), tid, holdings, start, |_| {})
     }
 }

@@ -9,21 +9,24 @@ mod family;
 mod fork;
 mod init;
 mod run;
+mod start;
+mod thread;
 
 pub use family::{Family, Table};
 pub use fork::{CloneFlags, CloneRequest};
+pub use start::{Holdings, Start};
+pub use thread::{Scheduling, Thread, ThreadReport, Threads};
 
 use crate::Server;
 use crate::descriptor::{FdTable, OpenFile};
 use crate::memory::AddressSpace;
 use crate::paths::Paths;
-use crate::signal::Signals;
+use crate::signal::{SignalCell, Signals};
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::processes::{Pid, Resource, Usage};
-use mortise_service::programs::{Priority, ThreadStatus};
-use mortise_service::{Context, Instant, Mutex, Short};
+use mortise_service::{Context, Instant, Mutex, Result, Short};
 
 /// The longest name of a process.
 pub const NAME_BYTES: usize = 15;
@@ -37,21 +40,27 @@ pub struct Process {
     pub started: Instant,
     pub signals: Mutex<Signals>,
     /// `None` once it has ended. Use them under the lock and keep no reference, so that the
-    /// process's own threads hold the last and can release them.
+    /// process or one of its threads holds the last and can release them.
     pub resources: Mutex<Option<Resources>>,
-    pub nice: AtomicI32,
-    name: Mutex<Name>,
+    /// What it is sent when its parent ends.
+    pub bereavement_signal: SignalCell,
+    /// Whether other processes of its user may look into it.
+    pub is_dumpable: AtomicBool,
+    /// Whether the orphans among its descendants become its children.
+    pub adopts: AtomicBool,
+    /// What its parent is sent when it ends.
+    end_signal: SignalCell,
     parent: AtomicU32,
     group: AtomicU32,
     session: AtomicU32,
     soft_limits: [AtomicU64; Resource::COUNT],
-    /// Whether its parent sleeps in `vfork`.
-    holds_parent: AtomicBool,
+    /// The kernel's id of the thread that made it and still sleeps in `vfork`, or zero.
+    held_parent: AtomicU32,
     /// Whether another process may have the same table of descriptors.
     shares_files: AtomicBool,
 }
 
-/// What a living process has.
+/// What a living process has. A thread may have other files and paths than the first.
 #[derive(Clone)]
 pub struct Resources {
     pub files: Arc<FdTable>,
@@ -70,7 +79,14 @@ fn release_files(files: Arc<FdTable>, cx: &Context) {
     }
 }
 
-/// What a process is doing.
+/// Gives up a reference to `paths`, and lets go of the directories if it was the last.
+fn release_paths(paths: Arc<Paths>, cx: &Context) {
+    if let Some(paths) = Arc::into_inner(paths) {
+        paths.release(cx);
+    }
+}
+
+/// What a process or a thread is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {
     Running,
@@ -107,28 +123,30 @@ impl Process {
         self.soft_limits[resource.0 as usize].load(Relaxed)
     }
 
+    /// The name of its first thread.
     pub fn name(&self, cx: &Context) -> Name {
-        *self.name.lock(cx)
+        self.signals.lock(cx).threads[0].name
     }
 
     pub fn set_name(&self, cx: &Context, name: &[u8]) {
-        *self.name.lock(cx) = Name::new(name);
+        self.signals.lock(cx).threads[0].name = Name::new(name);
     }
 
-    pub fn set_nice(&self, shim: &Server, cx: &Context, nice: i32) {
-        self.nice.store(nice, Relaxed);
-        self.apply_nice(shim, cx);
+    /// The ids of its threads, in order.
+    pub fn thread_ids(&self, cx: &Context) -> Result<Vec<Pid>> {
+        let mut ids = Vec::collect(self.signals.lock(cx).threads.iter().map(|thread| thread.tid))?;
+        ids.sort_unstable();
+        Ok(ids)
     }
 
-    /// Weighs the threads as Linux does: each step of the nice value is a quarter.
-    fn apply_nice(&self, shim: &Server, cx: &Context) {
+    /// Describes its thread `tid`.
+    pub fn thread_report(&self, shim: &Server, cx: &Context, tid: Pid) -> Option<ThreadReport> {
         let signals = self.signals.lock(cx);
-        let nice = self.nice.load(Relaxed);
-        let (fours, fives) = (4u64.pow(nice.unsigned_abs()), 5u64.pow(nice.unsigned_abs()));
-        let weight = if nice > 0 { 1024 * fours / fives } else { 1024 * fives / fours };
-        for id in signals.threads.iter().filter_map(|thread| thread.id) {
-            shim.peers.programs.set_priority(id, Priority::Fair(weight as u32));
+        let mut report = signals.threads.get(tid)?.report(shim);
+        if signals.stopped && report.activity != Activity::Zombie {
+            report.activity = Activity::Stopped;
         }
+        Some(report)
     }
 
     pub fn status(&self, shim: &Server, cx: &Context) -> Status {
@@ -139,12 +157,10 @@ impl Process {
             core: 0,
             usage: signals.ended_threads,
         };
-        let living = signals.threads.iter().filter_map(|thread| thread.id);
-        for thread in living.filter_map(|id| shim.peers.programs.thread_status(id)) {
-            let ThreadStatus { runnable, core, time } = thread;
-            status.usage = status.usage + Usage { user: time.user, system: time.system };
-            status.core = core;
-            if runnable {
+        for thread in signals.threads.iter().map(|thread| thread.report(shim)) {
+            status.usage = status.usage + thread.usage;
+            status.core = thread.core;
+            if thread.activity == Activity::Running {
                 status.activity = Activity::Running;
             }
         }

@@ -3,15 +3,14 @@
 use crate::signal::{self, Info, Signal};
 use crate::task::Task;
 use crate::{NAME, arch, syscalls};
-use core::ops::ControlFlow;
 use linux_raw_sys::general as linux;
 use mortise_interfaces::processes::Change;
 use mortise_service::Error;
 use mortise_service::programs::{Exception, Exit, PageFault};
 
 impl Task {
-    /// Runs the program until the process is to end, and says how.
-    pub(super) fn run(&mut self) -> Change {
+    /// Runs the program until the thread is to end.
+    pub(super) fn run(&mut self) {
         let programs = self.shim.peers.programs;
         loop {
             let restart = match programs.run(&mut self.registers) {
@@ -36,8 +35,8 @@ impl Task {
                 }
                 Exit::Interrupted => None,
             };
-            if let ControlFlow::Break(end) = self.deliver_signals(restart) {
-                return end;
+            if self.deliver_signals(restart).is_break() {
+                return;
             }
         }
     }

@@ -6,7 +6,6 @@ use crate::signal::{Action, Signal, SignalSet};
 use crate::task::Task;
 use crate::time::ticks;
 use core::fmt::Write;
-use core::sync::atomic::Ordering::Relaxed;
 use mortise_fallible::Vec;
 use mortise_interfaces::files::{DeviceNumber, ProcessReport, Subject};
 use mortise_interfaces::pager::Usage;
@@ -137,11 +136,12 @@ impl Facts {
             ]
         };
         let umask = process.resources.lock(cx).as_ref().map(|resources| resources.paths.umask());
+        let nice = process.signals.lock(cx).threads[0].scheduling.nice;
         Ok(Self {
             name: process.name(cx),
             ids: task.shim.peers.proc.describe(cx, process.pid)?,
             status: process.status(task.shim, cx),
-            nice: process.nice.load(Relaxed),
+            nice,
             started_ticks: ticks(process.started.since_boot()),
             memory: memory_of(task, process)?,
             umask,

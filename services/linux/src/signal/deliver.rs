@@ -10,28 +10,32 @@ use mortise_interfaces::processes::Change;
 use mortise_service::{Error, Instant, Result};
 
 impl Task {
-    /// Acts on every signal that is due, and breaks with the process's end if that has come.
+    /// Acts on every signal that is due, and breaks if the thread is to end.
     /// `restart` is the error of a syscall that was cut short, whose result has not been stored.
     #[cold]
     #[inline(never)]
-    pub fn deliver_signals(&mut self, mut restart: Option<Error>) -> ControlFlow<Change> {
+    pub fn deliver_signals(&mut self, mut restart: Option<Error>) -> ControlFlow<()> {
         // Lowered before looking, so that a signal which this misses raises it again.
         self.shim.peers.programs.take_interrupt();
         loop {
             let mut signals = self.process.signals.lock(&self.cx);
-            if let Some(end) = signals.end {
-                return ControlFlow::Break(end);
+            if signals.dooms(self.tid) || self.exit_status.is_some() {
+                return ControlFlow::Break(());
             }
             if signals.stopped {
+                signals.parked += 1;
                 drop(signals);
-                self.sleep_while(|signals| signals.stopped);
+                self.park();
                 continue;
             }
             let blocked = signals.thread(self.tid).blocked;
             let Some(info) = signals.take(self.tid, SignalSet::ALL - blocked) else { break };
             match signals.effect(info.signal) {
                 Effect::Nothing => {}
-                Effect::End => signals.end = Some(Change::Killed(info.signal.number())),
+                Effect::End => {
+                    signals.end = Some(Change::Killed(info.signal.number()));
+                    signals.interrupt_all(self.shim);
+                }
                 Effect::Stop => {
                     signals.stopping = true;
                     drop(signals);
@@ -62,14 +66,14 @@ impl Task {
         ControlFlow::Continue(())
     }
 
-    /// Sleeps while `condition` holds, heeding no signal but one that ends the process. Whoever
-    /// changes the condition must wake the process.
+    /// Sleeps while `condition` holds, heeding no signal but one that ends the thread. Whoever
+    /// changes the condition must wake or interrupt the thread.
     pub fn sleep_while(&self, condition: impl Fn(&Signals) -> bool) {
         let programs = self.shim.peers.programs;
         loop {
             programs.take_interrupt();
             let signals = self.process.signals.lock(&self.cx);
-            if signals.end.is_some() || !condition(&signals) {
+            if signals.dooms(self.tid) || !condition(&signals) {
                 break;
             }
             drop(signals);
@@ -83,17 +87,22 @@ impl Task {
 
     /// Stops the process for `signal`, unless a SIGCONT has overtaken it.
     fn stop(&self, signal: Signal) {
-        let family = self.shim.family(&self.cx);
         // Nobody would continue an orphaned group, so a terminal cannot stop one.
         let is_spared = signal != Signal::STOP
             && self.shim.peers.proc.is_orphaned(&self.cx, self.process.group()) != Ok(false);
         let mut signals = self.process.signals.lock(&self.cx);
-        if core::mem::take(&mut signals.stopping) && !is_spared && signals.end.is_none() {
-            signals.stopped = true;
-            drop(signals);
-            // It fails only with `proc`, and then so does the system.
-            let _ = family.report(&self.process, Change::Stopped(signal.number()));
+        if core::mem::take(&mut signals.stopping) && !is_spared && !signals.stopped {
+            (signals.stopped, signals.unannounced_stop) = (true, Some(signal));
+            signals.interrupt_all(self.shim);
         }
+    }
+
+    /// Sleeps through a stop, as one of the threads that are counted as parked.
+    fn park(&self) {
+        // It fails only with `proc`, and then so does the system.
+        let _ = self.shim.family(&self.cx).announce_stop(&self.process);
+        self.sleep_while(|signals| signals.stopped);
+        self.process.signals.lock(&self.cx).parked -= 1;
     }
 
     /// Decides what the program finds of a syscall once the handler that cut it short returns.

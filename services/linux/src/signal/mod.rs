@@ -3,6 +3,7 @@
 //! A sender records the signal in the process's [`Signals`] and raises a thread's interrupt flag.
 //! That ends the thread's run or sleep, and it delivers the signal to itself.
 
+mod actions;
 mod deliver;
 mod info;
 mod send;
@@ -12,10 +13,11 @@ mod state;
 #[cfg(test)]
 mod tests;
 
+pub use actions::{Action, Actions};
 pub use info::{Info, Siginfo};
-pub use set::{Signal, SignalSet};
+pub use set::{Signal, SignalCell, SignalSet};
 pub use stack::{AlternateStack, StackRecord};
-pub use state::{Action, Posted, Signals};
+pub use state::{Pending, Posted, Signals};
 
 use mortise_service::Error;
 

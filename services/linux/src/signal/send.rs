@@ -1,13 +1,44 @@
 //! Sending signals, and a thread's mask.
 
-use super::{Action, Info, Posted, Signal, SignalSet, is_restart};
+use super::{Action, Info, Posted, Signal, SignalSet, Signals, is_restart};
 use crate::Server;
 use crate::process::Process;
 use crate::task::Task;
 use crate::user::UserAddr;
 use linux_raw_sys::general::SI_USER;
 use mortise_interfaces::processes::{Pid, Resource};
-use mortise_service::{Context, Error, Result};
+use mortise_service::{Context, Error, Readiness, Result};
+
+impl Signals {
+    /// Has every thread look at what concerns it.
+    pub fn interrupt_all(&self, shim: &Server) {
+        self.threads
+            .iter()
+            .filter_map(|thread| thread.id)
+            .for_each(|id| shim.peers.programs.interrupt(id));
+    }
+
+    /// Tells a thread that can take it of `signal`, which is pending.
+    fn alert(&self, shim: &Server, tid: Option<Pid>, signal: Signal) {
+        let Some(thread) = self.recipient(tid, signal) else { return };
+        match thread.id {
+            Some(id) if thread.blocked.contains(signal) => shim.peers.programs.wake(id),
+            Some(id) => shim.peers.programs.interrupt(id),
+            // It looks for itself when it starts.
+            None => {}
+        }
+    }
+
+    /// Finds other threads for those of the process's signals that one has turned its back on.
+    pub fn reassign(&self, shim: &Server, abandoned: SignalSet) {
+        (self.pending.set & abandoned).iter().for_each(|signal| self.alert(shim, None, signal));
+    }
+
+    pub fn become_zombie(&mut self, cx: &Context) {
+        self.zombie = true;
+        self.arrivals.take().inspect(|&token| cx.token_free(token));
+    }
+}
 
 impl Process {
     /// Sends a signal to the process, or to its thread `tid`. SIGCONT goes through
@@ -20,16 +51,27 @@ impl Process {
         info: Info,
     ) -> Result<Posted> {
         let mut signals = self.signals.lock(cx);
+        let was_ending = signals.end.is_some();
         let posted = signals.post(tid, info, self.limit(Resource::PENDING_SIGNALS))?;
-        for thread in &signals.threads {
-            let Some(id) = thread.id else { continue };
-            if signals.concerns(thread) {
-                shim.peers.programs.interrupt(id);
-            } else if posted == Posted::Continued || thread.awaited.contains(info.signal) {
-                shim.peers.programs.wake(id);
-            }
+        if signals.end.is_some() != was_ending || posted != Posted::Quietly {
+            signals.interrupt_all(shim);
+        }
+        let pending = tid.map_or(&signals.pending, |tid| &signals.thread(tid).pending);
+        if pending.set.contains(info.signal) {
+            signals.alert(shim, tid, info.signal);
+            signals.arrivals.inspect(|&token| cx.publish(token, Readiness::READABLE));
         }
         Ok(posted)
+    }
+
+    /// Wakes the threads that wait for a change in a child.
+    pub fn wake_for_child(&self, shim: &Server, cx: &Context) {
+        let signals = self.signals.lock(cx);
+        for id in
+            signals.threads.iter().filter_map(|thread| thread.id.filter(|_| thread.awaits_child))
+        {
+            shim.peers.programs.wake(id);
+        }
     }
 
     /// Has every sleeping thread look again at what it waits for.
@@ -51,8 +93,30 @@ impl Task {
 
     /// Sends this thread a signal that ends the process unless a handler takes it.
     pub fn force(&self, info: Info) {
-        self.process.signals.lock(&self.cx).force(self.tid, info);
-        self.interrupt();
+        let mut signals = self.process.signals.lock(&self.cx);
+        signals.force(self.tid, info);
+        if signals.end.is_some() { signals.interrupt_all(self.shim) } else { self.interrupt() }
+    }
+
+    /// The signals that are pending for this thread, blocked or not.
+    pub fn pending_signals(&self) -> SignalSet {
+        let signals = self.process.signals.lock(&self.cx);
+        signals.pending_for(signals.thread(self.tid))
+    }
+
+    /// Takes one of the `wanted` signals that are pending for this thread.
+    pub fn take_signal(&self, wanted: SignalSet) -> Option<Info> {
+        self.process.signals.lock(&self.cx).take(self.tid, wanted - SignalSet::UNSTOPPABLE)
+    }
+
+    /// A token that changes whenever a signal becomes pending for any thread of the process. Its
+    /// readiness means nothing, and it is freed when the process ends.
+    pub fn signal_token(&self) -> Result<mortise_service::Token> {
+        let mut signals = self.process.signals.lock(&self.cx);
+        match signals.arrivals {
+            Some(token) => Ok(token),
+            None => Ok(*signals.arrivals.insert(self.cx.token_new()?)),
+        }
     }
 
     /// Whether a signal waits to be delivered, so that a long syscall should return early.
@@ -71,10 +135,11 @@ impl Task {
     pub fn change_mask(&self, change: impl FnOnce(SignalSet) -> SignalSet) -> SignalSet {
         let mut signals = self.process.signals.lock(&self.cx);
         let old = signals.thread(self.tid).blocked;
-        signals.thread_mut(self.tid).blocked = change(old) - SignalSet::UNSTOPPABLE;
-        let thread = signals.thread(self.tid);
-        if let Some(id) = thread.id.filter(|_| signals.concerns(thread)) {
-            self.shim.peers.programs.interrupt(id);
+        let new = change(old) - SignalSet::UNSTOPPABLE;
+        signals.thread_mut(self.tid).blocked = new;
+        signals.reassign(self.shim, new - old);
+        if !(signals.pending_for(signals.thread(self.tid)) & (old - new)).is_empty() {
+            self.interrupt();
         }
         old
     }

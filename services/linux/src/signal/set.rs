@@ -1,6 +1,8 @@
 //! Signals and sets of them. Both architectures number them alike.
 
 use core::ops::{BitAnd, BitOr, Sub};
+use core::sync::atomic::AtomicU8;
+use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general as linux;
 use mortise_service::{Error, Result};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -37,6 +39,15 @@ impl Signal {
         (1..=Self::COUNT as u32).contains(&number).then_some(Self(number as u8)).ok_or(Error::INVAL)
     }
 
+    /// Like [`Signal::new`], where zero stands for no signal.
+    pub fn optional(number: u32) -> Result<Option<Self>> {
+        (number != 0).then(|| Self::new(number)).transpose()
+    }
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        (1..=Self::COUNT as u8).map(Self)
+    }
+
     pub const fn number(self) -> u8 {
         self.0
     }
@@ -49,6 +60,20 @@ impl Signal {
     /// Whether it can be pending more than once.
     pub fn is_real_time(self) -> bool {
         u32::from(self.0) >= linux::SIGRTMIN
+    }
+}
+
+/// A signal or none, which threads can share without a lock.
+#[derive(Default)]
+pub struct SignalCell(AtomicU8);
+
+impl SignalCell {
+    pub fn get(&self) -> Option<Signal> {
+        Signal::new(self.0.load(Relaxed).into()).ok()
+    }
+
+    pub fn set(&self, signal: Option<Signal>) {
+        self.0.store(signal.map_or(0, Signal::number), Relaxed);
     }
 }
 
@@ -83,6 +108,12 @@ impl SignalSet {
 
     pub fn contains(self, signal: Signal) -> bool {
         !(self & signal.into()).is_empty()
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Signal> {
+        Signal::all()
+            .take_while(move |signal| self.0 >> signal.index() != 0)
+            .filter(move |&signal| self.contains(signal))
     }
 
     /// The one to deliver first. A fault comes before the rest, so that its handler finds the

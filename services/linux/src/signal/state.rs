@@ -1,32 +1,12 @@
 //! The signal state of a process and its threads. It is plain data: nothing here wakes a thread
 //! or touches a program's memory.
 
-use super::{Info, Signal, SignalSet};
+use super::{Action, Actions, Info, Signal, SignalSet};
+use crate::process::{Thread, Threads};
 use linux_raw_sys::general::{SA_NOCLDSTOP, SA_NOCLDWAIT, SI_USER};
 use mortise_fallible::Vec;
 use mortise_interfaces::processes::{Change, Pid, Usage};
-use mortise_service::programs::ThreadId;
-use mortise_service::{Error, Result};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
-
-/// The kernel's `struct sigaction`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Action {
-    pub handler: u64,
-    pub flags: u64,
-    pub restorer: u64,
-    pub mask: SignalSet,
-}
-
-impl Action {
-    pub const DEFAULT: u64 = 0;
-    pub const IGNORE: u64 = 1;
-
-    pub fn has(&self, flag: u32) -> bool {
-        self.flags & u64::from(flag) != 0
-    }
-}
+use mortise_service::{Error, Result, Token};
 
 /// What delivering a signal comes to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +22,8 @@ pub enum Effect {
 pub enum Posted {
     /// It was recorded or dropped.
     Quietly,
+    /// It also ended a stop that the parent had not heard of.
+    Resumed,
     /// It also ended a stop, which the parent is to hear of.
     Continued,
 }
@@ -86,101 +68,76 @@ impl Pending {
     }
 }
 
-/// What other threads need to know of a thread.
-pub struct Thread {
-    pub tid: Pid,
-    /// The kernel's thread, while it runs.
-    pub id: Option<ThreadId>,
-    pub blocked: SignalSet,
-    /// What it waits for in `sigtimedwait`.
-    pub awaited: SignalSet,
-    pub pending: Pending,
-}
-
 /// The signal state of a process.
 pub struct Signals {
-    actions: Vec<Action>,
+    pub actions: Actions,
     /// Signals for whichever thread takes them.
     pub pending: Pending,
-    /// Never empty.
-    pub threads: Vec<Thread>,
-    /// What the threads that no longer run have used.
+    pub threads: Threads,
+    /// What the threads that have been removed used.
     pub ended_threads: Usage,
     /// How the process ends, once that is settled.
     pub end: Option<Change>,
+    /// The thread for whose `exec` all the others are to end.
+    pub survivor: Option<Pid>,
     pub zombie: bool,
+    /// Whether its threads are to stop.
     pub stopped: bool,
+    /// How many of them have.
+    pub parked: usize,
+    /// The signal that stopped it, until the parent has been told.
+    pub unannounced_stop: Option<Signal>,
+    /// Changes whenever a signal becomes pending. It is made when somebody first asks.
+    pub arrivals: Option<Token>,
+    /// Whether it has said that it will call `membarrier`.
+    pub uses_barriers: bool,
     /// Whether a thread has taken a signal that stops the process, and no SIGCONT has come since.
     pub stopping: bool,
 }
 
 impl Signals {
-    /// The state of the first process.
-    pub fn new() -> Result<Self> {
-        Self::with(Vec::collect((0..Signal::COUNT).map(|_| Action::default()))?, SignalSet::EMPTY)
-    }
-
-    /// The state of a child of the thread `tid`. Its thread is yet to be given an id.
-    pub fn fork(&self, tid: Pid) -> Result<Self> {
-        Self::with(Vec::from_slice(&self.actions)?, self.thread(tid).blocked)
-    }
-
-    fn with(actions: Vec<Action>, blocked: SignalSet) -> Result<Self> {
-        let (awaited, pending) = Default::default();
+    /// The state of a process whose one thread is `first`.
+    pub fn new(actions: Actions, first: Thread) -> Result<Self> {
         Ok(Self {
             actions,
             pending: Pending::default(),
-            threads: Vec::collect([Thread {
-                tid: Pid::NONE,
-                id: None,
-                blocked,
-                awaited,
-                pending,
-            }])?,
+            threads: Threads::new(first)?,
             ended_threads: Usage::default(),
             end: None,
+            survivor: None,
             zombie: false,
             stopped: false,
+            parked: 0,
+            unannounced_stop: None,
+            arrivals: None,
+            uses_barriers: false,
             stopping: false,
         })
     }
 
     /// Forgets the handlers, whose code is gone.
-    pub fn exec(&mut self) {
-        for action in self.actions.iter_mut() {
-            let ignored = action.handler == Action::IGNORE;
-            let handler = if ignored { Action::IGNORE } else { Action::DEFAULT };
-            *action = Action { handler, ..Action::default() };
-        }
-    }
-
-    /// Notes that the last thread has ended, and that all of them together used `usage`.
-    pub fn become_zombie(&mut self, usage: Usage) {
-        self.threads.iter_mut().for_each(|thread| thread.id = None);
-        (self.ended_threads, self.zombie) = (usage, true);
-    }
-
-    pub fn has_thread(&self, tid: Pid) -> bool {
-        self.threads.iter().any(|thread| thread.tid == tid)
+    pub fn exec(&mut self) -> Result<()> {
+        self.uses_barriers = false;
+        self.actions.without_handlers().map(|actions| self.actions = actions)
     }
 
     /// The thread `tid`, which must be one of this process's.
     pub fn thread(&self, tid: Pid) -> &Thread {
-        self.threads.iter().find(|thread| thread.tid == tid).expect("a thread of this process")
+        self.threads.get(tid).expect("a thread of this process")
     }
 
     /// The thread `tid`, which must be one of this process's.
     pub fn thread_mut(&mut self, tid: Pid) -> &mut Thread {
-        self.threads.iter_mut().find(|thread| thread.tid == tid).expect("a thread of this process")
+        self.threads.get_mut(tid).expect("a thread of this process")
     }
 
     pub fn action(&self, signal: Signal) -> Action {
-        self.actions[signal.index()]
+        self.actions.get(signal)
     }
 
     /// Sets an action. If it is to ignore the signal, that goes for pending ones too.
     pub fn set_action(&mut self, signal: Signal, action: Action) {
-        self.actions[signal.index()] = action;
+        self.actions.set(signal, action);
         let is_harmless = action.handler == Action::DEFAULT && SignalSet::HARMLESS.contains(signal);
         if action.handler == Action::IGNORE || is_harmless {
             self.discard(signal.into());
@@ -189,8 +146,8 @@ impl Signals {
 
     /// The signals whose handler `accept`s.
     pub fn with_handler(&self, accept: impl Fn(u64) -> bool) -> SignalSet {
-        let bits = self.actions.iter().rev().map(|action| u64::from(accept(action.handler)));
-        SignalSet(bits.fold(0, |set, bit| set << 1 | bit))
+        let chosen = Signal::all().filter(|&signal| accept(self.action(signal).handler));
+        chosen.fold(SignalSet::EMPTY, |set, signal| set | signal.into())
     }
 
     pub fn effect(&self, signal: Signal) -> Effect {
@@ -221,10 +178,23 @@ impl Signals {
         self.threads.iter_mut().for_each(|thread| thread.pending.discard(signals));
     }
 
+    /// The thread that is to take `signal`, which is for the process or for its thread `tid`.
+    pub fn recipient(&self, tid: Option<Pid>, signal: Signal) -> Option<&Thread> {
+        let is_ready = |thread: &&Thread| {
+            thread.ended.is_none() && !(thread.blocked - thread.awaited).contains(signal)
+        };
+        match tid {
+            Some(tid) => self.threads.get(tid).filter(is_ready),
+            None => self.threads.iter().find(is_ready),
+        }
+    }
+
     /// Records a signal for the process, or for its thread `tid`. It fails with `AGAIN` if the
-    /// signal would have to be queued behind `limit` others.
+    /// signal would have to be queued behind `limit` others, and with `SRCH` without that thread.
     pub fn post(&mut self, tid: Option<Pid>, info: Info, limit: u64) -> Result<Posted> {
         let (signal, mut posted) = (info.signal, Posted::Quietly);
+        let addressee = self.threads.get(tid.unwrap_or(self.threads[0].tid)).ok_or(Error::SRCH)?;
+        let is_blocked = addressee.blocked.contains(signal);
         if self.end.is_some() {
             return Ok(posted);
         }
@@ -234,16 +204,19 @@ impl Signals {
             self.discard(SignalSet::STOPPING);
             self.stopping = false;
             if core::mem::take(&mut self.stopped) {
-                posted = Posted::Continued;
+                posted = if self.unannounced_stop.take().is_some() {
+                    Posted::Resumed
+                } else {
+                    Posted::Continued
+                };
             }
         }
         // A blocked signal is kept whatever its action, which may have changed by its delivery.
-        let is_open = (self.threads.iter()).any(|thread| {
-            tid.is_none_or(|tid| tid == thread.tid) && !thread.blocked.contains(signal)
-        });
+        let is_open =
+            || self.recipient(tid, signal).is_some_and(|thread| !thread.blocked.contains(signal));
         match self.effect(signal) {
-            Effect::Nothing if is_open => {}
-            Effect::End if is_open && (!self.stopped || signal == Signal::KILL) => {
+            Effect::Nothing if !is_blocked => {}
+            Effect::End if signal == Signal::KILL || (!self.stopped && is_open()) => {
                 self.end = Some(Change::Killed(signal.number()));
             }
             _ => match tid {
@@ -271,7 +244,20 @@ impl Signals {
 
     /// Whether `thread` has something to do before it runs the program again.
     pub fn concerns(&self, thread: &Thread) -> bool {
-        self.end.is_some() || !(self.pending_for(thread) - thread.blocked).is_empty()
+        self.dooms(thread.tid)
+            || self.stopped
+            || !(self.pending_for(thread) - thread.blocked).is_empty()
+    }
+
+    /// Whether the thread `tid` is to end.
+    pub fn dooms(&self, tid: Pid) -> bool {
+        self.end.is_some() || self.survivor.is_some_and(|survivor| survivor != tid)
+    }
+
+    /// The signal to tell the parent of, once, when every thread has stopped.
+    pub fn take_completed_stop(&mut self) -> Option<Signal> {
+        let is_complete = self.parked == self.threads.living() && self.end.is_none();
+        self.unannounced_stop.take_if(|_| is_complete)
     }
 
     /// Takes one of the `wanted` signals that are pending for the thread `tid`.

@@ -6,6 +6,7 @@ extern crate std;
 
 use super::state::Effect;
 use super::*;
+use crate::process::Thread;
 use linux_raw_sys::general::{SI_QUEUE, SS_DISABLE};
 use mortise_interfaces::processes::{Change, Pid};
 use proptest::prelude::*;
@@ -16,9 +17,7 @@ const TID: Pid = Pid(7);
 const QUEUE_LIMIT: u64 = 64;
 
 fn process(tid: Pid, blocked: SignalSet) -> Signals {
-    let mut signals = Signals::new().unwrap();
-    (signals.threads[0].tid, signals.threads[0].blocked) = (tid, blocked);
-    signals
+    Signals::new(Actions::new().unwrap(), Thread { tid, blocked, ..Thread::default() }).unwrap()
 }
 
 fn action(handler: u64) -> Action {
@@ -101,7 +100,7 @@ fn exec_forgets_handlers_but_not_what_is_ignored() {
     let mut signals = process(TID, SignalSet::EMPTY);
     signals.set_action(Signal::INT, action(0x1000));
     signals.set_action(Signal::HUP, action(Action::IGNORE));
-    signals.exec();
+    signals.exec().unwrap();
     assert_eq!(signals.effect(Signal::INT), Effect::End);
     assert_eq!(signals.with_handler(|handler| handler == Action::IGNORE), Signal::HUP.into());
 }

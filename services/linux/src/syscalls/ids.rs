@@ -3,7 +3,9 @@
 use crate::task::Task;
 use crate::user::UserAddr;
 use mortise_fallible::Vec;
-use mortise_interfaces::processes::{IdChange, IdKind, Ids, Limit, MAX_GROUPS, Pid, Resource};
+use mortise_interfaces::processes::{
+    IdChange, IdKind, Ids, Limit, MAX_GROUPS, Pid, Privileges, Resource,
+};
 use mortise_service::{Error, Result};
 use zerocopy::IntoBytes;
 
@@ -30,11 +32,11 @@ pub fn getpgrp(task: &mut Task) -> Result<Pid> {
 }
 
 pub fn getpgid(task: &mut Task, pid: Pid) -> Result<Pid> {
-    Ok(task.shim.process(&task.cx, or_caller(task, pid))?.group())
+    Ok(task.shim.process_of_thread(&task.cx, or_caller(task, pid))?.group())
 }
 
 pub fn getsid(task: &mut Task, pid: Pid) -> Result<Pid> {
-    Ok(task.shim.process(&task.cx, or_caller(task, pid))?.session())
+    Ok(task.shim.process_of_thread(&task.cx, or_caller(task, pid))?.session())
 }
 
 pub fn setpgid(task: &mut Task, pid: Pid, group: Pid) -> Result<()> {
@@ -97,7 +99,7 @@ fn given(id: u32) -> Option<u32> {
 }
 
 fn change(task: &mut Task, kind: IdKind, change: IdChange) -> Result<()> {
-    let credentials = task.shim.peers.proc.change_ids(&task.cx, kind, change)?;
+    let credentials = task.shim.peers.proc.change_ids(&task.as_thread(), kind, change)?;
     task.set_credentials(credentials);
     Ok(())
 }
@@ -126,6 +128,19 @@ pub fn setresgid(task: &mut Task, real: u32, effective: u32, saved: u32) -> Resu
     change(task, IdKind::Group, IdChange::Three(given(real), given(effective), given(saved)))
 }
 
+/// It returns the old id whether or not the change is allowed, which is all that Linux tells.
+pub fn setfsuid(task: &mut Task, id: u32) -> Result<u32> {
+    let old = task.credentials.file_user;
+    let _ = change(task, IdKind::User, IdChange::Files(id));
+    Ok(old)
+}
+
+pub fn setfsgid(task: &mut Task, id: u32) -> Result<u32> {
+    let old = task.credentials.file_group;
+    let _ = change(task, IdKind::Group, IdChange::Files(id));
+    Ok(old)
+}
+
 pub fn getgroups(task: &mut Task, room: i32, into: UserAddr) -> Result<usize> {
     let room = usize::try_from(room).map_err(|_| Error::INVAL)?;
     let (proc, pid) = (task.shim.peers.proc, task.process.pid);
@@ -142,13 +157,13 @@ pub fn getgroups(task: &mut Task, room: i32, into: UserAddr) -> Result<usize> {
 }
 
 pub fn setgroups(task: &mut Task, count: u32, from: UserAddr) -> Result<()> {
-    task.require_privilege()?;
+    task.require(Privileges::SETGID)?;
     if count as usize > MAX_GROUPS {
         return Err(Error::INVAL);
     }
     let mut groups = Vec::collect(core::iter::repeat_n(0u32, count as usize))?;
     task.read_bytes(from, groups.as_mut_bytes())?;
-    task.shim.peers.proc.set_groups(&task.cx, groups.as_bytes().into())
+    task.shim.peers.proc.set_groups(&task.as_thread(), groups.as_bytes().into())
 }
 
 pub fn prlimit64(
@@ -160,7 +175,7 @@ pub fn prlimit64(
 ) -> Result<()> {
     let new = task.read_optional(new)?.map(|[soft, hard]: [u64; 2]| Limit { soft, hard });
     let previous =
-        task.shim.family(&task.cx).limit(or_caller(task, pid), Resource(resource), new)?;
+        task.shim.family(&task.as_thread()).limit(or_caller(task, pid), Resource(resource), new)?;
     task.write_optional(old, &[previous.soft, previous.hard])
 }
 

@@ -66,10 +66,7 @@ pub fn rt_sigprocmask(
 }
 
 pub fn rt_sigpending(task: &mut Task, into: UserAddr, set_bytes: usize) -> Result<()> {
-    let signals = task.process.signals.lock(&task.cx);
-    let thread = signals.thread(task.tid);
-    let pending = signals.pending_for(thread) & thread.blocked;
-    drop(signals);
+    let pending = task.pending_signals() & task.with_thread(|thread| thread.blocked);
     task.write_bytes(into, pending.0.to_ne_bytes().get(..set_bytes).ok_or(Error::INVAL)?)
 }
 
@@ -100,7 +97,10 @@ pub fn rt_sigtimedwait(
         let mut signals = task.process.signals.lock(&task.cx);
         signals.thread_mut(task.tid).awaited = SignalSet::EMPTY;
         match (signals.take(task.tid, wanted), slept) {
-            (Some(info), _) => break info,
+            (Some(info), _) => {
+                signals.reassign(task.shim, wanted);
+                break info;
+            }
             (None, Ok(())) => signals.thread_mut(task.tid).awaited = wanted,
             (None, Err(Error::TIMEDOUT)) => return Err(Error::AGAIN),
             (None, Err(_)) => return Err(Error::INTR),
@@ -143,16 +143,16 @@ fn send(
     number: u32,
     describe: impl Fn(Signal) -> Info,
 ) -> Result<()> {
-    let signal = (number != 0).then(|| Signal::new(number)).transpose();
+    let signal = Signal::optional(number);
     let family = task.shim.family(&task.cx);
     let (mut outcome, mut after) = (Err(Error::SRCH), Pid::NONE);
-    while let Some(recipient) = task.shim.peers.proc.recipient(&task.cx, chosen, after)? {
+    while let Some(recipient) = task.shim.peers.proc.recipient(&task.as_thread(), chosen, after)? {
         after = recipient.pid;
         if chosen == Selector::Any && [Pid::INIT, task.process.pid].contains(&recipient.pid) {
             continue;
         }
         let process = family.get(recipient.pid)?;
-        if tid.is_some_and(|tid| !process.signals.lock(&task.cx).has_thread(tid)) {
+        if tid.is_some_and(|tid| process.signals.lock(&task.cx).threads.get(tid).is_none()) {
             break;
         }
         let signal = signal?;
@@ -165,7 +165,7 @@ fn send(
             Err(Error::PERM)
         };
         outcome = outcome.or(sent);
-        if chosen == Selector::Process(after) {
+        if let Selector::Process(_) = chosen {
             break;
         }
     }
@@ -180,24 +180,53 @@ pub fn kill(task: &mut Task, pid: i32, number: u32) -> Result<()> {
     send(task, task.selector(pid), None, number, from_caller(task, linux::SI_USER as i32))
 }
 
-pub fn tgkill(task: &mut Task, pid: i32, tid: i32, number: u32) -> Result<()> {
-    if pid <= 0 || tid <= 0 {
+/// Sends a signal to the thread `tid`, which must be one of the process `pid`, if that is given.
+fn send_to_thread(
+    task: &Task,
+    pid: Option<i32>,
+    tid: i32,
+    number: u32,
+    describe: impl Fn(Signal) -> Info,
+) -> Result<()> {
+    if tid <= 0 || pid.is_some_and(|pid| pid <= 0) {
         return Err(Error::INVAL);
     }
-    let tid = Some(Pid(tid.cast_unsigned()));
-    send(task, task.selector(pid), tid, number, from_caller(task, linux::SI_TKILL))
+    let tid = Pid(tid.cast_unsigned());
+    let owner = task.shim.process_of_thread(&task.cx, tid)?.pid;
+    if pid.is_some_and(|pid| pid.cast_unsigned() != owner.0) {
+        return Err(Error::SRCH);
+    }
+    send(task, Selector::Process(tid), Some(tid), number, describe)
 }
 
-/// A process has one thread, whose id is its own.
+pub fn tgkill(task: &mut Task, pid: i32, tid: i32, number: u32) -> Result<()> {
+    send_to_thread(task, Some(pid), tid, number, from_caller(task, linux::SI_TKILL))
+}
+
 pub fn tkill(task: &mut Task, tid: i32, number: u32) -> Result<()> {
-    tgkill(task, tid, tid, number)
+    send_to_thread(task, None, tid, number, from_caller(task, linux::SI_TKILL))
+}
+
+/// Reads the cause that the program gives for a signal to `target`. It may pass the signal off as
+/// the system's, or as that of `kill`, only to itself.
+fn read_cause(task: &Task, info: UserAddr, target: Pid) -> Result<impl Fn(Signal) -> Info + use<>> {
+    let Siginfo { code, details, .. } = task.read(info)?;
+    if (code >= 0 || code == linux::SI_TKILL) && target != task.tid {
+        return Err(Error::PERM);
+    }
+    Ok(move |signal| Info { signal, code, details })
 }
 
 pub fn rt_sigqueueinfo(task: &mut Task, pid: Pid, number: u32, info: UserAddr) -> Result<()> {
-    let Siginfo { code, details, .. } = task.read(info)?;
-    // A program may pass a signal off as the system's, or as that of `kill`, only to itself.
-    if (code >= 0 || code == linux::SI_TKILL) && pid != task.tid {
-        return Err(Error::PERM);
-    }
-    send(task, Selector::Process(pid), None, number, |signal| Info { signal, code, details })
+    send(task, Selector::Process(pid), None, number, read_cause(task, info, pid)?)
+}
+
+pub fn rt_tgsigqueueinfo(
+    task: &mut Task,
+    pid: i32,
+    tid: i32,
+    number: u32,
+    info: UserAddr,
+) -> Result<()> {
+    send_to_thread(task, Some(pid), tid, number, read_cause(task, info, Pid(tid.cast_unsigned()))?)
 }

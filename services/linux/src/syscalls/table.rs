@@ -152,8 +152,10 @@ table! {
     #[cfg(target_arch = "x86_64")]
     __NR_arch_prctl => process::arch_prctl,
     __NR_clone => process::clone,
+    __NR_clone3 => process::clone3,
+    __NR_unshare => process::unshare,
     __NR_execve => process::execve,
-    __NR_exit => process::exit_group,
+    __NR_exit => process::exit,
     __NR_exit_group => process::exit_group,
     #[cfg(target_arch = "x86_64")]
     __NR_fork => process::fork,
@@ -166,6 +168,8 @@ table! {
     __NR_wait4 => wait::wait4,
     __NR_waitid => wait::waitid,
     __NR_futex => futex::futex,
+    __NR_get_robust_list => futex::get_robust_list,
+    __NR_set_robust_list => futex::set_robust_list,
 
     // Ids, credentials and limits.
     __NR_getegid => ids::getegid,
@@ -184,6 +188,8 @@ table! {
     __NR_gettid => ids::gettid,
     __NR_getuid => ids::getuid,
     __NR_prlimit64 => ids::prlimit64,
+    __NR_setfsgid => ids::setfsgid,
+    __NR_setfsuid => ids::setfsuid,
     __NR_setgid => ids::setgid,
     __NR_setgroups => ids::setgroups,
     __NR_setpgid => ids::setpgid,
@@ -206,6 +212,7 @@ table! {
     __NR_rt_sigreturn => signal::rt_sigreturn,
     __NR_rt_sigsuspend => signal::rt_sigsuspend,
     __NR_rt_sigtimedwait => signal::rt_sigtimedwait,
+    __NR_rt_tgsigqueueinfo => signal::rt_tgsigqueueinfo,
     __NR_sigaltstack => signal::sigaltstack,
     __NR_tgkill => signal::tgkill,
     __NR_tkill => signal::tkill,
@@ -243,8 +250,18 @@ table! {
     // Scheduling.
     __NR_getcpu => schedule::getcpu,
     __NR_getpriority => schedule::getpriority,
+    __NR_membarrier => schedule::membarrier,
+    __NR_sched_get_priority_max => schedule::sched_get_priority_max,
+    __NR_sched_get_priority_min => schedule::sched_get_priority_min,
     __NR_sched_getaffinity => schedule::sched_getaffinity,
+    __NR_sched_getattr => schedule::sched_getattr,
+    __NR_sched_getparam => schedule::sched_getparam,
     __NR_sched_getscheduler => schedule::sched_getscheduler,
+    __NR_sched_rr_get_interval => schedule::sched_rr_get_interval,
+    __NR_sched_setaffinity => schedule::sched_setaffinity,
+    __NR_sched_setattr => schedule::sched_setattr,
+    __NR_sched_setparam => schedule::sched_setparam,
+    __NR_sched_setscheduler => schedule::sched_setscheduler,
     __NR_sched_yield => schedule::sched_yield,
     __NR_setpriority => schedule::setpriority,
 
@@ -257,7 +274,5 @@ table! {
     __NR_uname => system::uname,
 
     // Not implemented, and not logged.
-    __NR_clone3 => optional,
     __NR_rseq => optional,
-    __NR_set_robust_list => optional,
 }

@@ -9,7 +9,7 @@ use mortise_interfaces::processes::{Awaited, Change, Event, Pid, Selector, Usage
 use mortise_service::{Error, Instant, Result};
 use zerocopy::{Immutable, IntoBytes};
 
-/// The options of both syscalls that are not in [`Awaited`].
+/// The options that both syscalls have.
 const COMMON_OPTIONS: u32 = linux::WNOHANG | linux::__WNOTHREAD | linux::__WCLONE | linux::__WALL;
 
 /// How much of a `siginfo_t` `waitid` fills in: up to the child's status.
@@ -32,10 +32,18 @@ impl From<Usage> for Rusage {
 }
 
 fn wait(task: &Task, children: Selector, options: u32, usage: UserAddr) -> Result<Option<Event>> {
-    // That asks for children which end with another signal than SIGCHLD, and `clone` makes none.
-    if options & (linux::__WCLONE | linux::__WALL) == linux::__WCLONE {
-        return Err(Error::CHILD);
-    }
+    task.with_thread(|thread| thread.awaits_child = true);
+    let event = await_change(task, children, options, usage);
+    task.with_thread(|thread| thread.awaits_child = false);
+    event
+}
+
+fn await_change(
+    task: &Task,
+    children: Selector,
+    options: u32,
+    usage: UserAddr,
+) -> Result<Option<Event>> {
     let awaited = Awaited::from_bits_truncate(options);
     let mut slept = Ok(());
     loop {
@@ -115,7 +123,8 @@ fn children_usage(task: &Task) -> Result<Usage> {
 
 pub fn getrusage(task: &mut Task, who: i32, into: UserAddr) -> Result<()> {
     let usage = match who.cast_unsigned() {
-        linux::RUSAGE_SELF | linux::RUSAGE_THREAD => own_usage(task),
+        linux::RUSAGE_SELF => own_usage(task),
+        linux::RUSAGE_THREAD => task.with_thread(|thread| thread.report(task.shim).usage),
         _ if who == linux::RUSAGE_CHILDREN => children_usage(task)?,
         _ => return Err(Error::INVAL),
     };

@@ -4,6 +4,7 @@ use super::kernel::{Kernel, SCRIPT, Tty};
 use super::std::boxed::Box;
 use super::std::vec::Vec;
 use crate::descriptor::{Fd, FileRef, OnExec, OpenFlags, open_device};
+use crate::process::{Holdings, Start};
 use crate::signal::{Action, Signal, SignalSet};
 use crate::syscalls::{descriptors, io};
 use crate::task::Task;
@@ -64,22 +65,8 @@ impl Rig {
     fn task(&self) -> Task {
         let cx = self.machine.context(Identity { client: 1, session: 1, ..Identity::default() });
         let process = self.shim.process(&cx, Pid::INIT).unwrap();
-        let resources = process.resources.lock(&cx).clone().unwrap();
-        Task {
-            cx,
-            shim: self.shim,
-            process,
-            tid: Pid::INIT,
-            registers: Default::default(),
-            files: resources.files,
-            paths: resources.paths,
-            memory: resources.memory,
-            credentials: Default::default(),
-            clear_tid: UserAddr::NULL,
-            alternate_stack: Default::default(),
-            saved_mask: None,
-            resumed: None,
-        }
+        let holdings = Holdings::of_process(self.shim, &cx, &process).unwrap();
+        Task::new(cx, process, Pid::INIT, holdings, &Start::default())
     }
 
     /// Has `step` done, by another task of the process, when the test next sleeps.
