@@ -64,6 +64,15 @@ CASE(an_empty_source_maps_shared_pages_again)
 	CHECK(second != first && second[1] == 9);
 }
 
+CASE(a_shared_mapping_can_show_its_pages_in_another_order)
+{
+	char *pages = mmap(NULL, 2 * PAGE, RW, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	pages[0] = 1, pages[PAGE] = 2;
+	CHECK(remap_file_pages(pages, PAGE, 0, 1, 0) == 0 && pages[0] == 2);
+	CHECK(remap_file_pages(pages, 2 * PAGE, 0, 0, 0) == 0 && pages[0] == 1);
+	FAILS(remap_file_pages(map(1, RW), PAGE, 0, 0, 0), EINVAL);
+}
+
 CASE(bad_moves_are_refused)
 {
 	char *start = map(4, RW);

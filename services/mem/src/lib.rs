@@ -135,6 +135,17 @@ impl Pager for Server {
         Ok(self.change(cx, layout, remap)?.start)
     }
 
+    fn show_from(
+        &self,
+        cx: &Context,
+        layout: Layout,
+        range: PageRange,
+        first_page: u64,
+    ) -> Result<()> {
+        let show = |space: &mut AddressSpace| space.show_from(cx, &self.supply, range, first_page);
+        self.change(cx, layout, |space| show(space).map(|()| range)).map(drop)
+    }
+
     fn unmap(&self, cx: &Context, layout: Layout, range: PageRange) -> Result<()> {
         self.with(cx, layout, |space| space.unmap(cx, &self.supply, range))
     }

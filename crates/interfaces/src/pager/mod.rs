@@ -198,6 +198,16 @@ pub trait Pager {
         limits: Limits,
     ) -> Result<u64>;
 
+    /// Has `range` show its contents from `first_page` on. It fails with `INVAL` unless all of the
+    /// range is of one shared mapping.
+    fn show_from(
+        &self,
+        cx: &Context,
+        layout: Layout,
+        range: PageRange,
+        first_page: u64,
+    ) -> Result<()>;
+
     /// Removes whatever is mapped in `range`.
     fn unmap(&self, cx: &Context, layout: Layout, range: PageRange) -> Result<()>;
 

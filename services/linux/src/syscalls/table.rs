@@ -246,6 +246,7 @@ table! {
     __NR_munlock => memory::munlock,
     __NR_munlockall => memory::munlockall,
     __NR_munmap => memory::munmap,
+    __NR_remap_file_pages => memory::remap_file_pages,
 
     // Scheduling.
     __NR_getcpu => schedule::getcpu,

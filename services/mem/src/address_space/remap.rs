@@ -1,10 +1,11 @@
-//! Changing a mapping's size and place. Its pages move in the tables, and are never copied.
+//! Changing a mapping's size, place or offset. Its pages move in the tables, and are never copied.
 
 use super::{AddressSpace, span};
 use crate::region::{Origin, PAGE, Region};
 use crate::regions::Fate;
 use crate::sizes::Sizes;
 use crate::supply::{Supply, check_offsets};
+use mortise_fallible::Arc;
 use mortise_interfaces::pager::{Limits, Motion, Place, Traits};
 use mortise_service::system::{PageRange, Permissions, Sharing, Space};
 use mortise_service::{Context, Error, Result};
@@ -114,6 +115,35 @@ impl AddressSpace {
         } else {
             self.clear(cx, supply, old.start, old.end)
         }
+    }
+
+    pub fn show_from(
+        &mut self,
+        cx: &Context,
+        supply: &Supply,
+        range: PageRange,
+        first_page: u64,
+    ) -> Result<()> {
+        self.check_mapped(range).or(Err(Error::INVAL))?;
+        let Some(
+            model @ Region {
+                sharing: Sharing::Shared, origin: Origin::Cache { backing, .. }, ..
+            },
+        ) = self.regions.at(range.start)
+        else {
+            return Err(Error::INVAL);
+        };
+        let is_alike = |other: &Region| {
+            matches!(&other.origin, Origin::Cache { backing: its, .. } if Arc::ptr_eq(its, backing))
+                && (other.permissions, other.traits) == (model.permissions, model.traits)
+        };
+        if !self.regions.overlapping(range).all(is_alike) {
+            return Err(Error::INVAL);
+        }
+        let origin = Origin::Cache { backing: backing.clone(), first_page };
+        let new = Region { start: range.start, end: range.end, origin, ..*model };
+        check_offsets(first_page, new.pages()).or(Err(Error::INVAL))?;
+        self.replace(cx, supply, range, Some(new))
     }
 
     /// Unmaps what is between two addresses, which may be the same.

@@ -174,6 +174,19 @@ pub fn mremap(
     task.shim.peers.mem.remap(&task.cx, task.memory.layout(), range, bytes, motion, limits)
 }
 
+/// Like Linux, it rounds its range down and ignores its flags.
+pub fn remap_file_pages(
+    task: &mut Task,
+    address: u64,
+    length: u64,
+    protection: u64,
+    first_page: u64,
+) -> Result<()> {
+    let range = pages(address / PAGE * PAGE, length / PAGE * PAGE, Error::INVAL)?;
+    let range = range.filter(|_| protection == 0).ok_or(Error::INVAL)?;
+    task.shim.peers.mem.show_from(&task.cx, task.memory.layout(), range, first_page)
+}
+
 pub fn mprotect(task: &mut Task, address: u64, length: u64, protection: u64) -> Result<()> {
     let (cx, mem, layout) = (&task.cx, task.shim.peers.mem, task.memory.layout());
     let Some(mut range) = pages(address, length, Error::NOMEM)? else { return Ok(()) };
