@@ -61,6 +61,11 @@ impl<T> Arc<T> {
         triomphe::Arc::into_unique(this.0).map(triomphe::UniqueArc::into_inner)
     }
 
+    /// How many references there are.
+    pub fn count(this: &Self) -> usize {
+        triomphe::Arc::count(&this.0)
+    }
+
     /// Whether this is the only reference.
     pub fn is_unique(this: &Self) -> bool {
         this.0.is_unique()

@@ -15,6 +15,7 @@ pub mod pager;
 pub mod pages;
 pub mod pipes;
 pub mod processes;
+pub mod sockets;
 pub mod stream;
 pub mod supervisor;
 pub mod terminal;

@@ -1,5 +1,6 @@
 //! Pipes and FIFOs.
 
+use crate::sockets::Sockets;
 use crate::stream::{Opened, Stream};
 use mortise_service::{Context, Handle, Result, Wire, interface};
 
@@ -44,12 +45,12 @@ pub struct End {
     pub pipe: u64,
 }
 
-/// Byte queues between programs.
+/// Byte queues between programs. The same service has the [`Sockets`] of the family `AF_UNIX`.
 ///
 /// A write of up to [`ATOMIC_WRITE_BYTES`] takes place whole or not at all, also when it fails with
 /// `FAULT`. A write that nobody could read fails with `PIPE`. `control` knows `FIONREAD`.
 #[interface]
-pub trait Pipes: Stream {
+pub trait Pipes: Stream + Sockets {
     /// Makes a pipe, and returns its reading and its writing end.
     fn create(&self, cx: &Context) -> Result<(End, End)>;
 

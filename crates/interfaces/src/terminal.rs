@@ -1,7 +1,7 @@
 //! Terminals.
 //!
 //! Everything that a program can set is in [`Settings`], which the client keeps. It can therefore
-//! open a terminal again, as it was, after the service has restarted.
+//! open the console again, as it was, after the service has restarted.
 
 use crate::processes::Pid;
 use crate::stream::Stream;
@@ -130,16 +130,25 @@ pub struct Event {
     pub group: Pid,
 }
 
-/// The console and its line discipline.
+/// The console, pseudo-terminals, and their line discipline.
 ///
 /// A read gives what there is, or `AGAIN`; waiting as `VMIN` and `VTIME` ask is the caller's part.
 /// `control` knows `FIONREAD`, `TIOCOUTQ`, `TCFLSH`, `TCXONC`, and `TCSBRK`, which fails with
-/// `AGAIN` until all output has left the device.
+/// `AGAIN` until all output has left the device. A master also knows `TIOCPKT`, by value, and
+/// `TIOCGPKT`. Where the other side of a pseudo-terminal has been closed, a read that finds nothing
+/// fails with `IO`, as does a slave's write.
 #[interface]
 pub trait Terminal: Stream {
     /// Opens the console with `settings`. It has one client at a time, and another gets `BUSY`.
     /// While it is closed, input stays in the device.
     fn open_console(&self, cx: &Context, settings: Settings) -> Result<Line>;
+
+    /// Makes a pseudo-terminal with `settings`, and opens its master. Events come only of calls
+    /// that name the terminal: a master's write, and [`Terminal::configure`].
+    fn open_master(&self, cx: &Context, settings: Settings) -> Result<Line>;
+
+    /// Opens the slave of `master`, once more if it is open already.
+    fn open_slave(&self, cx: &Context, master: Handle) -> Result<Line>;
 
     /// Changes the settings at once. It is safe to repeat.
     fn configure(&self, cx: &Context, file: Handle, settings: Settings) -> Result<()>;

@@ -20,6 +20,7 @@ mod process;
 mod procfs;
 mod random;
 mod signal;
+mod socket;
 mod syscalls;
 mod task;
 mod terminal;
@@ -51,11 +52,11 @@ pub struct Peers {
     pub fs: &'static dyn Files,
     /// Address spaces.
     pub mem: &'static dyn Pager,
-    /// Pipes and FIFOs.
+    /// Pipes, FIFOs and Unix sockets.
     pub pipe: &'static dyn Pipes,
     /// The pipes of the first process.
     pub stdio: &'static dyn Pipes,
-    /// The console.
+    /// The console and pseudo-terminals.
     pub tty: &'static dyn Terminal,
     /// The kernel's threads.
     pub programs: &'static dyn Programs,
@@ -69,7 +70,8 @@ pub struct Server {
     futexes: futex::Futexes,
     names: uname::Names,
     boot_id: procfs::BootId,
-    console: terminal::Console,
+    terminals: terminal::Terminals,
+    flights: socket::Flights,
     random: random::Generator,
     nesting: events::Nesting,
     missing: syscalls::Missing,
@@ -94,7 +96,8 @@ impl Service for Server {
             futexes: futex::Futexes::new()?,
             names: uname::Names::default(),
             boot_id: procfs::BootId::default(),
-            console: terminal::Console::default(),
+            terminals: terminal::Terminals::default(),
+            flights: socket::Flights::default(),
             random: random::Generator::new(cx, peers.programs),
             nesting: events::Nesting::default(),
             missing: syscalls::Missing::default(),

@@ -1,4 +1,4 @@
-//! Pipes and FIFOs.
+//! Pipes, FIFOs and Unix sockets.
 //!
 //! This file gives pipes their names: handles for ends, and keys for FIFOs. The lock on the FIFOs
 //! is taken before a pipe's own, and that of the handles last.
@@ -8,6 +8,7 @@
 
 mod pipe;
 mod ring;
+mod unix;
 
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
@@ -25,6 +26,7 @@ pub struct Server {
     ends: HandleTable<OpenEnd>,
     /// The FIFOs that have an open end.
     fifos: Mutex<HashMap<FifoKey, Arc<Shared>>>,
+    sockets: unix::Registry,
     next_id: AtomicU64,
 }
 
@@ -52,6 +54,7 @@ impl Service for Server {
         Ok(Self {
             ends: HandleTable::new(cx),
             fifos: Mutex::new(HashMap::new()),
+            sockets: unix::Registry::new(cx),
             // Descriptors of earlier instances may still be open, and keep their ids.
             next_id: AtomicU64::new(u64::from(cx.generation().saturating_sub(1)) << 40 | 1),
         })

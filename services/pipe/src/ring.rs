@@ -1,6 +1,6 @@
 //! A queue of bytes in one ring, so that any transfer takes at most two copies.
 //!
-//! The ring starts empty and doubles as it fills. The pipe decides how far.
+//! The ring starts empty and doubles as it fills. Its owner decides how far.
 
 use core::ops::Range;
 use mortise_fallible::Vec;
@@ -55,16 +55,27 @@ impl Ring {
     }
 
     /// Moves bytes from the front of the queue, and returns how many could be copied.
-    pub fn pop(&mut self, cx: &Context, mut into: Sink<'_>) -> usize {
+    pub fn pop(&mut self, cx: &Context, into: Sink<'_>) -> usize {
+        let count = self.peek(cx, into);
+        self.discard(count);
+        count
+    }
+
+    /// Copies bytes from the front of the queue, and returns how many.
+    pub fn peek(&self, cx: &Context, mut into: Sink<'_>) -> usize {
         let [first, second] = self.span(0, self.length.min(into.len()));
-        let mut count = cx.copy(into.reborrow(), &self.bytes[first.clone()]);
-        if count == first.len() && !second.is_empty() {
-            count += cx.copy(into.skip(count), &self.bytes[second]);
+        let count = cx.copy(into.reborrow(), &self.bytes[first.clone()]);
+        if count < first.len() || second.is_empty() {
+            return count;
         }
+        count + cx.copy(into.skip(count), &self.bytes[second])
+    }
+
+    /// Forgets the first `count` bytes, which must be there.
+    pub fn discard(&mut self, count: usize) {
         self.length -= count;
         // Starting over keeps the next transfer in one piece.
         self.start = if self.length == 0 { 0 } else { self.index(count) };
-        count
     }
 
     /// Where the `count` bytes from `offset` in the queue lie: before the wrap, and after it.

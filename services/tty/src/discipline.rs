@@ -31,6 +31,8 @@ pub struct Discipline {
     pub input: Input,
     pub output: Output,
     pub flow: Flow,
+    /// The queues that have been flushed, as `TIOCPKT_` bits, until a master takes note.
+    pub flushed: u8,
     /// The next byte has no special meaning.
     quoting: bool,
     /// Under `ECHOPRT`, a `\` has opened a run of erased characters.
@@ -44,6 +46,7 @@ impl Discipline {
             input: Input::new()?,
             output: Output::new()?,
             flow: Flow::Running,
+            flushed: 0,
             quoting: false,
             erasing: false,
         })
@@ -67,6 +70,12 @@ impl Discipline {
     pub fn flush_input(&mut self) {
         self.input.clear();
         (self.quoting, self.erasing) = (false, false);
+        self.flushed |= TIOCPKT_FLUSHREAD as u8;
+    }
+
+    pub fn flush_output(&mut self) {
+        self.output.clear();
+        self.flushed |= TIOCPKT_FLUSHWRITE as u8;
     }
 
     /// Acts on a typed byte, for which the input must have room. It returns the signal that the
@@ -122,7 +131,7 @@ impl Discipline {
     fn interrupt(&mut self, key: u8) {
         if !self.has_local(NOFLSH) {
             self.flush_input();
-            self.output.clear();
+            self.flush_output();
         }
         self.unpause();
         self.echo(key);

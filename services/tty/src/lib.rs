@@ -1,7 +1,7 @@
-//! The console and its line discipline.
+//! The console, pseudo-terminals, and their line discipline.
 //!
-//! This file turns calls into operations on the console, and holds the thread that serves the
-//! port's interrupts. The console's lock is taken before that of the handles.
+//! This file turns calls into operations on a terminal, and holds the thread that serves the
+//! port's interrupts. A terminal's lock is taken before that of the handles.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -10,24 +10,32 @@ mod console;
 mod discipline;
 mod input;
 mod output;
+mod pseudo;
+mod tty;
 
 use console::Console;
-use linux_raw_sys::ioctl::{FIONREAD, TCFLSH, TCSBRK, TCXONC, TIOCOUTQ};
 use mortise_fallible::Arc;
 use mortise_interfaces::stream::{Position, Seek, Stream};
 use mortise_interfaces::terminal::{Event, Line, Settings, Terminal};
 use mortise_service::system::Notification;
-use mortise_service::{
-    Context, Error, Handle, HandleTable, Mutex, MutexGuard, Result, Service, Sink, Source,
-};
+use mortise_service::{Context, Error, Handle, HandleTable, Mutex, Result, Service, Sink, Source};
 use mortise_uart::{Port, Uart};
+use pseudo::Pseudo;
+use tty::Device;
 
 /// The service. Tests give it a port of their own.
 pub struct Server<P = Uart> {
     console: Mutex<Console<P>>,
-    handles: HandleTable<()>,
+    handles: HandleTable<End>,
     /// Raised by the port's interrupt, and by calls that leave work for the thread.
     wake: Notification,
+}
+
+/// What a handle names.
+enum End {
+    Console,
+    Master(Arc<Mutex<Pseudo>>),
+    Slave(Arc<Mutex<Pseudo>>),
 }
 
 /// It calls nobody.
@@ -56,9 +64,22 @@ impl<P: Port> Service for Server<P> {
     }
 }
 
-impl<P> Server<P> {
-    fn console<'a>(&'a self, cx: &'a Context, file: Handle) -> Result<MutexGuard<'a, Console<P>>> {
-        self.handles.get(cx, file).map(|_| self.console.lock(cx))
+impl<P: Port> Server<P> {
+    /// Runs `act` on the terminal that `end` belongs to, under its lock.
+    fn with_device<T>(&self, cx: &Context, end: &End, act: impl FnOnce(&mut dyn Device) -> T) -> T {
+        match end {
+            End::Console => act(&mut *self.console.lock(cx)),
+            End::Master(pseudo) | End::Slave(pseudo) => act(&mut *pseudo.lock(cx)),
+        }
+    }
+
+    fn name(&self, cx: &Context, end: End) -> Result<Handle> {
+        self.handles.insert(cx, Arc::new(end)?)
+    }
+
+    /// The end that `file` names, for a transfer at `position`.
+    fn end(&self, cx: &Context, file: Handle, position: Position) -> Result<Arc<End>> {
+        if let Position::At(_) = position { Err(Error::SPIPE) } else { self.handles.get(cx, file) }
     }
 }
 
@@ -68,17 +89,36 @@ impl<P: Port> Terminal for Server<P> {
         if console.is_open() {
             return Err(Error::BUSY);
         }
-        let handle = self.handles.insert(cx, Arc::new(())?)?;
+        let handle = self.name(cx, End::Console)?;
         console.open(cx, settings)?;
-        Ok(Line { handle, token: console.token, events: console.events_token })
+        Ok(console.tty().line(handle))
+    }
+
+    fn open_master(&self, cx: &Context, settings: Settings) -> Result<Line> {
+        let shared = Pseudo::open(cx, settings)?;
+        let mut pseudo = shared.lock(cx);
+        let handle = self.name(cx, End::Master(shared.clone()));
+        let handle = handle.inspect_err(|_| pseudo.close_master(cx))?;
+        Ok(Line { token: pseudo.master_token, ..pseudo.tty().line(handle) })
+    }
+
+    fn open_slave(&self, cx: &Context, master: Handle) -> Result<Line> {
+        let End::Master(shared) = &*self.handles.get(cx, master)? else { return Err(Error::INVAL) };
+        let mut pseudo = shared.lock(cx);
+        pseudo.check_carrier()?;
+        let handle = self.name(cx, End::Slave(shared.clone()))?;
+        pseudo.open_slave(cx);
+        Ok(pseudo.tty().line(handle))
     }
 
     fn configure(&self, cx: &Context, file: Handle, settings: Settings) -> Result<()> {
-        self.console(cx, file)?.configure(cx, settings)
+        let end = self.handles.get(cx, file)?;
+        self.with_device(cx, &end, |device| device.configure(cx, settings))
     }
 
     fn next_event(&self, cx: &Context, file: Handle) -> Result<Option<Event>> {
-        Ok(self.console(cx, file)?.next_event(cx))
+        let end = self.handles.get(cx, file)?;
+        Ok(self.with_device(cx, &end, |device| device.tty().next_event(cx)))
     }
 }
 
@@ -90,9 +130,9 @@ impl<P: Port> Stream for Server<P> {
         position: Position,
         into: Sink<'_>,
     ) -> Result<usize> {
-        match position {
-            Position::At(_) => Err(Error::SPIPE),
-            _ => self.console(cx, file)?.read(cx, into),
+        match &*self.end(cx, file, position)? {
+            End::Master(pseudo) => pseudo.lock(cx).read_screen(cx, into),
+            end => self.with_device(cx, end, |device| device.read(cx, into)),
         }
     }
 
@@ -103,9 +143,9 @@ impl<P: Port> Stream for Server<P> {
         position: Position,
         from: Source<'_>,
     ) -> Result<usize> {
-        match position {
-            Position::At(_) => Err(Error::SPIPE),
-            _ => self.console(cx, file)?.write(cx, from),
+        match &*self.end(cx, file, position)? {
+            End::Master(pseudo) => pseudo.lock(cx).type_in(cx, from),
+            end => self.with_device(cx, end, |device| device.write(cx, from)),
         }
     }
 
@@ -122,21 +162,20 @@ impl<P: Port> Stream for Server<P> {
         _: Source<'_>,
         output: Sink<'_>,
     ) -> Result<u64> {
-        let mut console = self.console(cx, file)?;
-        let answer = |count: usize| cx.copy_all(output, &(count as u32).to_ne_bytes()[..]);
-        match request {
-            FIONREAD => answer(console.unread_bytes()),
-            TIOCOUTQ => answer(console.unsent_bytes()),
-            TCSBRK => console.drain(cx),
-            TCFLSH => console.flush(cx, value as u32),
-            TCXONC => console.control_flow(cx, value as u32),
-            _ => Err(Error::NOTTY),
+        let value = value as u32;
+        match &*self.handles.get(cx, file)? {
+            End::Master(pseudo) => pseudo.lock(cx).control_master(cx, request, value, output),
+            end => self.with_device(cx, end, |device| device.control(cx, request, value, output)),
         }
         .map(|()| 0)
     }
 
     fn close(&self, cx: &Context, file: Handle) -> Result<()> {
-        let mut console = self.console.lock(cx);
-        self.handles.remove(cx, file).map(|_| console.close())
+        match &*self.handles.remove(cx, file)? {
+            End::Console => self.console.lock(cx).close(),
+            End::Master(pseudo) => pseudo.lock(cx).close_master(cx),
+            End::Slave(pseudo) => pseudo.lock(cx).close_slave(cx),
+        }
+        Ok(())
     }
 }

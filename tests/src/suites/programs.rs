@@ -5,7 +5,7 @@ use anyhow::Result;
 use mortise::arch::Arch;
 
 /// Each program, and the numbers of cores that it needs to show anything.
-const PROGRAMS: [(&str, &[u8]); 13] = [
+const PROGRAMS: [(&str, &[u8]); 15] = [
     ("pointers", &[2]),
     ("exec", &[2]),
     ("locks", &[2]),
@@ -19,6 +19,8 @@ const PROGRAMS: [(&str, &[u8]); 13] = [
     ("pipes", &[4]),
     ("events", &[4]),
     ("preemption", &[1]),
+    ("sockets", &[4]),
+    ("terminals", &[4]),
 ];
 
 pub fn add(suite: &mut Suite) {

@@ -111,7 +111,6 @@ pub enum Label {
     /// A pipe, with its inode number.
     Pipe(u64),
     /// A socket, with its inode number.
-    #[allow(dead_code)]
     Socket(u64),
     /// Anything else, with a name such as `[eventfd]`. All of these share one inode.
     Anonymous(&'static str),

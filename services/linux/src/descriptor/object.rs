@@ -1,8 +1,7 @@
 //! What an open file can be, and the kinds that are too small for a file of their own.
 
 use super::{Kind, Label, OpenFile, Served};
-use crate::io::watch::Watch;
-use crate::io::{self, Buffer, Transfer, wait::AT_ONCE};
+use crate::io::{self, Buffer, Transfer};
 use crate::task::Task;
 use crate::user::UserAddr;
 use crate::{Server, terminal};
@@ -11,7 +10,7 @@ use linux_raw_sys::general::{F_GETPIPE_SZ, F_SETPIPE_SZ};
 use mortise_fallible::{Box, try_box};
 use mortise_interfaces::pipes::Pipes;
 use mortise_interfaces::stream::{Opened, Position};
-use mortise_service::{Error, Readiness, Result, Sink, Source, Token};
+use mortise_service::{Error, Result, Sink, Source};
 
 /// What an open file is. A new kind needs no variant: see [`Object::other`].
 pub enum Object {
@@ -43,7 +42,7 @@ impl Object {
         match self {
             Self::File(opened) => opened,
             Self::Pipe(end) => end,
-            Self::Terminal => &Console,
+            Self::Terminal => terminal::CONSOLE,
             Self::Served(served) => served,
             Self::Random => &Random,
             Self::Other(kind) => &**kind,
@@ -95,45 +94,6 @@ impl Kind for PipeEnd {
             _ => return None,
         };
         Some(capacity.map(|bytes| bytes as u64))
-    }
-}
-
-struct Console;
-
-impl Kind for Console {
-    fn token(&self, task: &Task) -> Option<Token> {
-        terminal::watch(task).ok().map(|(token, _)| token)
-    }
-
-    fn watch(&self, task: &Task, watch: &mut Watch) -> Result<Readiness> {
-        match terminal::watch(task) {
-            Ok((token, _)) => watch.token(task, token),
-            Err(error) if crate::signal::is_restart(error) => Err(error),
-            Err(_) => Ok(Watch::DEAD),
-        }
-    }
-
-    fn try_read(&self, task: &Task, position: Position, mut into: Sink<'_>) -> Result<usize> {
-        terminal::call(task, AT_ONCE, |tty, line| {
-            tty.read(&task.cx, line, position, into.reborrow())
-        })
-    }
-
-    fn read(&self, task: &Task, transfer: Transfer, buffers: &[Buffer]) -> Result<usize> {
-        terminal::read(task, transfer.deadline, transfer.position, buffers)
-    }
-
-    fn write(&self, task: &Task, transfer: Transfer, sources: &[Source<'_>]) -> Result<usize> {
-        terminal::check_write(task)?;
-        io::write_with(task, transfer.position, sources, |position, from| {
-            terminal::call(task, transfer.deadline, |tty, line| {
-                tty.write(&task.cx, line, position, from)
-            })
-        })
-    }
-
-    fn ioctl(&self, task: &Task, request: u32, argument: UserAddr) -> Result<u64> {
-        terminal::control(task, request, argument).map(|()| 0)
     }
 }
 

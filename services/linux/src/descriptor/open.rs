@@ -3,22 +3,17 @@
 use super::{FileRef, Object, OpenFlags, PipeEnd};
 use crate::io::wait::{until_ready, until_restarted};
 use crate::task::Task;
-use crate::terminal::{self, Name};
+use crate::terminal;
 use mortise_interfaces::pipes::{Direction, End, FifoKey, Pipes, Unread};
 use mortise_interfaces::processes::Pid;
 use mortise_service::{Error, Instant, Result};
 
 /// Opens a character device, or fails with `NXIO` if there is none with these numbers.
 pub fn open_device(task: &Task, major: u32, minor: u32, flags: OpenFlags) -> Result<Object> {
-    let name = match (major, minor) {
-        (1, 8 | 9) => return Ok(Object::Random),
-        (5, 0) => Name::Controlling,
-        (5, 1) => Name::Console,
-        // `ttyS0` and `ttyAMA0`.
-        (4 | 204, 64) => Name::Port,
-        _ => return Err(Error::NXIO),
-    };
-    terminal::open(task, name, flags).map(|()| Object::Terminal)
+    match (major, minor) {
+        (1, 8 | 9) => Ok(Object::Random),
+        _ => terminal::open(task, major, minor, flags),
+    }
 }
 
 /// The two instances of the pipe service. The first process's pipes carry a command's streams to

@@ -7,6 +7,7 @@ mod text;
 
 pub use open::open_executable;
 pub use resolve::{Reached, lookup_from};
+pub use socket::SocketNode;
 pub use text::PathBuffer;
 
 use crate::Server;

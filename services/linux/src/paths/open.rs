@@ -70,7 +70,8 @@ impl Task {
                 let object = Object::File(Opened { handle, token: None });
                 return FileRef::new(self.shim, cx, object, None, flags);
             }
-            Target::Device(number) => open_device(self, number.major, number.minor, flags),
+            Target::Device(number) => crate::terminal::check_node(self, number, handle)
+                .and_then(|()| open_device(self, number.major, number.minor, flags)),
             Target::Fifo(key) => open_fifo(self, key, flags),
             Target::Report(report) => {
                 procfs::OpenReport::new(self, report).and_then(|report| Object::other(self, report))

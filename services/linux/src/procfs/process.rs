@@ -7,15 +7,11 @@ use crate::task::Task;
 use crate::time::ticks;
 use core::fmt::Write;
 use mortise_fallible::Vec;
-use mortise_interfaces::files::{DeviceNumber, ProcessReport, Subject};
+use mortise_interfaces::files::{ProcessReport, Subject};
 use mortise_interfaces::pager::Usage;
 use mortise_interfaces::processes::{Description, Ids, Limit, MAX_GROUPS, Pid, Resource};
 use mortise_service::{Error, PAGE_BYTES, Result};
 use zerocopy::IntoBytes;
-
-/// The one terminal that can control a session.
-const CONSOLE: DeviceNumber =
-    DeviceNumber { major: if cfg!(target_arch = "aarch64") { 204 } else { 4 }, minor: 64 };
 
 /// The name and the unit of each limit, by Linux's numbers.
 const LIMITS: [(&str, &str); Resource::COUNT] = [
@@ -164,8 +160,8 @@ impl Facts {
         write!(text, "{pid} (")?;
         text.extend_from_slice(&self.name)?;
         write!(text, ") {} {parent} {group} {session}", self.state().0)?;
-        match task.shim.console_session(&task.cx).filter(|console| console.id == session) {
-            Some(console) => write!(text, " {} {}", CONSOLE.encode(), console.foreground)?,
+        match task.shim.controlling_terminal(&task.cx, session) {
+            Some((device, foreground)) => write!(text, " {} {foreground}", device.encode())?,
             None => text.write_str(" 0 -1")?,
         }
         // Flags, and four counts of page faults.

@@ -193,7 +193,7 @@ fn offset(value: i64) -> Result<u64> {
 }
 
 /// Checks that a range lies where programs have memory, and cuts it to what one syscall moves.
-fn buffer(address: UserAddr, length: usize) -> Result<Buffer> {
+pub(super) fn buffer(address: UserAddr, length: usize) -> Result<Buffer> {
     if address.offset(length).0 > Space::END {
         return Err(Error::FAULT);
     }
@@ -201,7 +201,7 @@ fn buffer(address: UserAddr, length: usize) -> Result<Buffer> {
 }
 
 /// Reads an array of `struct iovec`, and does the same to it.
-fn buffers(task: &Task, vector: UserAddr, count: u32) -> Result<Vec<Buffer>> {
+pub(super) fn buffers(task: &Task, vector: UserAddr, count: u32) -> Result<Vec<Buffer>> {
     if count > linux::UIO_MAXIOV {
         return Err(Error::INVAL);
     }

@@ -64,6 +64,26 @@ table! {
     __NR_timerfd_gettime => events::timerfd_gettime,
     __NR_timerfd_settime => events::timerfd_settime,
 
+    // Sockets.
+    __NR_socket => sockets::socket,
+    __NR_socketpair => sockets::socketpair,
+    __NR_bind => sockets::bind,
+    __NR_listen => sockets::listen,
+    __NR_accept => sockets::accept,
+    __NR_accept4 => sockets::accept4,
+    __NR_connect => sockets::connect,
+    __NR_shutdown => sockets::shutdown,
+    __NR_getsockname => sockets::getsockname,
+    __NR_getpeername => sockets::getpeername,
+    __NR_getsockopt => sockets::getsockopt,
+    __NR_setsockopt => sockets::setsockopt,
+    __NR_sendto => messages::sendto,
+    __NR_sendmsg => messages::sendmsg,
+    __NR_sendmmsg => messages::sendmmsg,
+    __NR_recvfrom => messages::recvfrom,
+    __NR_recvmsg => messages::recvmsg,
+    __NR_recvmmsg => messages::recvmmsg,
+
     // Paths and metadata.
     __NR_openat => paths::openat,
     __NR_memfd_create => memfd::memfd_create,

@@ -1,113 +1,128 @@
-//! Job control: whose terminal the console is, and the signals that come of that.
+//! Job control: whose terminal each one is, and the signals that come of that.
 //!
-//! A process has a controlling terminal exactly if the console controls its session.
+//! A process has a controlling terminal exactly if one controls its session.
 
+use super::Terminal;
 use crate::Server;
-use crate::descriptor::OpenFlags;
 use crate::io::wait::RESTART_POLL;
 use crate::process::Process;
-use crate::signal::{self, Signal};
+use crate::signal::{self, Info, Signal};
 use crate::task::Task;
 use linux_raw_sys::general::TOSTOP;
 use mortise_interfaces::processes::Pid;
-use mortise_interfaces::terminal::{Session, Settings};
-use mortise_service::{Context, Error, Instant, Result};
+use mortise_interfaces::terminal::{Line, Session};
+use mortise_service::{Context, Error, Instant, Readiness, Result};
 
 /// The only signals that `tty` is trusted to ask for.
 const TERMINAL_SIGNALS: [Signal; 4] = [Signal::INT, Signal::QUIT, Signal::TSTP, Signal::WINCH];
 
-/// The device nodes that lead to the console.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Name {
-    /// `/dev/tty`, for those whom it controls.
-    Controlling,
-    /// `/dev/console`.
-    Console,
-    /// The serial port's own, by opening which a session's leader takes the console if it is free.
-    Port,
-}
-
-/// Whether to take the console from another session.
+/// Whether to take a terminal from another session.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Claim {
     IfFree,
     Steal,
 }
 
-/// The session of `process`, if the console controls it.
-fn controlled(settings: &Settings, process: &Process) -> Option<Session> {
-    settings.session.filter(|session| session.id == process.session())
+/// The terminal that controls `session`.
+pub(super) fn terminal_of(shim: &Server, cx: &Context, session: Pid) -> Option<Terminal> {
+    shim.terminals.sessions.lock(cx).get(&session).filter(|known| !known.is_hung_up()).cloned()
 }
 
-/// The caller's session, or `NOTTY` if the console does not control it.
-pub fn own_session(task: &Task) -> Result<Session> {
-    controlled(&task.shim.console_settings(&task.cx), &task.process).ok_or(Error::NOTTY)
+/// The caller's controlling terminal.
+pub(super) fn own_terminal(task: &Task) -> Option<Terminal> {
+    terminal_of(task.shim, &task.cx, task.process.session())
 }
 
-/// Does what opening the console under `name` entails.
-pub fn open(task: &Task, name: Name, flags: OpenFlags) -> Result<()> {
-    match name {
-        Name::Controlling => own_session(task).map(drop).map_err(|_| Error::NXIO),
-        Name::Port if flags.reads() && !flags.contains(OpenFlags::NO_CONTROL) => {
-            match acquire(task, Claim::IfFree) {
-                Err(Error::PERM) => Ok(()),
-                result => result,
-            }
-        }
-        Name::Port | Name::Console => Ok(()),
-    }
+/// The caller's session, or `NOTTY` if `terminal` does not control it.
+pub(super) fn own_session(task: &Task, terminal: &Terminal) -> Result<Session> {
+    let session = terminal.settings(task.shim, &task.cx).session;
+    session
+        .filter(|session| session.id == task.process.session() && !terminal.is_hung_up())
+        .ok_or(Error::NOTTY)
 }
 
-/// Has the console control the session that the caller leads.
-pub fn acquire(task: &Task, claim: Claim) -> Result<()> {
-    let process = &task.process;
+/// Has `terminal` control the session that the caller leads, which must have no other.
+pub(super) fn acquire(task: &Task, terminal: &Terminal, claim: Claim) -> Result<()> {
+    let (process, cx) = (&task.process, &task.cx);
     if process.session() != process.pid {
         return Err(Error::PERM);
     }
-    task.shim.configure_console(&task.cx, |settings| {
-        if controlled(settings, process).is_none() {
-            if settings.session.is_some() && !(claim == Claim::Steal && task.is_privileged()) {
-                return Err(Error::PERM);
-            }
-            settings.session = Some(Session { id: process.pid, foreground: process.group() });
+    let mut sessions = task.shim.terminals.sessions.lock(cx);
+    if sessions.get(&process.pid).is_some_and(|known| !known.is_hung_up()) {
+        return own_session(task, terminal).map(drop).map_err(|_| Error::PERM);
+    }
+    sessions.reserve(1)?;
+    let ousted = terminal.configure(task.shim, cx, |settings| {
+        if settings.session.is_some() && !(claim == Claim::Steal && task.is_privileged()) {
+            return Err(Error::PERM);
         }
-        Ok(())
-    })
+        Ok(settings.session.replace(Session { id: process.pid, foreground: process.group() }))
+    })?;
+    if let Some(ousted) = ousted {
+        sessions.remove(&ousted.id);
+    }
+    sessions.insert(process.pid, terminal.clone())?;
+    Ok(())
 }
 
-/// Frees the console if `leader` leads its session, hangs up the foreground group and returns it.
-pub fn release(shim: &Server, cx: &Context, leader: Pid) -> Result<Pid> {
-    let session = shim.configure_console(cx, |settings| {
-        settings.session.take_if(|session| session.id == leader).ok_or(Error::NOTTY)
-    })?;
+/// Frees the terminal of the session that `leader` leads, and hangs up its foreground group. It
+/// returns both.
+fn release(shim: &Server, cx: &Context, leader: Pid) -> Result<(Terminal, Pid)> {
+    let mut sessions = shim.terminals.sessions.lock(cx);
+    let terminal = sessions.remove(&leader).ok_or(Error::NOTTY)?;
+    let session =
+        terminal.configure(shim, cx, |settings| settings.session.take().ok_or(Error::NOTTY))?;
+    drop(sessions);
     shim.signal_group(cx, session.foreground, Signal::HUP);
-    Ok(session.foreground)
+    Ok((terminal, session.foreground))
+}
+
+/// Does as `TIOCNOTTY`.
+pub(super) fn give_up(task: &Task, terminal: &Terminal) -> Result<()> {
+    own_session(task, terminal)?;
+    let (_, foreground) = release(task.shim, &task.cx, task.process.pid)?;
+    task.shim.signal_group(&task.cx, foreground, Signal::CONT);
+    Ok(())
 }
 
 /// To be called, with no lock held, when a process ends.
 pub fn leader_exited(shim: &Server, cx: &Context, process: &Process) {
-    if process.session() == process.pid {
-        // Its session need not be the console's.
-        let _ = release(shim, cx, process.pid);
+    if process.session() == process.pid
+        && let Ok((terminal, foreground)) = release(shim, cx, process.pid)
+        && terminal.is_hung_up()
+    {
+        shim.signal_group(cx, foreground, Signal::CONT);
+    }
+}
+
+/// Tells the leader that `terminal` is gone. The foreground group learns it when the leader ends.
+pub(super) fn hang_up(shim: &Server, cx: &Context, terminal: &Terminal) {
+    let Some(session) = terminal.settings(shim, cx).session else { return };
+    let family = shim.family(cx);
+    if let Ok(leader) = family.get(session.id) {
+        for signal in [Signal::HUP, Signal::CONT] {
+            // Only a real-time signal can be refused.
+            let _ = family.signal(leader, None, Info::from_system(signal));
+        }
     }
 }
 
 /// Does as `tcsetpgrp`.
-pub fn set_foreground(task: &Task, group: Pid) -> Result<()> {
-    if task.shim.peers.proc.group_session(&task.cx, group)? != task.process.session() {
+pub(super) fn set_foreground(task: &Task, terminal: &Terminal, group: Pid) -> Result<()> {
+    let id = task.process.session();
+    if task.shim.peers.proc.group_session(&task.cx, group)? != id {
         return Err(Error::PERM);
     }
-    task.shim.configure_console(&task.cx, |settings| {
-        let session = controlled(settings, &task.process).ok_or(Error::NOTTY)?;
-        settings.session = Some(Session { foreground: group, ..session });
-        Ok(())
+    terminal.configure(task.shim, &task.cx, |settings| {
+        let session = settings.session.as_mut().filter(|session| session.id == id);
+        session.map(|session| session.foreground = group).ok_or(Error::NOTTY)
     })
 }
 
 /// Stops a background group with `signal`: SIGTTIN before a read, and SIGTTOU before a change.
-pub fn check_foreground(task: &Task, signal: Signal) -> Result<()> {
+pub(super) fn check_foreground(task: &Task, terminal: &Terminal, signal: Signal) -> Result<()> {
     let group = task.process.group();
-    if !own_session(task).is_ok_and(|session| session.foreground != group) {
+    if !own_session(task, terminal).is_ok_and(|session| session.foreground != group) {
         return Ok(());
     }
     if task.blocks_or_ignores(signal) {
@@ -122,27 +137,42 @@ pub fn check_foreground(task: &Task, signal: Signal) -> Result<()> {
 }
 
 /// Stops a background group that writes, if the modes say so.
-pub fn check_write(task: &Task) -> Result<()> {
-    let stops = task.shim.console_settings(&task.cx).modes.local & TOSTOP != 0;
-    if stops { check_foreground(task, Signal::TTOU) } else { Ok(()) }
+pub(super) fn check_write(task: &Task, terminal: &Terminal) -> Result<()> {
+    let stops = terminal.settings(task.shim, &task.cx).modes.local & TOSTOP != 0;
+    if stops { check_foreground(task, terminal, Signal::TTOU) } else { Ok(()) }
 }
 
 /// The body of the thread that keeps the console open, and sends the signals that it asks for.
 pub fn run(shim: &'static Server, cx: &Context) -> ! {
     loop {
-        if forward_signals(shim, cx).is_err() {
+        if attend_console(shim, cx).is_err() {
             let _ = shim.peers.programs.wait(&[], cx.now() + RESTART_POLL);
         }
     }
 }
 
-/// Sends the signals that are pending, and sleeps until there may be more.
-fn forward_signals(shim: &Server, cx: &Context) -> Result<()> {
+/// Sends the console's signals, and sleeps until there may be more.
+fn attend_console(shim: &Server, cx: &Context) -> Result<()> {
     let line = shim.console_line(cx)?;
     let seen = shim.peers.programs.sequence(line.events).ok_or(Error::IO)?;
+    forward_signals(shim, cx, &Terminal::Console, line)?;
+    shim.peers.programs.wait(&[(line.events, seen)], Instant::NEVER).map(drop)
+}
+
+/// Sends the signals that are pending in `terminal`. It takes no call to see that there are none.
+pub(super) fn forward_signals(
+    shim: &Server,
+    cx: &Context,
+    terminal: &Terminal,
+    line: Line,
+) -> Result<()> {
+    let seen = shim.peers.programs.sequence(line.events).ok_or(Error::IO)?;
+    if !seen.readiness().contains(Readiness::READABLE) {
+        return Ok(());
+    }
     while let Some(event) = shim.peers.tty.next_event(cx, line.handle)? {
         let signal = TERMINAL_SIGNALS.into_iter().find(|signal| signal.number() == event.signal);
-        let session = shim.console_session(cx).map(|session| session.id);
+        let session = terminal.settings(shim, cx).session.map(|session| session.id);
         // The group may have ended since, and `tty` has no say over other sessions.
         if let Some(signal) = signal
             && shim.peers.proc.group_session(cx, event.group).is_ok_and(|id| Some(id) == session)
@@ -150,5 +180,5 @@ fn forward_signals(shim: &Server, cx: &Context) -> Result<()> {
             shim.signal_group(cx, event.group, signal);
         }
     }
-    shim.peers.programs.wait(&[(line.events, seen)], Instant::NEVER).map(drop)
+    Ok(())
 }

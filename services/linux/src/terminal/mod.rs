@@ -1,31 +1,47 @@
-//! The console, as programs see it.
+//! Terminals, as programs see them: the console, and pseudo-terminals.
 //!
-//! The shim keeps the console's [`Settings`] and the one handle that all its descriptors share.
-//! When `tty` restarts, whoever notices first opens the console again with those settings, so
-//! programs lose only what was in its buffers. The lock here is held for calls to `tty`, and never
-//! while a signal is sent.
+//! The shim keeps each terminal's [`Settings`]. When `tty` restarts, whoever notices first opens
+//! the console again with those, so programs lose only what was in its buffers.
+//!
+//! The lock of the sessions is taken before a terminal's. That is held for calls to `tty`, and
+//! neither while a signal is sent.
 
 mod control;
+mod end;
 mod jobs;
+mod pseudo;
 
-pub use control::control;
-pub use jobs::{Name, check_write, leader_exited, open, run};
+pub use jobs::{leader_exited, run};
+pub use pseudo::check_node;
 
 use crate::Server;
-use crate::io::wait::{AT_ONCE, until_ready, until_restarted};
-use crate::io::{self, Buffer};
-use crate::signal::Signal;
+use crate::descriptor::{Kind, Object, OpenFlags};
 use crate::task::Task;
-use mortise_interfaces::stream::{Position, Stream};
-use mortise_interfaces::terminal::{Line, Session, Settings};
-use mortise_service::{Context, Error, Handle, Instant, Mutex, Result, Sequence, Token};
+use end::End;
+use jobs::Claim;
+use mortise_fallible::{Arc, HashMap};
+use mortise_interfaces::files::DeviceNumber;
+use mortise_interfaces::nodes::TERMINAL_MAJOR;
+use mortise_interfaces::processes::Pid;
+use mortise_interfaces::terminal::{Line, Settings};
+use mortise_service::{Context, Error, Mutex, Result};
+use pseudo::Pseudo;
 
-/// The most that one read returns: all that `tty` can hold.
-const READ_BYTES: usize = 4096;
+/// The node of the console's port: `ttyAMA0` or `ttyS0`.
+const PORT: DeviceNumber =
+    DeviceNumber { major: if cfg!(target_arch = "aarch64") { 204 } else { 4 }, minor: 64 };
 
-/// What the shim keeps of the console.
+/// The console, as an open file.
+pub static CONSOLE: &dyn Kind = &End::Console;
+
+/// What the shim keeps of all terminals.
 #[derive(Default)]
-pub struct Console(Mutex<State>);
+pub struct Terminals {
+    console: Mutex<State>,
+    pseudo: Mutex<pseudo::Table>,
+    /// The terminal of each session that has one, or had one until it was hung up.
+    sessions: Mutex<HashMap<Pid, Terminal>>,
+}
 
 #[derive(Default)]
 struct State {
@@ -34,29 +50,43 @@ struct State {
     line: Option<Line>,
 }
 
-impl Server {
-    /// The session that the console controls.
-    pub(crate) fn console_session(&self, cx: &Context) -> Option<Session> {
-        self.console_settings(cx).session
+/// One terminal.
+#[derive(Clone)]
+enum Terminal {
+    Console,
+    Pseudo(Arc<Pseudo>),
+}
+
+impl Terminal {
+    fn state<'a>(&'a self, shim: &'a Server) -> &'a Mutex<State> {
+        match self {
+            Self::Console => &shim.terminals.console,
+            Self::Pseudo(pseudo) => &pseudo.state,
+        }
     }
 
-    fn console_settings(&self, cx: &Context) -> Settings {
-        self.console.0.lock(cx).settings
+    fn is_hung_up(&self) -> bool {
+        matches!(self, Self::Pseudo(pseudo) if pseudo.is_hung_up())
+    }
+
+    fn settings(&self, shim: &Server, cx: &Context) -> Settings {
+        self.state(shim).lock(cx).settings
     }
 
     /// Changes the settings as one step, unless `change` fails.
-    fn configure_console<T>(
+    fn configure<T>(
         &self,
+        shim: &Server,
         cx: &Context,
         change: impl FnOnce(&mut Settings) -> Result<T>,
     ) -> Result<T> {
-        let mut state = self.console.0.lock(cx);
+        let mut state = self.state(shim).lock(cx);
         let mut settings = state.settings;
         let outcome = change(&mut settings)?;
         if let Some(line) = state.line
             && settings != state.settings
-            && let Err(error) = self.peers.tty.configure(cx, line.handle, settings)
-            // The next instance is given them when it is opened.
+            && let Err(error) = shim.peers.tty.configure(cx, line.handle, settings)
+            // The next instance is given the console's when it is opened.
             && !error.is_restart()
         {
             return Err(error);
@@ -65,9 +95,53 @@ impl Server {
         Ok(outcome)
     }
 
+    fn open(&self, task: &Task) -> Result<Object> {
+        match self {
+            Self::Console => Ok(Object::Terminal),
+            Self::Pseudo(pseudo) => pseudo::open_slave(task, pseudo),
+        }
+    }
+}
+
+/// Opens the terminal with these device numbers, or fails with `NXIO` if they are no terminal's.
+pub fn open(task: &Task, major: u32, minor: u32, flags: OpenFlags) -> Result<Object> {
+    let terminal = match (major, minor) {
+        (5, 0) => return jobs::own_terminal(task).ok_or(Error::NXIO)?.open(task),
+        (5, 1) => return Terminal::Console.open(task),
+        (5, 2) => return pseudo::open_master(task),
+        // `ttyS0` and `ttyAMA0`.
+        (4 | 204, 64) => Terminal::Console,
+        (TERMINAL_MAJOR, _) => Terminal::Pseudo(pseudo::find(task, minor)?),
+        _ => return Err(Error::NXIO),
+    };
+    let object = terminal.open(task)?;
+    if flags.reads() && !flags.contains(OpenFlags::NO_CONTROL) {
+        // Opening succeeds also for those who cannot take the terminal.
+        let _ = jobs::acquire(task, &terminal, Claim::IfFree);
+    }
+    Ok(object)
+}
+
+impl Server {
+    /// The terminal that controls `session`, and the group in its foreground.
+    pub(crate) fn controlling_terminal(
+        &self,
+        cx: &Context,
+        session: Pid,
+    ) -> Option<(DeviceNumber, Pid)> {
+        let terminal = jobs::terminal_of(self, cx, session)?;
+        let device = match &terminal {
+            Terminal::Console => PORT,
+            Terminal::Pseudo(pseudo) => {
+                DeviceNumber { major: TERMINAL_MAJOR, minor: pseudo.number }
+            }
+        };
+        Some((device, terminal.settings(self, cx).session?.foreground))
+    }
+
     /// The open console. It fails with `RESTARTED_UNDELIVERED` while `tty` is down.
     fn console_line(&self, cx: &Context) -> Result<Line> {
-        let mut state = self.console.0.lock(cx);
+        let mut state = self.terminals.console.lock(cx);
         if let Some(line) = state.line.filter(|line| self.is_alive(line)) {
             return Ok(line);
         }
@@ -83,93 +157,4 @@ impl Server {
 /// For a call that is safe to repeat, it makes no difference whether it was delivered.
 fn repeatable(error: Error) -> Error {
     if error.is_restart() { Error::RESTARTED_UNDELIVERED } else { error }
-}
-
-/// [`io::call`] for the console. A call that did not reach `tty` goes to its next instance.
-pub fn call<T>(
-    task: &Task,
-    deadline: Instant,
-    mut call: impl FnMut(&dyn Stream, Handle) -> Result<T>,
-) -> Result<T> {
-    loop {
-        let line = until_restarted(task, || task.shim.console_line(&task.cx))?;
-        let tty = task.shim.peers.tty;
-        match until_ready(task, Some(line.token), deadline, || call(tty, line.handle)) {
-            Err(Error::RESTARTED_UNDELIVERED) if !task.shim.is_alive(&line) => {}
-            result => return result,
-        }
-    }
-}
-
-/// The console's token, and its state now.
-pub fn watch(task: &Task) -> Result<(Token, Sequence)> {
-    until_restarted(task, || {
-        let token = task.shim.console_line(&task.cx)?.token;
-        Ok((token, task.shim.peers.programs.sequence(token).ok_or(Error::RESTARTED_UNDELIVERED)?))
-    })
-}
-
-/// [`io::read`] for the console. One line can be spread over several buffers, so it comes through
-/// one of the shim's own.
-#[inline(never)]
-pub fn read(
-    task: &Task,
-    deadline: Instant,
-    position: Position,
-    buffers: &[Buffer],
-) -> Result<usize> {
-    if let Position::At(_) = position {
-        return Err(Error::SPIPE);
-    }
-    jobs::check_foreground(task, Signal::TTIN)?;
-    let mut bytes = [0; READ_BYTES];
-    let wanted = buffers.iter().map(|buffer| buffer.length).sum::<usize>().min(READ_BYTES);
-    let count = collect(task, deadline, &mut bytes[..wanted])?;
-    let mut done = 0;
-    for buffer in buffers {
-        let piece = &bytes[done..count.min(done + buffer.length)];
-        if let Err(error) = task.write_bytes(buffer.address, piece) {
-            return io::partial(done, error);
-        }
-        done += piece.len();
-    }
-    Ok(done)
-}
-
-/// Reads a line, or as much as `VMIN` and `VTIME` ask for.
-fn collect(task: &Task, mut deadline: Instant, into: &mut [u8]) -> Result<usize> {
-    let (cx, modes) = (&task.cx, task.shim.console_settings(&task.cx).modes);
-    let read = |deadline, into: &mut [u8]| {
-        let count = call(task, deadline, |tty, handle| {
-            tty.read(cx, handle, Position::Current, (&mut *into).into()).map_err(repeatable)
-        })?;
-        io::within(count, into.len())
-    };
-    if modes.is_canonical() {
-        return read(deadline, into);
-    }
-    let (minimum, patience) = (modes.minimum_bytes(), modes.patience());
-    let waits = deadline != AT_ONCE;
-    if minimum == 0 && patience.is_zero() {
-        return read(AT_ONCE, into).or_else(|error| match error {
-            Error::AGAIN => Ok(0),
-            error => Err(error),
-        });
-    }
-    // With a minimum, the timer runs between bytes. Without one it runs from the start.
-    if waits && minimum == 0 {
-        deadline = cx.now() + patience;
-    }
-    let mut done = 0;
-    while done < minimum.max(1).min(into.len()) {
-        match read(deadline, &mut into[done..]) {
-            Ok(0) | Err(Error::TIMEDOUT) => break,
-            Ok(count) => done += count,
-            Err(error) => return io::partial(done, error),
-        }
-        if waits && !patience.is_zero() {
-            deadline = cx.now() + patience;
-        }
-    }
-    Ok(done)
 }

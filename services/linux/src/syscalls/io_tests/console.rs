@@ -107,7 +107,7 @@ fn a_background_group_that_cannot_be_stopped_does_not_get_to_read() {
     proc.set_group(&task.cx, child, child).unwrap();
     ioctl(task, fd, TIOCSPGRP, other).unwrap();
     let session = Session { id: Pid::INIT, foreground: child };
-    assert_eq!(task.shim.console_session(&task.cx), Some(session));
+    assert_eq!(rig.tty.instance().settings.session, Some(session));
 
     // The first process's group is orphaned.
     assert_eq!(receive(task, fd, 1), Err(Error::IO));

@@ -169,6 +169,14 @@ impl Terminal for Tty {
         Ok(*instance.line.insert(Line { handle, token: cx.token_new()?, events: cx.token_new()? }))
     }
 
+    fn open_master(&self, _: &Context, _: Settings) -> Result<Line> {
+        Err(Error::NOSPC)
+    }
+
+    fn open_slave(&self, _: &Context, _: Handle) -> Result<Line> {
+        Err(Error::INVAL)
+    }
+
     fn configure(&self, _: &Context, file: Handle, settings: Settings) -> Result<()> {
         self.opened(file).map(|mut instance| instance.settings = settings)
     }

@@ -1,0 +1,193 @@
+//! Making sockets, connecting them, and their options. Only the family `AF_UNIX` exists.
+
+use crate::descriptor::{Fd, OpenFlags};
+use crate::io::{self, wait::until_restarted};
+use crate::socket::{Address, Endpoint, Timeout};
+use crate::task::Task;
+use crate::time::Timeval;
+use crate::user::UserAddr;
+use core::time::Duration;
+use linux_raw_sys::net::*;
+use mortise_interfaces::sockets::{Kind, Shutdown, Side, Sockets};
+use mortise_service::{Error, Result};
+use zerocopy::IntoBytes;
+
+/// The bits of a `type` argument that are not flags.
+const TYPE_MASK: u32 = 0xf;
+/// One more than the highest type that Linux has.
+const TYPES: u32 = 11;
+/// No option that a service knows has a longer value.
+const OPTION_BYTES: usize = 64;
+
+/// The arguments of `socket` and `socketpair`, checked.
+struct Request {
+    service: &'static dyn Sockets,
+    family: u16,
+    kind: Kind,
+    flags: OpenFlags,
+}
+
+impl Request {
+    fn new(task: &Task, family: u32, kind: u32) -> Result<Self> {
+        let flags = file_flags(kind & !TYPE_MASK)?;
+        let kind = match (family, kind & TYPE_MASK) {
+            (..AF_MAX, TYPES..) => return Err(Error::INVAL),
+            (AF_UNIX, SOCK_STREAM) => Kind::Stream,
+            (AF_UNIX, SOCK_DGRAM | SOCK_RAW) => Kind::Datagram,
+            (AF_UNIX, SOCK_SEQPACKET) => Kind::Sequenced,
+            (AF_UNIX, _) => return Err(Error::SOCKTNOSUPPORT),
+            _ => return Err(Error::AFNOSUPPORT),
+        };
+        Ok(Self { service: task.shim.peers.pipe, family: family as u16, kind, flags })
+    }
+}
+
+/// `SOCK_CLOEXEC` and `SOCK_NONBLOCK` are the flags of `open`.
+fn file_flags(bits: u32) -> Result<OpenFlags> {
+    OpenFlags::for_new(bits, OpenFlags::CLOSE_ON_EXEC | OpenFlags::NONBLOCK)
+}
+
+pub fn socket(task: &mut Task, family: u32, kind: u32, protocol: u32) -> Result<Fd> {
+    let Request { service, family, kind, flags } = Request::new(task, family, kind)?;
+    let socket = until_restarted(task, || service.socket(&task.cx, family, kind, protocol))?;
+    task.install(&Endpoint::open(task, service, socket, kind, flags)?, flags.into())
+}
+
+pub fn socketpair(
+    task: &mut Task,
+    family: u32,
+    kind: u32,
+    protocol: u32,
+    into: UserAddr,
+) -> Result<()> {
+    let Request { service, family, kind, flags } = Request::new(task, family, kind)?;
+    let pair = until_restarted(task, || service.socket_pair(&task.cx, family, kind, protocol))?;
+    let [first, second] =
+        [pair.0, pair.1].map(|socket| Endpoint::open(task, service, socket, kind, flags));
+    let (first, second) = (first?, second?);
+    let undo = |fd| _ = task.files.close(&task.cx, fd);
+    let first = task.install(&first, flags.into())?;
+    let second = task.install(&second, flags.into()).inspect_err(|_| undo(first))?;
+    task.write(into, &[first.0, second.0])
+        .inspect_err(|_| [first, second].into_iter().for_each(undo))
+}
+
+pub fn bind(task: &mut Task, fd: Fd, address: UserAddr, length: u32) -> Result<()> {
+    task.with_socket(fd, |socket, _| socket.bind(task, &Address::read(task, address, length)?))
+}
+
+pub fn listen(task: &mut Task, fd: Fd, backlog: u32) -> Result<()> {
+    task.with_socket(fd, |open, _| open.service.listen(&task.cx, open.socket.handle, backlog))
+}
+
+pub fn connect(task: &mut Task, fd: Fd, address: UserAddr, length: u32) -> Result<()> {
+    let file = task.file(fd)?;
+    let address = Address::read(task, address, length)?;
+    Endpoint::of(&file)?.connect(task, &address, io::deadline(&file))
+}
+
+pub fn accept(task: &mut Task, fd: Fd, address: UserAddr, length: UserAddr) -> Result<Fd> {
+    accept4(task, fd, address, length, 0)
+}
+
+pub fn accept4(
+    task: &mut Task,
+    fd: Fd,
+    address: UserAddr,
+    length: UserAddr,
+    flags: u32,
+) -> Result<Fd> {
+    let (listener, flags) = (task.file(fd)?, file_flags(flags)?);
+    let file = Endpoint::of(&listener)?.accept(task, flags, io::deadline(&listener))?;
+    if !address.is_null() {
+        address_of(task, Endpoint::of(&file)?, Side::Peer)?.write(task, address, length)?;
+    }
+    task.install(&file, flags.into())
+}
+
+pub fn shutdown(task: &mut Task, fd: Fd, how: u32) -> Result<()> {
+    task.with_socket(fd, |open, _| {
+        let directions = match how {
+            SHUT_RD => Shutdown::RECEIVE,
+            SHUT_WR => Shutdown::SEND,
+            SHUT_RDWR => Shutdown::all(),
+            _ => return Err(Error::INVAL),
+        };
+        open.service.shut_down(&task.cx, open.socket.handle, directions)
+    })
+}
+
+pub fn getsockname(task: &mut Task, fd: Fd, into: UserAddr, length: UserAddr) -> Result<()> {
+    task.with_socket(fd, |open, _| address_of(task, open, Side::Local)?.write(task, into, length))
+}
+
+pub fn getpeername(task: &mut Task, fd: Fd, into: UserAddr, length: UserAddr) -> Result<()> {
+    task.with_socket(fd, |open, _| address_of(task, open, Side::Peer)?.write(task, into, length))
+}
+
+fn address_of(task: &Task, open: &Endpoint, side: Side) -> Result<Address> {
+    let mut address = Address::NONE;
+    let length = open.service.address(&task.cx, open.socket.handle, side, address.sink())?;
+    address.set_length(length).map(|()| address)
+}
+
+pub fn getsockopt(
+    task: &mut Task,
+    fd: Fd,
+    level: u32,
+    name: u32,
+    into: UserAddr,
+    length: UserAddr,
+) -> Result<()> {
+    task.with_socket(fd, |open, _| {
+        let room = usize::try_from(task.read::<i32>(length)?).map_err(|_| Error::INVAL)?;
+        let mut bytes = [0; OPTION_BYTES];
+        let value = &mut bytes[..room.min(OPTION_BYTES)];
+        let count = match timeout(open, level, name) {
+            Some(timeout) => task
+                .cx
+                .copy(&mut *value, Timeval::from(timeout.get().unwrap_or_default()).as_bytes()),
+            None => open.service.option(&task.cx, open.socket.handle, level, name, value.into())?,
+        };
+        task.write_bytes(into, value.get(..count).ok_or(Error::IO)?)?;
+        task.write(length, &(count as u32))
+    })
+}
+
+pub fn setsockopt(
+    task: &mut Task,
+    fd: Fd,
+    level: u32,
+    name: u32,
+    from: UserAddr,
+    length: i32,
+) -> Result<()> {
+    task.with_socket(fd, |open, _| {
+        let length = usize::try_from(length).map_err(|_| Error::INVAL)?;
+        let Some(timeout) = timeout(open, level, name) else {
+            let value = &mut [0; OPTION_BYTES][..length.min(OPTION_BYTES)];
+            task.read_bytes(from, value)?;
+            return open.service.set_option(&task.cx, open.socket.handle, level, name, value);
+        };
+        if length < size_of::<Timeval>() {
+            return Err(Error::INVAL);
+        }
+        let time = task.read::<Timeval>(from)?;
+        timeout.set(match (time.seconds, time.microseconds) {
+            (_, ..0 | 1_000_000..) => return Err(Error::DOM),
+            (0, 0) => None,
+            (..0, _) => Some(Duration::ZERO),
+            _ => Some(time.duration()?),
+        });
+        Ok(())
+    })
+}
+
+/// The time-out that an option names, if it is one of those that the shim keeps.
+fn timeout(open: &Endpoint, level: u32, name: u32) -> Option<&Timeout> {
+    match (level, name) {
+        (SOL_SOCKET, SO_RCVTIMEO_OLD | SO_RCVTIMEO_NEW) => Some(&open.receive_timeout),
+        (SOL_SOCKET, SO_SNDTIMEO_OLD | SO_SNDTIMEO_NEW) => Some(&open.send_timeout),
+        _ => None,
+    }
+}
