@@ -1,29 +1,15 @@
 //! Builds what a machine boots: a root that runs one command, and Mortise or Linux around it.
 
-use crate::{
-    arch::Arch,
-    cli::Options,
-    link,
-    manifest::Board,
-    root::{HostCopy, Root},
-    setup,
-};
-use anyhow::{Result, ensure};
-use mortise_init::{Description, Mode, Words};
+use crate::{arch::Arch, cli::Options, drive::Drive, link, manifest::Board, root::Plan, setup};
+use anyhow::Result;
+use mortise_init::Mode;
 use std::{
     ffi::{OsStr, OsString},
-    os::unix::ffi::OsStrExt,
     panic,
     path::{Path, PathBuf},
     process::Command,
     thread,
 };
-
-const ENVIRONMENT: [&str; 2] =
-    ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root"];
-
-/// Half of what Linux allows a new program with the usual 8 MiB of stack.
-const MAX_COMMAND_BYTES: usize = 1 << 20;
 
 /// Turns off the hardening and accounting that Mortise has no counterpart of, so that counts of
 /// instructions compare like with like.
@@ -47,6 +33,8 @@ pub struct Boot {
     pub image: Vec<u8>,
     /// The files that a debugger takes symbols from.
     pub elves: Vec<PathBuf>,
+    /// A run must keep these for as long as it lasts, since they hold its locks.
+    pub drives: Vec<Drive>,
     linux: Option<Linux>,
 }
 
@@ -61,23 +49,27 @@ impl Boot {
         let log_port = if job.mode == Mode::Standalone { 0 } else { 1 };
         let arch = board.machine.arch;
         if options.linux {
-            let image = root(board, options, job)?.initramfs()?;
+            let Plan { first_root, drives } = Plan::new(board, options, job)?;
+            let image = first_root.initramfs()?;
             let command_line = linux_command_line(arch, options, log_port);
             let linux = Linux { kernel: setup::linux_kernel(arch)?, command_line };
-            return Ok(Self { image, elves: Vec::new(), linux: Some(linux) });
+            return Ok(Self { image, elves: Vec::new(), drives, linux: Some(linux) });
         }
-        let (archive, system) = thread::scope(|scope| {
-            let archive = scope.spawn(|| root(board, options, job)?.archive());
+        let (plan, system) = thread::scope(|scope| {
+            let plan = scope.spawn(|| Plan::new(board, options, job));
             let system = link::build(board);
-            (archive.join().unwrap_or_else(|payload| panic::resume_unwind(payload)), system)
+            (plan.join().unwrap_or_else(|payload| panic::resume_unwind(payload)), system)
         });
-        let (archive, system) = (archive?, system?);
-        let image = system.image(&archive, log_port)?;
-        Ok(Self { image, elves: system.elves().to_vec(), linux: None })
+        let (Plan { first_root, drives }, system) = (plan?, system?);
+        let image = system.image(&first_root.archive()?, log_port)?;
+        Ok(Self { image, elves: system.elves().to_vec(), drives, linux: None })
     }
 
     /// Has `qemu` boot this system, whose [`Boot::image`] is in `file`.
     pub fn load_into(&self, qemu: &mut Command, file: &Path) {
+        for (index, drive) in self.drives.iter().enumerate() {
+            drive.attach(qemu, index);
+        }
         match &self.linux {
             None => qemu.arg("-kernel").arg(file),
             Some(Linux { kernel, command_line }) => {
@@ -86,35 +78,6 @@ impl Boot {
             }
         };
     }
-}
-
-fn root(board: &Board, options: &Options, job: &Job) -> Result<Root> {
-    let arguments = match (job.command, job.mode) {
-        ([], Mode::Pipes(_)) => Words::join([&b"sh"[..]]),
-        ([], _) => Words::join([&b"sh"[..], b"-l"]),
-        (command, _) => Words::join(command.iter().map(|word| word.as_bytes())),
-    };
-    ensure!(arguments.len() <= MAX_COMMAND_BYTES, "the command is over {MAX_COMMAND_BYTES} bytes");
-    let term = job.term.map(|term| [b"TERM=", term.as_bytes()].concat());
-    let environment =
-        Words::join(ENVIRONMENT.map(str::as_bytes).into_iter().chain(term.as_deref()));
-
-    let (arch, memory_mib) = (board.machine.arch, options.mem.unwrap_or(board.machine.memory_mib));
-    let mut root = if options.packages.is_empty() { Root::base(arch)? } else { Root::default() };
-    if !options.packages.is_empty() {
-        root.copy_in(&[HostCopy::whole(&setup::packages(arch, &options.packages)?)], memory_mib)?;
-    }
-    root.add_programs(arch)?;
-    root.copy_in(&options.copies, memory_mib)?;
-    let description = Description {
-        arguments: Words(&arguments),
-        environment: Words(&environment),
-        mode: job.mode,
-        keep_tmp: root.has_files_in("tmp"),
-    };
-    let path = Description::PATH.to_str()?.trim_start_matches('/');
-    root.write(path, 0o600, description.encode().map_err(anyhow::Error::msg)?)?;
-    Ok(root)
 }
 
 fn linux_command_line(arch: Arch, options: &Options, log_port: u8) -> String {

@@ -71,6 +71,12 @@ pub struct Options {
     /// Unpack these Debian packages, and all that they depend on, into the root; repeatable
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub packages: Vec<PackageName>,
+    /// Use this directory, tar archive or ext4 image as the root; changes are dropped
+    #[arg(long, value_name = "PATH")]
+    pub rootfs: Option<PathBuf>,
+    /// Attach this ext4 image, whose changes persist, and mount it at /data
+    #[arg(long, value_name = "FILE")]
+    pub disk: Option<PathBuf>,
     /// Copy a file or directory into the root, keeping its mode; repeatable
     #[arg(long = "copy", value_name = "HOST:GUEST", value_parser = OsStringValueParser::new().try_map(HostCopy::parse))]
     pub copies: Vec<HostCopy>,

@@ -3,6 +3,7 @@
 use crate::{
     boot::{Boot, Job},
     cli::Options,
+    drive::Changes,
     manifest::Board,
     qemu, tool,
 };
@@ -21,12 +22,16 @@ const DEBUGGER_PORT: u16 = 1234;
 pub fn write(options: &Options, out: Option<PathBuf>) -> Result<()> {
     let board = Board::load(&options.board, &options.places)?;
     let job = Job { command: &[], mode: Mode::Standalone, term: Some("vt100".as_ref()) };
-    let boot = Boot::build(&board, options, &job)?;
+    let mut boot = Boot::build(&board, options, &job)?;
 
     let extension = if options.linux { "cpio" } else { "img" };
     let default = || crate::workspace().join(format!("target/{}.{extension}", board.name));
     let file = path::absolute(out.unwrap_or_else(default))?;
     fs::write(&file, &boot.image).with_context(|| format!("cannot write {}", file.display()))?;
+    // The cache may be emptied, so the image has a root of its own beside it.
+    if let Some(root) = boot.drives.iter_mut().find(|drive| drive.changes() == Changes::Dropped) {
+        root.copy_to(&file.with_added_extension("root"))?;
+    }
 
     let mut qemu = qemu::command(&board.machine, options)?;
     boot.load_into(&mut qemu, &file);

@@ -5,6 +5,7 @@ mod bench;
 mod boot;
 pub mod check;
 pub mod cli;
+mod drive;
 mod image;
 pub mod link;
 mod lint;
@@ -57,6 +58,7 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::Image { options, out } => image::write(&options, out)?,
         Task::Check { options } => {
             let board = Board::load(&options.board, &options.places)?;
+            root::Plan::check(&board, &options)?;
             io::stdout().write_all(check::report(&board).as_bytes())?;
         }
         Task::Test { full, filter } => {

@@ -35,6 +35,19 @@ impl Fd {
         }
     }
 
+    /// Fills `buffer` from `offset` on. A file that ends first gives `EIO`.
+    pub fn read_exact_at(self, mut buffer: &mut [u8], mut offset: u64) -> Result<()> {
+        while !buffer.is_empty() {
+            let (start, room) = (buffer.as_mut_ptr(), buffer.len());
+            // SAFETY: the kernel writes only within the buffer.
+            match unsafe { syscall!(Sysno::pread64, self.0, start, room, offset) }? {
+                0 => return Err(Errno::EIO),
+                bytes => (buffer, offset) = (&mut buffer[bytes..], offset + bytes as u64),
+            }
+        }
+        Ok(())
+    }
+
     /// Writes once, and returns how many bytes were taken.
     pub fn write(self, bytes: &[u8]) -> Result<usize> {
         // SAFETY: the kernel only reads the bytes.
@@ -63,6 +76,20 @@ impl Fd {
     pub fn set_nonblocking(self) -> Result<()> {
         // SAFETY: no memory is involved.
         unsafe { syscall!(Sysno::fcntl, self.0, linux::F_SETFL, linux::O_NONBLOCK) }.map(drop)
+    }
+
+    /// Has Linux load this file as a compressed module.
+    pub fn load_compressed_module(self) -> Result<()> {
+        const MODULE_INIT_COMPRESSED_FILE: u32 = 4;
+        // SAFETY: the kernel only reads the string of parameters.
+        unsafe { syscall!(Sysno::finit_module, self.0, c"".as_ptr(), MODULE_INIT_COMPRESSED_FILE) }
+            .map(drop)
+    }
+
+    /// Closes `first` and every descriptor above it.
+    pub fn close_from(first: Self) -> Result<()> {
+        // SAFETY: no memory is involved.
+        unsafe { syscall!(Sysno::close_range, first.0, u32::MAX, 0) }.map(drop)
     }
 
     /// Closes the descriptor.

@@ -73,6 +73,14 @@ pub fn start_group() -> Result<()> {
     unsafe { syscall!(Sysno::setpgid, 0, 0) }.map(drop)
 }
 
+/// Takes these ids for good.
+pub fn become_user(user: u32, group: u32, other_groups: &[u32]) -> Result<()> {
+    // SAFETY: the kernel only reads the list.
+    unsafe { syscall!(Sysno::setgroups, other_groups.len(), other_groups.as_ptr()) }?;
+    // SAFETY: no memory is involved.
+    unsafe { syscall!(Sysno::setgid, group).and_then(|_| syscall!(Sysno::setuid, user)) }.map(drop)
+}
+
 /// Ends this process.
 pub fn exit(status: u8) -> ! {
     loop {

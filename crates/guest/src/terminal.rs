@@ -38,3 +38,9 @@ pub fn set_foreground(terminal: Fd, leader: Pid) -> Result<()> {
     // SAFETY: the kernel only reads the id.
     unsafe { syscall!(Sysno::ioctl, terminal.0, TIOCSPGRP, &raw const leader.0) }.map(drop)
 }
+
+/// Waits until all that has been written is sent.
+pub fn drain(fd: Fd) -> Result<()> {
+    // SAFETY: no memory is involved. With an argument other than 0, no break is sent.
+    unsafe { syscall!(Sysno::ioctl, fd.0, linux_raw_sys::ioctl::TCSBRK, 1) }.map(drop)
+}

@@ -12,3 +12,11 @@ pub fn sleep(time: Duration) -> Result<()> {
     // SAFETY: the kernel only reads the time.
     unsafe { syscall!(Sysno::nanosleep, &raw const time, 0) }.map(drop)
 }
+
+/// The time on the monotonic clock.
+pub fn since_boot() -> Result<Duration> {
+    let mut time = linux::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the kernel writes only the time.
+    unsafe { syscall!(Sysno::clock_gettime, linux::CLOCK_MONOTONIC, &raw mut time) }?;
+    Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+}

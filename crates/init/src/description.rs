@@ -1,23 +1,85 @@
 //! The file that tells init what to run.
 
 use crate::Marker;
-use alloc::vec::Vec;
+use alloc::{ffi::CString, string::String, vec::Vec};
 use core::ffi::CStr;
 use serde::{Deserialize, Serialize};
 
 /// What to run, and how.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Description<'a> {
-    /// The program, which is looked up in `PATH`, and its arguments.
-    #[serde(borrow)]
-    pub arguments: Words<'a>,
-    /// Its variables, each `NAME=VALUE`.
-    #[serde(borrow)]
-    pub environment: Words<'a>,
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Description {
+    /// The system lasts as long as this does.
+    pub command: Command,
     /// What its standard streams are.
     pub mode: Mode,
+    /// What runs beside it.
+    pub programs: Vec<Program>,
+    /// What to mount first.
+    pub storage: Storage,
+}
+
+/// What `exec` needs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Command {
+    /// The program, which is looked up in `PATH`, and its arguments.
+    pub arguments: Words,
+    /// Its variables, each `NAME=VALUE`.
+    pub environment: Words,
+}
+
+/// A program of the board, which starts at boot.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Program {
+    /// What messages call it.
+    pub name: String,
+    /// What it runs.
+    pub command: Command,
+    /// Who runs it.
+    pub identity: Identity,
+    /// When it starts again.
+    pub restart: Restart,
+}
+
+/// The ids of a user.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    /// The user's own.
+    pub user: u32,
+    /// The primary group's.
+    pub group: u32,
+    /// The supplementary groups'.
+    pub other_groups: Vec<u32>,
+}
+
+/// When a [`Program`] that has ended starts again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Restart {
+    /// Whatever its status.
+    Always,
+    /// Unless its status is 0.
+    OnFailure,
+    /// It runs once.
+    Never,
+}
+
+/// The file systems that differ from run to run.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Storage {
+    /// The ext4 device that replaces the root in memory, and gets the [`Storage::ADDITIONS`].
+    pub root: Option<CString>,
+    /// The ext4 device for `/data`.
+    pub data: Option<CString>,
     /// Whether the root has files in `/tmp`, which a mount would hide.
     pub keep_tmp: bool,
+    /// Whether programs find the root read-only.
+    pub read_only: bool,
+}
+
+impl Storage {
+    /// A root archive, in the root in memory.
+    pub const ADDITIONS: &CStr = c"/additions";
+    /// The module that Linux needs for its disks, in the root in memory if it is needed.
+    pub const DRIVER: &CStr = c"/virtio_blk.ko.xz";
 }
 
 /// How a command is connected to the console.
@@ -46,25 +108,25 @@ impl Window {
 }
 
 /// Strings laid end to end, each followed by a zero byte.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Words<'a>(pub &'a [u8]);
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Words(Vec<u8>);
 
-impl<'a> Words<'a> {
+impl Words {
     /// Lays out words that hold no zero byte.
-    pub fn join<'w>(words: impl IntoIterator<Item = &'w [u8]>) -> Vec<u8> {
-        words.into_iter().flat_map(|word| word.iter().copied().chain([0])).collect()
+    pub fn join<'w>(words: impl IntoIterator<Item = &'w [u8]>) -> Self {
+        Self(words.into_iter().flat_map(|word| word.iter().copied().chain([0])).collect())
     }
 
     /// The words.
-    pub fn split(self) -> Vec<&'a CStr> {
+    pub fn split(&self) -> Vec<&CStr> {
         let words = self.0.split_inclusive(|&byte| byte == 0);
         words.filter_map(|word| CStr::from_bytes_with_nul(word).ok()).collect()
     }
 }
 
-impl<'a> Description<'a> {
+impl Description {
     /// Where it is in the root.
-    pub const PATH: &'static CStr = c"/etc/init.run";
+    pub const PATH: &CStr = c"/etc/init.run";
 
     /// The contents of the file.
     pub fn encode(&self) -> postcard::Result<Vec<u8>> {
@@ -72,7 +134,7 @@ impl<'a> Description<'a> {
     }
 
     /// Reads the contents of the file.
-    pub fn decode(bytes: &'a [u8]) -> postcard::Result<Self> {
+    pub fn decode(bytes: &[u8]) -> postcard::Result<Self> {
         postcard::from_bytes(bytes)
     }
 }
@@ -87,11 +149,15 @@ mod tests {
 
         #[test]
         fn arguments_arrive_byte_for_byte(words in vec(vec(1..=255u8, 0..8), 0..8)) {
-            let joined = Words::join(words.iter().map(Vec::as_slice));
-            let (arguments, environment) = (Words(&joined), Words(b""));
-            let sent = Description { arguments, environment, mode: Mode::Standalone, keep_tmp: false };
-            let file = sent.encode().unwrap();
-            let received = Description::decode(&file).unwrap().arguments.split();
+            let arguments = Words::join(words.iter().map(Vec::as_slice));
+            let sent = Description {
+                command: Command { arguments, environment: Words::join([]) },
+                mode: Mode::Standalone,
+                programs: Vec::new(),
+                storage: Storage::default(),
+            };
+            let received = Description::decode(&sent.encode().unwrap()).unwrap();
+            let received = received.command.arguments.split();
             prop_assert_eq!(received.iter().map(|word| word.to_bytes()).collect::<Vec<_>>(), words);
         }
     }

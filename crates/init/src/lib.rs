@@ -5,7 +5,7 @@
 //! 1. Init sends the [`Marker`] once the console can take input.
 //! 2. With [`Mode::Pipes`], both sides send [`Frame`]s. With [`Mode::Terminal`], the console is the
 //!    command's until it ends, and then init sends the marker again.
-//! 3. Init sends [`Frame::Exit`].
+//! 3. Init unmounts the disks, and sends [`Frame::Exit`].
 //! 4. The host answers with the marker. Only then does init power off, so no output is lost.
 
 #![cfg_attr(not(test), no_std)]
@@ -17,7 +17,9 @@ mod description;
 mod frame;
 mod marker;
 
-pub use description::{Description, Mode, Window, Words};
+pub use description::{
+    Command, Description, Identity, Mode, Program, Restart, Storage, Window, Words,
+};
 pub use frame::{Decoded, Frame, MAX_PAYLOAD_BYTES, STDIN_WINDOW_FRAMES};
 pub use marker::{Marker, Scanner};
 

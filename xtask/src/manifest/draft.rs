@@ -5,7 +5,7 @@
 
 use super::origin::{At, Origin, suggest};
 use super::value::{Source, Value};
-use super::{GRANTS, Place, Placement};
+use super::{GRANTS, Place, Placement, Program, RootTable};
 use crate::arch::Arch;
 use anyhow::Result;
 use mortise_abi::layout::{MAX_CORES, MAX_NAME_BYTES, MAX_SERVICES};
@@ -34,6 +34,8 @@ pub struct Draft {
     pub memory_mib: u32,
     /// In order of first mention.
     pub services: Vec<Entry>,
+    pub root: RootTable,
+    pub programs: Vec<Program>,
 }
 
 /// A service as written.
@@ -67,6 +69,8 @@ impl Draft {
             cores: 2,
             memory_mib: 1024,
             services: Vec::new(),
+            root: RootTable::default(),
+            programs: Vec::new(),
         };
         draft.merge_file(&file, &option, &mut Vec::new())?;
         Ok(draft)
@@ -119,8 +123,14 @@ impl Draft {
                 "extends" => {}
                 "machine" => self.merge_machine(entry)?,
                 "services" => entry.table()?.into_iter().try_for_each(|s| self.merge_service(s))?,
+                "root" => self.root.merge(entry)?,
+                "programs" => {
+                    for table in entry.table()? {
+                        Program::merge(&mut self.programs, table)?;
+                    }
+                }
                 _ => {
-                    let known = ["extends", "machine", "services"];
+                    let known = ["extends", "machine", "services", "root", "programs"];
                     return Err(entry.unknown_key("at the top level", &known));
                 }
             }

@@ -7,6 +7,7 @@ mod draft;
 mod origin;
 mod package;
 mod resolve;
+mod software;
 #[cfg(test)]
 mod tests;
 mod value;
@@ -18,6 +19,7 @@ use mortise_image::Grants;
 use std::{fmt, str::FromStr};
 
 pub(crate) use package::{Dependency, Package};
+pub(crate) use software::{Program, RootTable};
 
 /// A system that has passed every check.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,6 +32,9 @@ pub struct Board {
     pub(crate) services: Vec<Service>,
     /// The kernel, then the other units in the starting order of their hosts.
     pub(crate) units: Vec<Unit>,
+    pub(crate) root: RootTable,
+    /// In order of first mention.
+    pub(crate) programs: Vec<Program>,
 }
 
 /// The `[machine]` table.

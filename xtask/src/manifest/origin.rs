@@ -24,7 +24,7 @@ pub enum Origin {
 impl Origin {
     /// An error that points here.
     pub fn refuse(&self, cause: impl Display, fix: impl Display) -> Error {
-        anyhow!("{self}: {cause}\n  fix: {fix}")
+        refusal(self, cause, fix)
     }
 
     /// Greater for what overrides. When several values clash, the greatest is most likely the one
@@ -45,6 +45,10 @@ impl Display for Origin {
             Origin::Place(place) => write!(f, "--place {place}"),
         }
     }
+}
+
+pub fn refusal(place: impl Display, cause: impl Display, fix: impl Display) -> Error {
+    anyhow!("{place}: {cause}\n  fix: {fix}")
 }
 
 /// A value and where it was written.

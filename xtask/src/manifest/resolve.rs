@@ -2,7 +2,7 @@
 
 use super::draft::{Draft, Entry, Home};
 use super::origin::{At, Origin, suggest};
-use super::{Board, Machine, Package, Placement, Service, Unit, max_domains};
+use super::{Board, Machine, Package, Placement, Program, Service, Unit, max_domains};
 use crate::arch::Arch;
 use anyhow::Result;
 use mortise_image::{Grants, Placement as Slot};
@@ -33,6 +33,7 @@ pub fn board(draft: &Draft) -> Result<Board> {
     let machine = machine(draft)?;
     let nodes = (0..draft.services.len()).map(|i| node(draft, i)).collect::<Result<Vec<_>>>()?;
     let order = starting_order(draft, &nodes)?;
+    draft.programs.iter().try_for_each(Program::check)?;
     check_crate_names(&nodes)?;
     nodes.iter().try_for_each(check_placement)?;
     check_domain_count(&nodes, machine.arch)?;
@@ -59,7 +60,8 @@ pub fn board(draft: &Draft) -> Result<Board> {
             (services[member].unit, services[member].restartable) = (index, restartable);
         }
     }
-    Ok(Board { name: draft.name.clone(), machine, services, units })
+    let (root, programs) = (draft.root.clone(), draft.programs.clone());
+    Ok(Board { name: draft.name.clone(), machine, services, units, root, programs })
 }
 
 fn machine(draft: &Draft) -> Result<Machine> {

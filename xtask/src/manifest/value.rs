@@ -99,6 +99,10 @@ impl<'a> Value<'a> {
         self.value.as_str().ok_or_else(|| self.wrong_type("a string", "\"text\""))
     }
 
+    pub fn boolean(self) -> Result<bool> {
+        self.value.as_bool().ok_or_else(|| self.wrong_type("true or false", true))
+    }
+
     /// The meaning of a string that must be one of a few words.
     pub fn choice<T: Copy>(self, words: &[(&str, T)]) -> Result<T> {
         let text = self.text()?;

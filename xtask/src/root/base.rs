@@ -1,14 +1,17 @@
 //! What every root has: BusyBox, a few files in `/etc`, and this repository's guest programs.
 
-use super::{Content, Node, Root};
-use crate::{arch::Arch, setup, tool};
+use super::{Content, Node, Root, plan::relative};
+use crate::{arch::Arch, drive::Drive, setup, tool};
 use anyhow::{Context, Result};
+use mortise_init::Storage;
 use std::{
     fs,
     path::{Path, PathBuf},
 };
 
 const BUSYBOX: &str = "bin/busybox";
+/// Where BusyBox is in a `--rootfs`: last on the `PATH`, and in the way of nothing.
+pub const APPLETS_FOLDER: &str = "usr/lib/busybox";
 
 const DIRECTORIES: [(&str, u16); 10] = [
     ("dev", 0o755),
@@ -31,12 +34,12 @@ const FILES: [(&str, &str); 5] = [
     ("etc/shells", "/bin/sh\n"),
 ];
 
-/// Each guest program's package, and its place in the root, which ends in its binary's name.
-const PROGRAMS: &[(&str, &str)] = &[("mortise-init", "init"), ("svcctl", "usr/bin/svcctl")];
+/// The packages of this repository's guest programs.
+const PROGRAMS: [&str; 2] = ["mortise-init", "svcctl"];
 
 impl Root {
-    /// The root before the user adds to it.
-    pub fn base(arch: Arch) -> Result<Self> {
+    /// The directories, and the files in `/etc`.
+    pub(super) fn skeleton() -> Result<Self> {
         let mut root = Self::default();
         for (path, mode) in DIRECTORIES {
             root.insert(Path::new(path), Node::new(mode, Content::Directory))?;
@@ -45,30 +48,49 @@ impl Root {
             root.write(path, 0o644, text)?;
         }
         root.link("etc/mtab", "/proc/mounts")?;
-        for applet in setup::busybox_applets()? {
-            // An applet at the top is a rival init.
-            if applet.iter().count() > 1 {
-                root.link(applet, Path::new("/").join(BUSYBOX))?;
-            }
+        Ok(root)
+    }
+
+    /// The root of a run that asks for no other.
+    pub(super) fn base(arch: Arch) -> Result<Self> {
+        let mut root = Self::skeleton()?;
+        for applet in applets()? {
+            root.link(applet, Path::new("/").join(BUSYBOX))?;
         }
         root.install(BUSYBOX, &setup::busybox(arch)?)?;
         Ok(root)
     }
 
-    /// Adds this repository's guest programs.
-    pub fn add_programs(&mut self, arch: Arch) -> Result<()> {
-        let binaries = build_programs(arch)?;
-        for (_, path) in PROGRAMS {
-            self.install(path, &binaries.join(Path::new(path).file_name().unwrap_or_default()))?;
+    /// What the user's own root lacks of the base.
+    pub(super) fn completing(drive: Drive, arch: Arch) -> Result<Self> {
+        let mut root = Self::over(drive);
+        let folder = Path::new(APPLETS_FOLDER);
+        for applet in applets()? {
+            root.link(folder.join(applet.file_name().unwrap_or_default()), "busybox")?;
         }
-        Ok(())
+        root.install(folder.join("busybox"), &setup::busybox(arch)?)?;
+        let mut usual = Self::skeleton()?;
+        usual.link("bin/sh", Path::new("/").join(folder).join("busybox"))?;
+        for (path, node) in usual.nodes {
+            if node.content == Content::Directory || !root.inherits(&path)? {
+                root.insert(&path, node)?;
+            }
+        }
+        Ok(root)
+    }
+
+    /// A root whose only use is to take `additions` to one on a drive.
+    pub(super) fn carrying(additions: &Self) -> Result<Self> {
+        let mut root = Self::default();
+        root.write(relative(Storage::ADDITIONS), 0o600, additions.archive()?)?;
+        Ok(root)
     }
 
     fn link(&mut self, path: impl AsRef<Path>, target: impl Into<PathBuf>) -> Result<()> {
         self.insert(path.as_ref(), Node::new(0o777, Content::Symlink(target.into())))
     }
 
-    fn install(&mut self, path: &str, program: &Path) -> Result<()> {
+    pub(super) fn install(&mut self, path: impl AsRef<Path>, program: &Path) -> Result<()> {
         let bytes = fs::read(program);
         self.write(
             path,
@@ -78,9 +100,14 @@ impl Root {
     }
 }
 
+fn applets() -> Result<impl Iterator<Item = PathBuf>> {
+    // An applet at the top is a rival init.
+    Ok(setup::busybox_applets()?.into_iter().filter(|applet| applet.iter().count() > 1))
+}
+
 /// Returns the folder of the binaries. They have a target folder of their own, because their flags
 /// are not the services' and because the two can then build at the same time.
-fn build_programs(arch: Arch) -> Result<PathBuf> {
+pub fn build_programs(arch: Arch) -> Result<PathBuf> {
     let target = crate::workspace().join("target/guest");
     let binaries = target.join(arch.rust_target()).join("release");
     let mut cargo = setup::rust::cargo(arch, "build")?;
@@ -90,7 +117,7 @@ fn build_programs(arch: Arch) -> Result<PathBuf> {
         cargo.arg("--config").arg(format!("profile.release.{setting}"));
     }
     cargo.args(["--release", "--bins", "--target-dir"]).arg(target);
-    cargo.args(PROGRAMS.iter().map(|(package, _)| format!("--package={package}")));
+    cargo.args(PROGRAMS.map(|package| format!("--package={package}")));
     // Only the first build is long enough to be worth watching.
     cargo.args(binaries.exists().then_some("--quiet"));
     tool::run(&mut cargo).context("the guest's programs did not build")?;

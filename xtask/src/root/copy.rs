@@ -3,7 +3,7 @@
 use super::{Content, Node, Root};
 use anyhow::{Context, Result, bail, ensure};
 use mortise_image::PAGE_BYTES;
-use mortise_init::Description;
+use mortise_init::{Description, Storage};
 use std::{
     ffi::{OsStr, OsString},
     fs::{self, Metadata},
@@ -63,9 +63,11 @@ impl Copier<'_> {
         // A link that is named outright is followed; those inside a directory are kept.
         let metadata = fs::metadata(host)?;
         let mut path: PathBuf = guest.components().skip(1).collect();
-        let into = guest.as_os_str().as_bytes().ends_with(b"/")
-            || self.root.is_directory(&self.root.merged(&path));
-        if into && !metadata.is_dir() {
+        if !metadata.is_dir()
+            && (guest.as_os_str().as_bytes().ends_with(b"/")
+                || self.root.is_directory(&self.root.merged(&path))
+                || self.root.inherits(&path.join("."))?)
+        {
             path.extend(host.file_name());
         }
         self.copy(host, &metadata, &path)
@@ -110,7 +112,9 @@ fn check_destination(guest: &Path) -> Result<()> {
         let hidden = absolute.parent().is_some_and(|parent| parent.starts_with(mount));
         ensure!(!hidden, "the mount on {mount} would hide it");
     }
-    for own in [c"/init", Description::PATH].map(|path| OsStr::from_bytes(path.to_bytes())) {
+    for own in [c"/init", Description::PATH, Storage::DRIVER]
+        .map(|path| OsStr::from_bytes(path.to_bytes()))
+    {
         ensure!(!absolute.starts_with(own), "the guest needs its own {}", own.display());
     }
     Ok(())

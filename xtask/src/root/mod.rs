@@ -1,4 +1,4 @@
-//! The guest's first root file system, put together in memory.
+//! The guest's root file system, or what is added to one on a drive, put together in memory.
 //!
 //! `base` supplies what every root has, and `copy` what the user adds. Mortise and Linux get the
 //! same tree, each in its own archive format.
@@ -7,11 +7,14 @@ pub(crate) mod accounts;
 mod base;
 mod copy;
 mod cpio;
+mod plan;
 #[cfg(test)]
 mod tests;
 
 pub use copy::HostCopy;
+pub(crate) use plan::Plan;
 
+use crate::drive::Drive;
 use anyhow::{Context, Result, bail, ensure};
 use mortise_image::root::{self, Entry};
 use std::{
@@ -28,6 +31,8 @@ const MAX_PATH_BYTES: usize = 4094;
 #[derive(Debug, Default)]
 pub(crate) struct Root {
     nodes: BTreeMap<PathBuf, Node>,
+    /// The root that these are added to, if they are not all of it.
+    beneath: Option<Drive>,
 }
 
 #[derive(Debug)]
@@ -52,14 +57,37 @@ impl Node {
 }
 
 impl Root {
+    fn over(drive: Drive) -> Self {
+        Self { beneath: Some(drive), ..Self::default() }
+    }
+
+    /// The contents of a file, or nothing.
+    fn read(&self, path: &str) -> Result<Vec<u8>> {
+        match (self.nodes.get(Path::new(path)), &self.beneath) {
+            (Some(Node { content: Content::File(bytes), .. }), _) => Ok(bytes.clone()),
+            (None, Some(drive)) => drive.read(Path::new(path)),
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    /// Whether the root beneath has anything at `path`.
+    fn inherits(&self, path: &Path) -> Result<bool> {
+        self.beneath.as_ref().map_or(Ok(false), |drive| drive.has(path))
+    }
+
     /// Whether the directory `path` has anything in it.
     pub fn has_files_in(&self, path: &str) -> bool {
         self.nodes.keys().any(|known| known.parent() == Some(Path::new(path)))
     }
 
     /// Adds a file, or replaces one.
-    pub fn write(&mut self, path: &str, mode: u16, bytes: impl Into<Vec<u8>>) -> Result<()> {
-        self.insert(Path::new(path), Node::new(mode, Content::File(bytes.into())))
+    pub fn write(
+        &mut self,
+        path: impl AsRef<Path>,
+        mode: u16,
+        bytes: impl Into<Vec<u8>>,
+    ) -> Result<()> {
+        self.insert(path.as_ref(), Node::new(mode, Content::File(bytes.into())))
     }
 
     /// The archive that Mortise boots from.

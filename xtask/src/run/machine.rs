@@ -3,7 +3,7 @@
 //! Its image and its serial ports are inherited descriptors. No file or port has to be named, so
 //! runs cannot collide and a killed one leaves nothing behind.
 
-use crate::{boot::Boot, cli::Options, manifest, qemu};
+use crate::{boot::Boot, cli::Options, drive::Drive, manifest, qemu};
 use anyhow::{Context, Result};
 use rustix::{
     fs::{MemfdFlags, memfd_create},
@@ -25,6 +25,7 @@ use wait_timeout::ChildExt;
 
 pub struct Machine {
     qemu: Child,
+    _drives: Vec<Drive>,
 }
 
 /// The host's ends of the two serial ports.
@@ -67,7 +68,7 @@ impl Machine {
         qemu.args(&options.qemu_args).stdin(Stdio::null()).stdout(io::stderr());
         die_with_parent(&mut qemu);
         let qemu = qemu.spawn().context("cannot start QEMU")?;
-        Ok((Self { qemu }, Ports { console, log }))
+        Ok((Self { qemu, _drives: boot.drives }, Ports { console, log }))
     }
 
     /// Gives QEMU this long to end by itself, and then kills it.

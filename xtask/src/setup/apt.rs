@@ -28,7 +28,6 @@ const CONFIGURATION: &str = r#"
 Acquire::IndexTargets::deb::DEP-11::DefaultEnabled "false";
 Acquire::Languages "none";
 Acquire::Retries "3";
-APT::Cmd::Pattern-Only "true";
 APT::Install-Recommends "false";
 APT::Update::Error-Mode "any";
 "#;
@@ -92,6 +91,13 @@ impl Apt {
             tool::run(Command::new("dpkg-deb").arg("--control").arg(file).arg(folder))?;
         }
         unpack_all(&downloads, root)
+    }
+
+    /// Whether the archive has, or provides, a package of exactly this name.
+    pub fn knows(&self, name: &str) -> Result<bool> {
+        let names =
+            tool::output(self.command("apt-cache").args(["pkgnames", "--all-names", name]))?;
+        Ok(names.lines().any(|known| known == name))
     }
 
     /// The names of the packages that `package` depends on directly.

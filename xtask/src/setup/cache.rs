@@ -28,6 +28,19 @@ pub fn entry(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathB
     Ok(folder)
 }
 
+/// Removes the whole entries whose names start with `prefix`, since a newer one replaces them.
+/// A run that has one of their files open goes on using it.
+pub fn remove_all(prefix: &str) -> Result<()> {
+    for entry in fs::read_dir(path("")?)? {
+        let entry = entry?;
+        let is_named = entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes());
+        if is_named && entry.path().extension().is_none() {
+            fs::remove_dir_all(entry.path())?;
+        }
+    }
+    Ok(())
+}
+
 /// A short name for an entry that is made from `inputs`.
 pub fn key(inputs: impl Hash) -> String {
     let mut hasher = DefaultHasher::new();
@@ -64,6 +77,10 @@ fn fill_once(folder: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()
         fs::remove_dir_all(&partial)?;
     }
     fs::create_dir(&partial)?;
-    fill(&partial)?;
+    if let Err(error) = fill(&partial) {
+        // If this fails too, the next attempt clears up.
+        let _ = fs::remove_dir_all(&partial);
+        return Err(error);
+    }
     Ok(fs::rename(partial, folder)?)
 }

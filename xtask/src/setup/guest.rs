@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use std::{fs, path::PathBuf, process::Command};
 
 const LINUX_SERIES: &str = "6.12";
+const DISK_DRIVER: &str = "virtio_blk.ko.xz";
 
 /// Debian's static BusyBox.
 pub fn busybox(arch: Arch) -> Result<PathBuf> {
@@ -33,7 +34,16 @@ pub fn busybox_applets() -> Result<Vec<PathBuf>> {
 
 /// Debian's Linux kernel for virtual machines.
 pub fn linux_kernel(arch: Arch) -> Result<PathBuf> {
-    let entry = cache::entry(&format!("linux-{LINUX_SERIES}-{arch}"), |folder| {
+    Ok(linux(arch)?.join("vmlinuz"))
+}
+
+/// That kernel's module for virtio disks. It has ext4 and the PCI transport built in.
+pub fn linux_disk_driver(arch: Arch) -> Result<PathBuf> {
+    Ok(linux(arch)?.join(DISK_DRIVER))
+}
+
+fn linux(arch: Arch) -> Result<PathBuf> {
+    cache::entry(&format!("linux-cloud-{LINUX_SERIES}-{arch}"), |folder| {
         eprintln!("setup: fetching Linux {LINUX_SERIES} for {arch}");
         let apt = Apt::open(arch)?;
         let latest = format!("linux-image-cloud-{}/{BACKPORTS}", arch.debian());
@@ -46,7 +56,8 @@ pub fn linux_kernel(arch: Arch) -> Result<PathBuf> {
         let root = folder.join("root");
         apt.unpack(&format!("linux-image-{version}"), &root)?;
         fs::rename(root.join(format!("boot/vmlinuz-{version}")), folder.join("vmlinuz"))?;
+        let drivers = root.join(format!("lib/modules/{version}/kernel/drivers/block"));
+        fs::rename(drivers.join(DISK_DRIVER), folder.join(DISK_DRIVER))?;
         Ok(fs::remove_dir_all(root)?)
-    })?;
-    Ok(entry.join("vmlinuz"))
+    })
 }

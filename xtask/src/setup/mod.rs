@@ -4,13 +4,15 @@
 
 mod apt;
 pub mod cache;
+mod disk;
 mod guest;
 mod host;
 mod packages;
 mod qemu;
 pub mod rust;
 
-pub use guest::{busybox, busybox_applets, linux_kernel};
-pub use host::{c_compiler, tmux};
-pub use packages::{PackageName, packages};
+pub use disk::{packages_image, root_image};
+pub use guest::{busybox, busybox_applets, linux_disk_driver, linux_kernel};
+pub use host::{c_compiler, e2fsprogs, tmux};
+pub use packages::{PackageName, UnknownPackage, packages};
 pub use qemu::qemu;

@@ -1,13 +1,10 @@
 //! The first serial port, which is also init's own three standard streams.
 
-use crate::{
-    Context, Failure, Result,
-    command::{self, Command},
-};
+use crate::{Context, Result, allow, command, programs::Programs};
 use alloc::vec::Vec;
 use core::ffi::CStr;
 use mortise_guest::{Errno, Fd, fs, linux, process, terminal};
-use mortise_init::{Frame, Marker, Scanner, Window};
+use mortise_init::{Description, Frame, Marker, Scanner, Window};
 
 const PATH: &CStr = if cfg!(target_arch = "x86_64") { c"/dev/ttyS0" } else { c"/dev/ttyAMA0" };
 
@@ -53,15 +50,13 @@ impl Console {
     /// Runs the command in the console's foreground, and returns its status.
     ///
     /// Init leads the session, because a leader's exit hangs the line up and drops unsent output.
-    pub fn lend_to(&self, command: &Command, window: Window) -> Result<u8> {
-        match process::start_session() {
-            // The kernel may have made the first process a leader already.
-            Ok(()) | Err(Errno::EPERM) => {}
-            Err(errno) => return Err(Failure("start a session", errno)),
-        }
+    pub fn lend_to(&self, description: &Description, window: Window) -> Result<u8> {
+        // The kernel may have made the first process a leader already.
+        allow(Errno::EPERM, process::start_session()).to("start a session")?;
         terminal::take_control(self.fd).to("take the console")?;
         terminal::set_size(self.fd, window.rows, window.columns).to("size the console")?;
-        let child = command.spawn(|| {
+        let mut programs = Programs::start(&description.programs, self.fd)?;
+        let child = command::spawn(&description.command, || {
             process::start_group()?;
             terminal::set_foreground(self.fd, process::id())
         })?;
@@ -70,6 +65,7 @@ impl Console {
             if ended.pid == child {
                 break ended.status;
             }
+            programs.note(ended)?;
         };
         command::kill_survivors()?;
         terminal::set_foreground(self.fd, process::id()).to("take the console back")?;

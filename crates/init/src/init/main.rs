@@ -11,30 +11,33 @@ mod command;
 mod console;
 mod mounts;
 mod pipes;
+mod programs;
+mod unpack;
 
-use command::Command;
+use alloc::string::String;
 use console::Console;
 use core::ffi::CStr;
 use mortise_guest::{
-    Errno, eprintln, fs, linux, process,
+    Errno, Fd, eprintln, fs, linux, process,
     signal::{self, Signals},
+    terminal,
 };
 use mortise_init::{Description, Mode, Window};
 
 mortise_guest::entry!(boot);
 
 /// What init was doing, and what stopped it.
-struct Failure(&'static str, Errno);
+struct Failure(String, Errno);
 
 type Result<T> = core::result::Result<T, Failure>;
 
 trait Context<T> {
-    fn to(self, purpose: &'static str) -> Result<T>;
+    fn to(self, purpose: &str) -> Result<T>;
 }
 
 impl<T> Context<T> for mortise_guest::Result<T> {
-    fn to(self, purpose: &'static str) -> Result<T> {
-        self.map_err(|errno| Failure(purpose, errno))
+    fn to(self, purpose: &str) -> Result<T> {
+        self.map_err(|errno| Failure(purpose.into(), errno))
     }
 }
 
@@ -45,13 +48,15 @@ fn boot(_arguments: &[&CStr]) -> u8 {
     }
     if let Err(Failure(purpose, errno)) = run() {
         eprintln!("init: cannot {purpose}: {}", reason(errno));
+        // Powering off drops what the line has not sent yet.
+        let _ = terminal::drain(Fd::STDERR);
     }
     eprintln!("init: cannot power off: {}", reason(process::power_off()));
     1
 }
 
 fn run() -> Result<()> {
-    fs::mount(c"devtmpfs", c"/dev").to("mount /dev")?;
+    mounts::mount(c"devtmpfs", c"/dev").to("mount /dev")?;
     let console = Console::open()?;
     signal::set_blocked(Signals::ALL).to("block signals")?;
 
@@ -59,24 +64,32 @@ fn run() -> Result<()> {
     let bytes = file.read_to_end().to("read its description")?;
     let description =
         Description::decode(&bytes).map_err(|_| Errno::EINVAL).to("decode its description")?;
-    mounts::mount_all(&description)?;
+    mounts::mount_all(&description.storage)?;
 
-    let command = Command::new(&description);
-    match description.mode {
+    let (status, marker) = match description.mode {
         Mode::Pipes(marker) => {
             console.make_raw()?;
             console.write(&marker.bytes())?;
-            console.report(pipes::run(&command, &console)?, marker)
+            (pipes::run(&description, &console)?, marker)
         }
         Mode::Terminal(marker, window) => {
             console.write(&marker.bytes())?;
-            let status = console.lend_to(&command, window)?;
+            let status = console.lend_to(&description, window)?;
             console.make_raw()?;
             console.write(&marker.bytes())?;
-            console.report(status, marker)
+            (status, marker)
         }
-        Mode::Standalone => console.lend_to(&command, Window::CLASSIC).map(drop),
-    }
+        Mode::Standalone => {
+            console.lend_to(&description, Window::CLASSIC)?;
+            return mounts::unmount_disks();
+        }
+    };
+    mounts::unmount_disks()?;
+    console.report(status, marker)
+}
+
+fn allow(harmless: Errno, result: mortise_guest::Result<()>) -> mortise_guest::Result<()> {
+    if result == Err(harmless) { Ok(()) } else { result }
 }
 
 fn reason(errno: Errno) -> &'static str {

@@ -1,13 +1,24 @@
-//! The file systems and links that programs take for granted. Assumes that `/dev` is mounted.
+//! The root, the disks, and the file systems and links that programs take for granted.
+//!
+//! Assumes that `/dev` is mounted in the first root.
 
-use crate::{Context, Result};
-use mortise_guest::{Errno, fs};
-use mortise_init::Description;
+use crate::{Context, Result, allow, unpack::unpack};
+use alloc::{ffi::CString, format, vec::Vec};
+use core::ffi::CStr;
+use mortise_guest::{Errno, Fd, fs, linux};
+use mortise_init::Storage;
 
-pub fn mount_all(description: &Description) -> Result<()> {
-    for path in [c"/dev/pts", c"/dev/shm"] {
-        allow(Errno::EEXIST, fs::make_directory(path, 0o755)).to("make a directory in /dev")?;
+pub fn mount_all(storage: &Storage) -> Result<()> {
+    load_driver()?;
+    let additions = storage.root.as_deref().map(change_root).transpose()?;
+    mount(c"proc", c"/proc").to("mount /proc")?;
+    mount(c"tmpfs", c"/dev/shm").to("mount /dev/shm")?;
+    if !storage.keep_tmp {
+        mount(c"tmpfs", c"/tmp").to("mount /tmp")?;
     }
+    // A kernel may be built without these two.
+    allow(Errno::ENODEV, mount(c"sysfs", c"/sys")).to("mount /sys")?;
+    allow(Errno::ENODEV, mount(c"devpts", c"/dev/pts")).to("mount /dev/pts")?;
     for (target, path) in [
         (c"/proc/self/fd", c"/dev/fd"),
         (c"/proc/self/fd/0", c"/dev/stdin"),
@@ -16,16 +27,79 @@ pub fn mount_all(description: &Description) -> Result<()> {
     ] {
         allow(Errno::EEXIST, fs::symlink(target, path)).to("make a link in /dev")?;
     }
-    fs::mount(c"proc", c"/proc").to("mount /proc")?;
-    fs::mount(c"tmpfs", c"/dev/shm").to("mount /dev/shm")?;
-    if !description.keep_tmp {
-        fs::mount(c"tmpfs", c"/tmp").to("mount /tmp")?;
+    additions.map_or(Ok(()), unpack)?;
+    if let Some(device) = &storage.data {
+        mount_disk(device, c"/data").to(&format!("mount {device:?} on /data"))?;
     }
-    // A kernel may be built without these two.
-    allow(Errno::ENODEV, fs::mount(c"sysfs", c"/sys")).to("mount /sys")?;
-    allow(Errno::ENODEV, fs::mount(c"devpts", c"/dev/pts")).to("mount /dev/pts")
+    if storage.read_only {
+        fs::make_read_only(c"/").to("make the root read-only")?;
+    }
+    Ok(())
 }
 
-fn allow(harmless: Errno, result: mortise_guest::Result<()>) -> mortise_guest::Result<()> {
-    if result == Err(harmless) { Ok(()) } else { result }
+/// Leaves every disk clean, but for the root's, whose changes nobody keeps. Assumes that no other
+/// process is left. The command may have mounted or unmounted anything, so the kernel is asked.
+pub fn unmount_disks() -> Result<()> {
+    let open = || fs::open(c"/proc/mounts", linux::O_CLOEXEC);
+    let table = open().or_else(|_| mount(c"proc", c"/proc").and_then(|()| open()));
+    let table = table.and_then(Fd::read_to_end).to("list the mounts")?;
+    let disks: Vec<_> = table.split(|&byte| byte == b'\n').filter_map(disk_mount_point).collect();
+    if !disks.is_empty() {
+        fs::sync();
+    }
+    disks.iter().rev().try_for_each(|point| {
+        // One that has another mount inside it is busy, and is as clean once it is read-only.
+        let result = fs::unmount(point).or_else(|_| fs::make_read_only(point));
+        result.to(&format!("unmount {point:?}"))
+    })
+}
+
+fn disk_mount_point(line: &[u8]) -> Option<CString> {
+    let mut fields = line.split(|&byte| byte == b' ').skip(1);
+    let (point, kind) = (fields.next()?, fields.next()?);
+    if point == b"/" || !kind.starts_with(b"ext") {
+        return None;
+    }
+    // Each backslash starts a byte in three octal digits.
+    let mut parts = point.split(|&byte| byte == b'\\');
+    let mut point = parts.next()?.to_vec();
+    for part in parts {
+        let (digits, rest) = part.split_at_checked(3)?;
+        point.push(u8::from_str_radix(str::from_utf8(digits).ok()?, 8).ok()?);
+        point.extend(rest);
+    }
+    CString::new(point).ok()
+}
+
+fn load_driver() -> Result<()> {
+    match fs::open(Storage::DRIVER, linux::O_CLOEXEC) {
+        Err(Errno::ENOENT) => Ok(()),
+        module => module.and_then(|module| {
+            module.load_compressed_module()?;
+            fs::remove(Storage::DRIVER)?;
+            module.close()
+        }),
+    }
+    .to("load the disk's driver")
+}
+
+/// Returns the archive of additions, whose memory is freed when it is closed.
+fn change_root(device: &CStr) -> Result<Fd> {
+    let additions = fs::open(Storage::ADDITIONS, linux::O_CLOEXEC).to("open its additions")?;
+    fs::remove(Storage::ADDITIONS).to("remove its additions")?;
+    mount_disk(device, c"/mnt").to(&format!("mount {device:?} as the root"))?;
+    fs::change_root(c"/mnt").to("change root")?;
+    mount(c"devtmpfs", c"/dev").to("mount /dev")?;
+    Ok(additions)
+}
+
+fn mount_disk(device: &CStr, path: &CStr) -> mortise_guest::Result<()> {
+    allow(Errno::EEXIST, fs::make_directory(path, 0o755))?;
+    fs::mount(device, c"ext4", path)
+}
+
+/// Mounts a file system of a kind that needs no device.
+pub fn mount(kind: &CStr, path: &CStr) -> mortise_guest::Result<()> {
+    allow(Errno::EEXIST, fs::make_directory(path, 0o755))?;
+    fs::mount(kind, kind, path)
 }

@@ -3,11 +3,7 @@
 //! Init's ends of the pipes never block, so input that the command is not reading cannot hold up
 //! its output. Writing to the console does block, and that slows a command to the host's pace.
 
-use crate::{
-    Context, Failure, Result,
-    command::{self, Command},
-    console::Console,
-};
+use crate::{Context, Result, command, console::Console, programs::Programs};
 use alloc::vec::Vec;
 use core::ops::ControlFlow;
 use mortise_guest::{
@@ -16,14 +12,17 @@ use mortise_guest::{
     process,
     signal::{self, Signals},
 };
-use mortise_init::{Decoded, Frame, MAX_PAYLOAD_BYTES};
+use mortise_init::{Decoded, Description, Frame, MAX_PAYLOAD_BYTES};
 
 /// Returns the command's status, once all its output has been sent.
-pub fn run(command: &Command, console: &Console) -> Result<u8> {
+pub fn run(description: &Description, console: &Console) -> Result<u8> {
     let pipe = || io::pipe().to("make a pipe");
     let (stdin, stdout, stderr) = (pipe()?, pipe()?, pipe()?);
     signal::wake_on(SIGCHLD).to("catch SIGCHLD")?;
-    let child = command.spawn(|| {
+    // Init keeps the writer, for the programs that it restarts.
+    let log = pipe()?;
+    let mut programs = Programs::start(&description.programs, log.writer)?;
+    let child = command::spawn(&description.command, || {
         stdin.reader.duplicate_to(Fd::STDIN)?;
         stdout.writer.duplicate_to(Fd::STDOUT)?;
         stderr.writer.duplicate_to(Fd::STDERR)?;
@@ -32,7 +31,7 @@ pub fn run(command: &Command, console: &Console) -> Result<u8> {
     for fd in [stdin.reader, stdout.writer, stderr.writer] {
         fd.close().to("close a pipe")?;
     }
-    for fd in [stdin.writer, stdout.reader, stderr.reader] {
+    for fd in [stdin.writer, stdout.reader, stderr.reader, log.reader] {
         fd.set_nonblocking().to("make a pipe non-blocking")?;
     }
 
@@ -41,18 +40,21 @@ pub fn run(command: &Command, console: &Console) -> Result<u8> {
     let mut outputs = [
         Output { pipe: Some(stdout.reader), frame: |bytes| Frame::Stdout(bytes) },
         Output { pipe: Some(stderr.reader), frame: |bytes| Frame::Stderr(bytes) },
+        Output { pipe: Some(log.reader), frame: |bytes| Frame::Stderr(bytes) },
     ];
     let status = 'relay: loop {
         while let Some(ended) = process::try_wait().to("wait for the command")? {
             if ended.pid == child {
                 break 'relay ended.status;
             }
+            programs.note(ended)?;
         }
         let wanted = [
             (Some(console.fd), POLLIN),
             (input.full_pipe(), POLLOUT),
             (outputs[0].pipe, POLLIN),
             (outputs[1].pipe, POLLIN),
+            (outputs[2].pipe, POLLIN),
         ];
         let [sent, _, ready @ ..] = io::poll(wanted, Signals::ALL.without(SIGCHLD)).to("poll")?;
         if sent {
@@ -111,7 +113,7 @@ impl Input {
                         Err(Errno::EAGAIN) => break,
                         // With nothing more taken, the host stops reading its own input.
                         Err(Errno::EPIPE) => close(&mut self.pipe)?,
-                        Err(errno) => return Err(Failure("write the command's input", errno)),
+                        Err(errno) => return Err(errno).to("write the command's input"),
                     }
                     continue;
                 }
@@ -138,7 +140,7 @@ impl Output {
             Ok([]) => close(&mut self.pipe).map(ControlFlow::Break),
             Ok(bytes) => host.send((self.frame)(bytes)).map(ControlFlow::Continue),
             Err(Errno::EAGAIN) => Ok(ControlFlow::Break(())),
-            Err(errno) => Err(Failure("read the command's output", errno)),
+            Err(errno) => Err(errno).to("read the command's output"),
         }
     }
 }

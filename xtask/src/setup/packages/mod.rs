@@ -11,7 +11,7 @@ use crate::{arch::Arch, tool};
 use anyhow::{Context, Result, ensure};
 use std::{
     collections::BTreeSet,
-    fs,
+    fmt, fs,
     path::{Path, PathBuf},
     process::Command,
     str::FromStr,
@@ -48,6 +48,22 @@ impl FromStr for PackageName {
     }
 }
 
+/// The error for a name that the archive does not have.
+#[derive(Debug)]
+pub struct UnknownPackage {
+    /// What was asked for.
+    pub name: PackageName,
+    arch: Arch,
+}
+
+impl fmt::Display for UnknownPackage {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "unknown package `{}`: Debian 12 has none for {}", self.name.0, self.arch)
+    }
+}
+
+impl std::error::Error for UnknownPackage {}
+
 /// The folder of a root that has these packages, and all that they depend on.
 pub fn packages(arch: Arch, names: &[PackageName]) -> Result<PathBuf> {
     let mut names: BTreeSet<&str> = names.iter().map(|name| name.0.as_str()).collect();
@@ -61,9 +77,13 @@ pub fn packages(arch: Arch, names: &[PackageName]) -> Result<PathBuf> {
         eprintln!("setup: fetching {wanted} for {arch} into the cache; apt will only download");
         let (root, scripts) = (folder.join("root"), folder.join("scripts"));
         let applets = applets()?;
-        Apt::open(arch)?
-            .unpack_with_scripts(&Vec::from_iter(names), &root, &scripts)
+        let apt = Apt::open(arch)?;
+        for &name in &names {
+            ensure!(apt.knows(name)?, UnknownPackage { name: name.parse()?, arch });
+        }
+        apt.unpack_with_scripts(&Vec::from_iter(names), &root, &scripts)
             .with_context(|| format!("cannot fetch {wanted} from Debian 12 for {arch}"))?;
+        drop(apt);
         configure::configure(&root, &scripts, &applets)?;
         Ok(fs::remove_dir_all(scripts)?)
     })?;

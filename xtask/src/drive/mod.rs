@@ -1,0 +1,104 @@
+//! The image files that a machine has as drives, each with an ext4 file system for init to mount.
+
+mod partitions;
+
+use crate::setup;
+use anyhow::{Context, Result, bail, ensure};
+use partitions::Volume;
+use std::{
+    ffi::{CString, OsString},
+    fs::{self, File, TryLockError},
+    os::unix::ffi::{OsStrExt, OsStringExt},
+    path::{self, Path, PathBuf},
+    process::Command,
+};
+
+/// What becomes of the guest's writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Changes {
+    /// They go to a file of QEMU's own, so any number of runs can share the image.
+    Dropped,
+    /// They go to the image, which one run at a time may have.
+    Kept,
+}
+
+/// An open image.
+#[derive(Debug)]
+pub struct Drive {
+    path: PathBuf,
+    /// Holds the lock, if changes are kept.
+    file: File,
+    changes: Changes,
+    volume: Volume,
+}
+
+impl Drive {
+    pub fn open(path: &Path, changes: Changes) -> Result<Self> {
+        Self::probe(path, changes)?.context("it has no ext4 file system; mke2fs -t ext4 makes one")
+    }
+
+    /// Gives `None` for a file that holds something else.
+    pub fn probe(path: &Path, changes: Changes) -> Result<Option<Self>> {
+        ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
+        let file = File::options().read(true).write(changes == Changes::Kept).open(path)?;
+        if changes == Changes::Kept {
+            match file.try_lock() {
+                Err(TryLockError::WouldBlock) => bail!("it is locked: another run is using it"),
+                result => result?,
+            }
+        }
+        let path = path::absolute(path)?;
+        Ok(partitions::first_ext4(&file)?.map(|volume| Self { path, file, changes, volume }))
+    }
+
+    /// Moves to a sparse copy of the image at `path`.
+    pub fn copy_to(&mut self, path: &Path) -> Result<()> {
+        crate::tool::run(Command::new("cp").arg("--sparse=always").arg(&self.path).arg(path))?;
+        *self = Self::open(path, self.changes)?;
+        Ok(())
+    }
+
+    pub fn changes(&self) -> Changes {
+        self.changes
+    }
+
+    /// The guest's device for the file system, if this is the machine's drive number `index`.
+    pub fn device(&self, index: u8) -> CString {
+        let partition = self.volume.partition.map(|number| number.to_string()).unwrap_or_default();
+        CString::new(format!("/dev/vd{}{partition}", char::from(b'a' + index)))
+            .expect("letters and digits")
+    }
+
+    /// Makes it `qemu`'s drive number `index`.
+    pub fn attach(&self, qemu: &mut Command, index: usize) {
+        let snapshot = if self.changes == Changes::Dropped { "on" } else { "off" };
+        let mut option =
+            format!("if=none,id=vd{index},format=raw,snapshot={snapshot},file=").into_bytes();
+        for &byte in self.path.as_os_str().as_bytes() {
+            option.extend(if byte == b',' { b",," } else { std::slice::from_ref(&byte) });
+        }
+        qemu.arg("-drive").arg(OsString::from_vec(option));
+        qemu.arg("-device").arg(format!("virtio-blk-pci,disable-legacy=on,drive=vd{index}"));
+    }
+
+    /// The contents of a file on it, or nothing.
+    pub fn read(&self, path: &Path) -> Result<Vec<u8>> {
+        self.debugfs("cat", path)
+    }
+
+    /// Whether it has anything at `path`. One that ends in `/.` can only be a directory.
+    pub fn has(&self, path: &Path) -> Result<bool> {
+        Ok(!self.debugfs("imap", path)?.is_empty())
+    }
+
+    /// A request that fails prints nothing. If the image is damaged, the guest will say how.
+    fn debugfs(&self, verb: &str, path: &Path) -> Result<Vec<u8>> {
+        let parts: Vec<_> = path.as_os_str().as_bytes().split(|&byte| byte == b'"').collect();
+        let request = [verb.as_bytes(), b" \"/", &parts.join(&b"\"\""[..]), b"\""].concat();
+        let mut debugfs = Command::new(setup::e2fsprogs("debugfs")?);
+        debugfs.args(["-c", "-R"]).arg(OsString::from_vec(request));
+        // Options follow a `?`, which the image's own name may have in it.
+        debugfs.arg(format!("/dev/stdin?offset={}", self.volume.start_bytes));
+        Ok(debugfs.stdin(self.file.try_clone()?).output().context("cannot start debugfs")?.stdout)
+    }
+}

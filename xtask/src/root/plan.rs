@@ -1,0 +1,192 @@
+//! From a board and the command line to all that a machine starts with: files and drives.
+//!
+//! A small root is the one in memory. With packages or a `--rootfs` it is on a drive, and the one
+//! in memory holds only init and what init is to add to the other.
+
+use super::{HostCopy, Root, accounts::Accounts, base::APPLETS_FOLDER};
+use crate::{
+    boot::Job,
+    cli::Options,
+    drive::{Changes, Drive},
+    manifest::{self, Board},
+    setup::{self, UnknownPackage},
+};
+use anyhow::{Context, Result, ensure};
+use mortise_init::{Command, Description, Mode, Program, Storage, Words};
+use std::{
+    ffi::{CStr, OsStr},
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+const PATH: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// Half of what Linux allows a new program with the usual 8 MiB of stack.
+const MAX_COMMAND_BYTES: usize = 1 << 20;
+
+/// What a machine starts with.
+pub struct Plan {
+    /// The root in memory.
+    pub first_root: Root,
+    /// In the order of their devices.
+    pub drives: Vec<Drive>,
+}
+
+impl Plan {
+    pub fn new(board: &Board, options: &Options, job: &Job) -> Result<Self> {
+        let arch = board.machine.arch;
+        let data = options.disk.as_deref().map(|file| {
+            Drive::open(file, Changes::Kept).with_context(|| format!("--disk {}", file.display()))
+        });
+        let data = data.transpose()?;
+        let mut root = users_root(board, options)?;
+        ensure!(
+            data.is_none() || !root.has_files_in("data"),
+            "cannot copy into /data: the mount of --disk would hide it"
+        );
+
+        let path = match options.rootfs {
+            Some(_) => format!("{PATH}:/{APPLETS_FOLDER}"),
+            None => PATH.to_owned(),
+        };
+        let accounts = accounts(&mut root, board)?;
+        let programs = board.programs.iter().map(|entry| program(entry, &accounts, &path));
+        let (programs, system) = (programs.collect::<Result<_>>()?, root.beneath.take());
+        let storage = Storage {
+            root: system.as_ref().map(|drive| drive.device(0)),
+            data: data.as_ref().map(|drive| drive.device(system.is_some().into())),
+            keep_tmp: system.is_none() && root.has_files_in("tmp"),
+            read_only: board.root.read_only,
+        };
+
+        let binaries = super::base::build_programs(arch)?;
+        root.install("usr/bin/svcctl", &binaries.join("svcctl"))?;
+        if system.is_some() {
+            root = Root::carrying(&root)?;
+        }
+        root.install("init", &binaries.join("init"))?;
+        let drives: Vec<Drive> = system.into_iter().chain(data).collect();
+        if options.linux && !drives.is_empty() {
+            root.install(relative(Storage::DRIVER), &setup::linux_disk_driver(arch)?)?;
+        }
+        let description =
+            Description { command: command(job, &path)?, mode: job.mode, programs, storage };
+        let description = description.encode().map_err(anyhow::Error::msg)?;
+        root.write(relative(Description::PATH), 0o600, description)?;
+        Ok(Self { first_root: root, drives })
+    }
+
+    /// Refuses a program's user that the root will not have, if that is known without a download.
+    pub fn check(board: &Board, options: &Options) -> Result<()> {
+        if options.rootfs.is_some()
+            || !options.packages.is_empty()
+            || !board.root.packages.is_empty()
+        {
+            return Ok(());
+        }
+        let mut root = Root::skeleton()?;
+        add_copies(&mut root, board, options)?;
+        let accounts = accounts(&mut root, board)?;
+        board.programs.iter().try_for_each(|entry| program(entry, &accounts, PATH).map(drop))
+    }
+}
+
+/// The root as the user has asked for it.
+fn users_root(board: &Board, options: &Options) -> Result<Root> {
+    let arch = board.machine.arch;
+    let listed = board.root.packages.iter().map(|package| &package.value);
+    let packages: Vec<_> = listed.chain(&options.packages).cloned().collect();
+    let mut root = if let Some(rootfs) = &options.rootfs {
+        ensure!(packages.is_empty(), "--rootfs is a whole root, so it cannot have packages added");
+        let drive =
+            rootfs_drive(rootfs).with_context(|| format!("--rootfs {}", rootfs.display()))?;
+        Root::completing(drive, arch)?
+    } else if packages.is_empty() {
+        Root::base(arch)?
+    } else {
+        let folder = setup::packages(arch, &packages).map_err(|error| blame(error, board))?;
+        if options.linux {
+            Root::over(Drive::open(&setup::packages_image(&folder)?, Changes::Dropped)?)
+        } else {
+            let mut root = Root::default();
+            root.copy_in(&[HostCopy::whole(&folder)], memory_mib(board, options))?;
+            root
+        }
+    };
+    add_copies(&mut root, board, options)?;
+    Ok(root)
+}
+
+fn memory_mib(board: &Board, options: &Options) -> u32 {
+    options.mem.unwrap_or(board.machine.memory_mib)
+}
+
+fn add_copies(root: &mut Root, board: &Board, options: &Options) -> Result<()> {
+    let overlay = board.root.overlay.as_deref().map(HostCopy::whole);
+    let copies: Vec<_> = overlay.into_iter().chain(options.copies.iter().cloned()).collect();
+    root.copy_in(&copies, memory_mib(board, options))
+}
+
+fn rootfs_drive(source: &Path) -> Result<Drive> {
+    let image = if source.is_dir() { None } else { Drive::probe(source, Changes::Dropped)? };
+    image.map_or_else(|| Drive::open(&setup::root_image(source)?, Changes::Dropped), Ok)
+}
+
+/// Points at the manifest's line, if that is where an unknown package is named.
+fn blame(error: anyhow::Error, board: &Board) -> anyhow::Error {
+    let Some(unknown) = error.downcast_ref::<UnknownPackage>() else { return error };
+    match board.root.packages.iter().find(|package| package.value == unknown.name) {
+        Some(package) => package.refuse(unknown, "use a name that `apt-cache search` lists"),
+        None => anyhow::anyhow!("{unknown}"),
+    }
+}
+
+/// Adds the board's users to `root`, and returns all its accounts if the board needs any.
+fn accounts(root: &mut Root, board: &Board) -> Result<Accounts> {
+    if board.root.users.is_empty() && board.programs.is_empty() {
+        return Ok(Accounts::default());
+    }
+    let text = |path| {
+        String::from_utf8(root.read(path)?)
+            .with_context(|| format!("cannot read the root's /{path}"))
+    };
+    let mut accounts = Accounts { passwd: text("etc/passwd")?, group: text("etc/group")? };
+    if !board.root.users.is_empty() {
+        board.root.users.iter().for_each(|name| accounts.add_user(name, Accounts::FIRST_USER_ID));
+        root.write("etc/passwd", 0o644, &*accounts.passwd)?;
+        root.write("etc/group", 0o644, &*accounts.group)?;
+    }
+    Ok(accounts)
+}
+
+fn program(entry: &manifest::Program, accounts: &Accounts, path: &str) -> Result<Program> {
+    let name = &entry.user.value;
+    let (identity, home) = accounts.find(name).ok_or_else(|| {
+        let cause = format!("the root has no user `{name}`");
+        entry.user.refuse(cause, format!("add \"{name}\" to `users` in [root]"))
+    })?;
+    let environment = [path, &format!("HOME={home}"), &format!("USER={name}")];
+    let command = Command {
+        arguments: Words::join(entry.command.iter().map(String::as_bytes)),
+        environment: Words::join(environment.map(str::as_bytes)),
+    };
+    Ok(Program { name: entry.name.clone(), command, identity, restart: entry.restart })
+}
+
+fn command(job: &Job, path: &str) -> Result<Command> {
+    let words: Vec<&[u8]> = match (job.command, job.mode) {
+        ([], Mode::Pipes(_)) => vec![b"sh"],
+        ([], _) => vec![b"sh", b"-l"],
+        (command, _) => command.iter().map(|word| word.as_bytes()).collect(),
+    };
+    let bytes: usize = words.iter().map(|word| word.len() + 1).sum();
+    ensure!(bytes <= MAX_COMMAND_BYTES, "the command is over {MAX_COMMAND_BYTES} bytes");
+    let term = job.term.map(|term| [b"TERM=", term.as_bytes()].concat());
+    let environment = [path.as_bytes(), b"HOME=/root"].into_iter().chain(term.as_deref());
+    Ok(Command { arguments: Words::join(words), environment: Words::join(environment) })
+}
+
+/// One of init's absolute paths, as [`Root`] names it.
+pub(super) fn relative(path: &CStr) -> PathBuf {
+    Path::new(OsStr::from_bytes(path.to_bytes())).iter().skip(1).collect()
+}
