@@ -1,9 +1,10 @@
-/* eventfd, timerfd and epoll. */
+/* eventfd, timerfd, signalfd and epoll. */
 
 #include "check.h"
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/signalfd.h>
 #include <sys/timerfd.h>
 #include <sys/uio.h>
 
@@ -131,6 +132,26 @@ CASE(setting_the_date_cancels_a_timer_that_asks_for_it)
 	usleep(20000);
 	CHECK(clock_gettime(CLOCK_REALTIME, &now) == 0 && clock_settime(CLOCK_REALTIME, &now) == 0);
 	CHECK(finish(reader) == 0 && polled(timer, 0) == 0);
+}
+
+CASE(signals_are_read_with_their_causes)
+{
+	sigset_t set;
+	struct signalfd_siginfo got[3];
+	sigemptyset(&set), sigaddset(&set, SIGCHLD), sigaddset(&set, SIGRTMIN);
+	CHECK(sigprocmask(SIG_BLOCK, &set, NULL) == 0);
+	int reader = signalfd(-1, &set, 0), list = list_of(reader, EPOLLIN);
+	pid_t child = SPAWN(usleep(20000); _exit(7));
+	CHECK(events(list, -1) == EPOLLIN && sigqueue(getpid(), SIGRTMIN, (union sigval){ 42 }) == 0);
+	FAILS(read(reader, got, sizeof *got - 1), EINVAL);
+	CHECK(read(reader, got, sizeof got) == 2 * sizeof *got && events(list, 0) == 0);
+	CHECK(got[0].ssi_signo == SIGCHLD && got[0].ssi_pid == (uint32_t)child && got[0].ssi_status == 7);
+	CHECK(got[1].ssi_code == SI_QUEUE && got[1].ssi_int == 42);
+	SPAWN(usleep(20000));
+	CHECK(read(reader, got, sizeof got) == sizeof *got && got[0].ssi_code == CLD_EXITED);
+	sigdelset(&set, SIGRTMIN);
+	CHECK(raise(SIGRTMIN) == 0 && signalfd(reader, &set, 0) == reader && polled(reader, 0) == 0);
+	FAILS(signalfd(list, &set, 0), EINVAL);
 }
 
 CASE(a_level_is_reported_while_it_lasts)

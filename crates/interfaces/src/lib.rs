@@ -16,6 +16,7 @@ pub mod pages;
 pub mod pipes;
 pub mod processes;
 pub mod sockets;
+pub mod splicing;
 pub mod stream;
 pub mod supervisor;
 pub mod terminal;

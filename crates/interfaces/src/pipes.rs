@@ -1,6 +1,7 @@
 //! Pipes and FIFOs.
 
 use crate::sockets::Sockets;
+use crate::splicing::Splicing;
 use crate::stream::{Opened, Stream};
 use mortise_service::{Context, Handle, Result, Wire, interface};
 
@@ -50,7 +51,7 @@ pub struct End {
 /// A write of up to [`ATOMIC_WRITE_BYTES`] takes place whole or not at all, also when it fails with
 /// `FAULT`. A write that nobody could read fails with `PIPE`. `control` knows `FIONREAD`.
 #[interface]
-pub trait Pipes: Stream + Sockets {
+pub trait Pipes: Stream + Sockets + Splicing {
     /// Makes a pipe, and returns its reading and its writing end.
     fn create(&self, cx: &Context) -> Result<(End, End)>;
 

@@ -74,6 +74,7 @@ pub struct Server {
     flights: socket::Flights,
     random: random::Generator,
     nesting: events::Nesting,
+    herald: events::Herald,
     missing: syscalls::Missing,
     vdso: vdso::Vdso,
 }
@@ -99,6 +100,7 @@ impl Service for Server {
             terminals: terminal::Terminals::default(),
             flights: socket::Flights::default(),
             random: random::Generator::new(cx, peers.programs),
+            herald: events::Herald::default(),
             nesting: events::Nesting::default(),
             missing: syscalls::Missing::default(),
             vdso: vdso::Vdso::new(cx, &peers)?,

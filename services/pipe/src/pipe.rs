@@ -1,5 +1,7 @@
 //! One pipe: its contents, its ends, and what each end is ready for. All of it is under one lock.
 
+mod splice;
+
 use crate::ring::Ring;
 use mortise_fallible::Vec;
 use mortise_interfaces::pipes::{ATOMIC_WRITE_BYTES, Direction, Unread};
@@ -148,6 +150,7 @@ impl Pipe {
             return Err(Error::FAULT);
         }
         self.contents.commit(count);
+        self.announce_arrival(cx);
         self.publish(cx);
         Ok(count)
     }

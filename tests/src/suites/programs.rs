@@ -5,7 +5,7 @@ use anyhow::Result;
 use mortise::arch::Arch;
 
 /// Each program, and the numbers of cores that it needs to show anything.
-const PROGRAMS: [(&str, &[u8]); 15] = [
+const PROGRAMS: [(&str, &[u8]); 16] = [
     ("pointers", &[2]),
     ("exec", &[2]),
     ("locks", &[2]),
@@ -18,6 +18,7 @@ const PROGRAMS: [(&str, &[u8]); 15] = [
     ("vectors", &[1, 4]),
     ("pipes", &[4]),
     ("events", &[4]),
+    ("transfers", &[4]),
     ("preemption", &[1]),
     ("sockets", &[4]),
     ("terminals", &[4]),

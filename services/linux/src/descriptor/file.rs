@@ -1,13 +1,14 @@
 //! Open files: what they are, their status flags, and their end.
 
-use super::{Kind, Object, Served};
+use super::{Kind, Label, Object, Served};
 use crate::Server;
+use crate::events::Owner;
 use core::ops::Deref;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 use linux_raw_sys::general as linux;
 use mortise_fallible::Arc;
-use mortise_service::{Context, Error, Handle, Result};
+use mortise_service::{Context, Error, Handle, Mutex, Result};
 
 bitflags::bitflags! {
     /// The flags of `open`. Those that only matter while a path is looked up have no name here.
@@ -21,6 +22,10 @@ bitflags::bitflags! {
         const APPEND = linux::O_APPEND;
         /// Fail with `AGAIN` rather than wait.
         const NONBLOCK = linux::O_NONBLOCK;
+        /// A write returns once its data is durable. `O_SYNC` includes it.
+        const DURABLE = linux::O_DSYNC;
+        /// The owner is signalled when the file gets ready.
+        const ASYNC = linux::FASYNC;
         /// Leave the time of last access alone.
         const NO_ACCESS_TIME = linux::O_NOATIME;
         /// Offsets have 64 bits, which is so for everything opened by name.
@@ -35,12 +40,17 @@ bitflags::bitflags! {
 }
 
 impl OpenFlags {
-    /// What `F_SETFL` changes.
-    const CHANGEABLE: Self = Self::APPEND.union(Self::NONBLOCK).union(Self::NO_ACCESS_TIME);
+    /// What `F_SETFL` changes in any file.
+    pub const CHANGEABLE: Self = Self::APPEND.union(Self::NONBLOCK).union(Self::NO_ACCESS_TIME);
 
     /// What an open file does not remember.
     const PASSING: Self = Self::from_bits_retain(
-        linux::O_CREAT | linux::O_EXCL | linux::O_TRUNC | linux::O_NOCTTY | linux::O_CLOEXEC,
+        linux::O_CREAT
+            | linux::O_EXCL
+            | linux::O_TRUNC
+            | linux::O_NOCTTY
+            | linux::O_CLOEXEC
+            | linux::FASYNC,
     );
 
     /// The flags of a new file that can be read and written, from a syscall's `bits`. Any that is
@@ -67,6 +77,7 @@ struct Remains {
     object: Object,
     /// Set before anything of the object is given up.
     closed: AtomicBool,
+    owner: Mutex<Owner>,
 }
 
 /// A reference that does not keep a file open. It is good only for asking about readiness.
@@ -79,6 +90,10 @@ impl WeakFile {
 
     pub fn is_closed(&self) -> bool {
         self.0.closed.load(SeqCst)
+    }
+
+    pub fn owner(&self) -> &Mutex<Owner> {
+        &self.0.owner
     }
 
     /// Whether it refers to `file`.
@@ -125,10 +140,20 @@ impl OpenFile {
         OpenFlags::from_bits_retain(self.flags.load(Relaxed))
     }
 
-    /// Takes over those of `flags` that can change while a file is open.
-    pub fn set_flags(&self, flags: OpenFlags) {
-        let fixed = self.flags().difference(OpenFlags::CHANGEABLE);
-        self.flags.store((fixed | flags & OpenFlags::CHANGEABLE).bits(), Relaxed);
+    /// Sets the flags in `mask` as they are in `flags`, in one step.
+    pub fn change_flags(&self, mask: OpenFlags, flags: OpenFlags) {
+        let change = |old| Some(old & !mask.bits() | (flags & mask).bits());
+        let _ = self.flags.fetch_update(Relaxed, Relaxed, change);
+    }
+
+    /// Whom it signals. The lock is taken last.
+    pub fn owner(&self) -> &Mutex<Owner> {
+        &self.remains.owner
+    }
+
+    /// Whether it carries plain bytes, as an `eventfd` and its like do not.
+    pub fn holds_bytes(&self) -> bool {
+        self.node().is_some() || !matches!(self.kind().label(), Label::Anonymous(_))
     }
 }
 
@@ -152,8 +177,9 @@ impl FileRef {
     ) -> Result<Self> {
         let served = object.kind().served(shim);
         let flags = AtomicU32::new(flags.difference(OpenFlags::PASSING).bits());
-        let file = Arc::new(Remains { object, closed: AtomicBool::new(false) })
-            .and_then(|remains| Arc::new(OpenFile { remains, through, flags }));
+        let file =
+            Arc::new(Remains { object, closed: AtomicBool::new(false), owner: Mutex::default() })
+                .and_then(|remains| Arc::new(OpenFile { remains, through, flags }));
         Ok(Self::adopt(shim, cx, file.inspect_err(|_| close_handles(shim, cx, served, through))?))
     }
 

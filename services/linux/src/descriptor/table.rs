@@ -42,29 +42,45 @@ struct Slot {
     on_exec: OnExec,
 }
 
+#[derive(Default)]
+struct Slots {
+    all: Vec<Option<Slot>>,
+    /// No slot below this is free, so that opening many files does not scan them all each time.
+    first_free: usize,
+}
+
+impl Slots {
+    fn lowest_free(&self, first: usize) -> usize {
+        let first = first.max(self.first_free);
+        first + self.all.iter().skip(first).take_while(|slot| slot.is_some()).count()
+    }
+
+    fn take_if(&mut self, fd: Fd, accept: impl FnOnce(&mut Slot) -> bool) -> Option<Slot> {
+        let slot = self.all.get_mut(fd.0 as usize)?.take_if(accept)?;
+        self.first_free = self.first_free.min(fd.0 as usize);
+        Some(slot)
+    }
+}
+
 /// A table of descriptors. Its last user must call [`FdTable::close_all`].
 pub struct FdTable {
     shim: &'static Server,
     pub lock_owner: LockOwner,
-    slots: Mutex<Vec<Option<Slot>>>,
+    slots: Mutex<Slots>,
 }
 
 impl FdTable {
     /// A table with nothing open.
     pub fn new(shim: &'static Server) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self {
-            shim,
-            lock_owner: LockOwner::default(),
-            slots: Mutex::new(Vec::new()),
-        })?)
+        Ok(Arc::new(Self { shim, lock_owner: LockOwner::default(), slots: Mutex::default() })?)
     }
 
     /// A table with the same descriptors, for a child.
     pub fn fork(&self, cx: &Context) -> Result<Arc<Self>> {
         // Allocated first, so that no failure leaves references that nobody would close.
         let child = Self::new(self.shim)?;
-        let copy = Vec::from_slice(&self.slots.lock(cx))?;
-        *child.slots.lock(cx) = copy;
+        let copy = Vec::from_slice(&self.slots.lock(cx).all)?;
+        child.slots.lock(cx).all = copy;
         Ok(child)
     }
 
@@ -86,18 +102,16 @@ impl FdTable {
         let mut slots = self.slots.lock(cx);
         let (index, too_high) = match entry {
             Entry::At(index) => (index, Error::BADF),
-            Entry::From(first) => {
-                let taken = slots.iter().skip(first).take_while(|slot| slot.is_some());
-                (first + taken.count(), Error::MFILE)
-            }
+            Entry::From(first) => (slots.lowest_free(first), Error::MFILE),
         };
         if index >= MAX_DESCRIPTORS || index as u64 >= limit {
             return Err(too_high);
         }
-        if index >= slots.len() {
-            slots.resize_with(index + 1, || None)?;
+        if index >= slots.all.len() {
+            slots.all.resize_with(index + 1, || None)?;
         }
-        let replaced = slots[index].replace(Slot { file: file.share(), on_exec });
+        let replaced = slots.all[index].replace(Slot { file: file.share(), on_exec });
+        slots.first_free = slots.lowest_free(0);
         drop(slots);
         self.release(cx, replaced);
         Ok(Fd(index as i32))
@@ -115,12 +129,12 @@ impl FdTable {
 
     /// One more than the highest descriptor that has been in use.
     pub fn extent(&self, cx: &Context) -> usize {
-        self.slots.lock(cx).len()
+        self.slots.lock(cx).all.len()
     }
 
     /// The lowest descriptor in use that is not below `first`.
     pub fn next(&self, cx: &Context, first: usize) -> Option<Fd> {
-        let free = self.slots.lock(cx).iter().skip(first).position(Option::is_some)?;
+        let free = self.slots.lock(cx).all.iter().skip(first).position(Option::is_some)?;
         Some(Fd((first + free) as i32))
     }
 
@@ -133,7 +147,7 @@ impl FdTable {
 
     /// Closes `fd`.
     pub fn close(&self, cx: &Context, fd: Fd) -> Result<()> {
-        let slot = self.slots.lock(cx).get_mut(fd.0 as usize).and_then(Option::take);
+        let slot = self.slots.lock(cx).take_if(fd, |_| true);
         self.release(cx, Some(slot.ok_or(Error::BADF)?));
         Ok(())
     }
@@ -141,11 +155,7 @@ impl FdTable {
     /// Closes the descriptors that a new program does not inherit.
     pub fn close_on_exec(&self, cx: &Context) {
         for fd in self.in_use(cx, 0..=MAX_DESCRIPTORS) {
-            let slot = self
-                .slots
-                .lock(cx)
-                .get_mut(fd.0 as usize)
-                .and_then(|slot| slot.take_if(|slot| slot.on_exec == OnExec::Close));
+            let slot = self.slots.lock(cx).take_if(fd, |slot| slot.on_exec == OnExec::Close);
             self.release(cx, slot);
         }
     }
@@ -153,13 +163,13 @@ impl FdTable {
     /// Closes every descriptor.
     pub fn close_all(&self, cx: &Context) {
         let slots = core::mem::take(&mut *self.slots.lock(cx));
-        slots.into_iter().for_each(|slot| self.release(cx, slot));
+        slots.all.into_iter().for_each(|slot| self.release(cx, slot));
     }
 
     fn with_slot<T>(&self, cx: &Context, fd: Fd, act: impl FnOnce(&mut Slot) -> T) -> Result<T> {
         // A negative descriptor becomes an index far past the end.
         let mut slots = self.slots.lock(cx);
-        slots.get_mut(fd.0 as usize).and_then(Option::as_mut).map(act).ok_or(Error::BADF)
+        slots.all.get_mut(fd.0 as usize).and_then(Option::as_mut).map(act).ok_or(Error::BADF)
     }
 
     fn release(&self, cx: &Context, slot: Option<Slot>) {

@@ -1,14 +1,18 @@
 //! Files that exist to be waited for. They live in the shim, and no call to a service is made to
-//! read or poll one.
+//! read or poll one. [`Herald`] waits on a program's behalf.
 
 mod counter;
 mod epoll;
+mod herald;
 mod nesting;
+mod signals;
 mod timer;
 
 pub use counter::{Counter, Taking};
 pub use epoll::{Epoll, Event, Operation};
+pub use herald::{Herald, Owner, Target};
 pub use nesting::Nesting;
+pub use signals::SignalReader;
 pub use timer::{Clock, Expiry, Setting, Timer};
 
 use crate::descriptor::Kind;

@@ -2,6 +2,8 @@
 //!
 //! Services neither wait nor fault pages in. Both happen here, between calls.
 
+pub mod files;
+pub mod relay;
 pub mod wait;
 pub mod watch;
 

@@ -106,6 +106,7 @@ fn new_time(Timespec { seconds, nanoseconds }: Timespec) -> Result<NewTime> {
 }
 
 pub fn truncate(task: &mut Task, path: UserAddr, bytes: i64) -> Result<()> {
+    task.check_growth_at(path, bytes)?;
     change_at(task, Fd::CWD, path, 0, Change::Size(bytes.try_into().map_err(|_| Error::INVAL)?))
 }
 
@@ -113,5 +114,6 @@ pub fn ftruncate(task: &mut Task, fd: Fd, bytes: i64) -> Result<()> {
     let bytes = bytes.try_into().map_err(|_| Error::INVAL)?;
     let file = task.file(fd)?;
     let Object::File(opened) = file.object() else { return Err(Error::INVAL) };
+    task.check_growth(opened.handle, bytes)?;
     task.shim.peers.fs.resize(&task.cx, opened.handle, bytes)
 }

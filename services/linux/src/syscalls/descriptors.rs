@@ -1,14 +1,14 @@
 //! Making, copying, closing and adjusting descriptors.
 
-use crate::descriptor::{Entry, Fd, OnExec, OpenFlags, open_pipe};
+use crate::descriptor::{Entry, Fd, OnExec, OpenFile, OpenFlags, open_pipe};
 use crate::task::Task;
 use crate::user::UserAddr;
 use linux_raw_sys::general as linux;
-use linux_raw_sys::ioctl::{FIOCLEX, FIONBIO, FIONCLEX};
+use linux_raw_sys::ioctl::{FIOASYNC, FIOCLEX, FIONBIO, FIONCLEX};
 use mortise_interfaces::processes::Resource;
 use mortise_service::{Error, Result};
 
-/// The one flag of `close_range` that is implemented.
+const CLOSE_RANGE_UNSHARE: u32 = 1 << 1;
 const CLOSE_RANGE_CLOEXEC: u32 = 1 << 2;
 
 pub fn close(task: &mut Task, fd: Fd) -> Result<()> {
@@ -16,17 +16,21 @@ pub fn close(task: &mut Task, fd: Fd) -> Result<()> {
 }
 
 pub fn close_range(task: &mut Task, first: u32, last: u32, flags: u32) -> Result<()> {
-    if first > last || flags & !CLOSE_RANGE_CLOEXEC != 0 {
+    if first > last || flags & !(CLOSE_RANGE_UNSHARE | CLOSE_RANGE_CLOEXEC) != 0 {
         return Err(Error::INVAL);
     }
+    if flags & CLOSE_RANGE_UNSHARE != 0 {
+        task.unshare_files()?;
+    }
     let (files, cx) = (&task.files, &task.cx);
-    files.in_use(cx, first as usize..=last as usize).try_for_each(|fd| {
-        if flags & CLOSE_RANGE_CLOEXEC == 0 {
-            files.close(cx, fd)
-        } else {
-            files.set_on_exec(cx, fd, OnExec::Close)
-        }
-    })
+    for fd in files.in_use(cx, first as usize..=last as usize) {
+        // Another thread may have closed it first.
+        let _ = match flags & CLOSE_RANGE_CLOEXEC {
+            0 => files.close(cx, fd),
+            _ => files.set_on_exec(cx, fd, OnExec::Close),
+        };
+    }
+    Ok(())
 }
 
 pub fn dup(task: &mut Task, fd: Fd) -> Result<Fd> {
@@ -84,8 +88,7 @@ pub fn fcntl(task: &mut Task, fd: Fd, command: u32, word: u64) -> Result<usize> 
         linux::F_GETFL => Ok(file.flags().bits() as usize),
         _ if file.flags().contains(OpenFlags::PATH) => Err(Error::BADF),
         linux::F_SETFL => {
-            file.set_flags(OpenFlags::from_bits_retain(argument));
-            Ok(0)
+            set_flags(task, fd, &file, OpenFlags::from_bits_retain(argument)).map(|()| 0)
         }
         linux::F_ADD_SEALS | linux::F_GET_SEALS => {
             super::memfd::seals(task, &file, command, argument)
@@ -93,7 +96,9 @@ pub fn fcntl(task: &mut Task, fd: Fd, command: u32, word: u64) -> Result<usize> 
         _ if super::locks::is_command(command) => {
             super::locks::control(task, fd, command, UserAddr(word)).map(|()| 0)
         }
-        _ => match file.kind().fcntl(task, &file, command, word) {
+        _ => match super::owners::control(task, &file, command, word)
+            .or_else(|| file.kind().fcntl(task, &file, command, word))
+        {
             Some(answer) => answer.map(|value| value as usize),
             None if matches!(command, linux::F_GETPIPE_SZ | linux::F_SETPIPE_SZ) => {
                 Err(Error::BADF)
@@ -103,16 +108,35 @@ pub fn fcntl(task: &mut Task, fd: Fd, command: u32, word: u64) -> Result<usize> 
     }
 }
 
+/// `F_SETFL`. A file that cannot signal ignores `O_ASYNC`.
+fn set_flags(task: &Task, fd: Fd, file: &OpenFile, flags: OpenFlags) -> Result<()> {
+    if flags.difference(file.flags()).contains(OpenFlags::NO_ACCESS_TIME)
+        && let Some(node) = file.node()
+        && task.shim.peers.fs.describe(&task.cx, node)?.user != task.credentials.user.effective
+    {
+        task.require_privilege()?;
+    }
+    if flags.contains(OpenFlags::ASYNC) {
+        task.shim.herald.start(task, fd, file)?;
+    } else {
+        task.shim.herald.stop(task, file);
+    }
+    file.change_flags(OpenFlags::CHANGEABLE, flags);
+    Ok(())
+}
+
 pub fn ioctl(task: &mut Task, fd: Fd, request: u32, argument: UserAddr) -> Result<u64> {
     let file = task.file(fd)?;
     match request {
         FIOCLEX => task.files.set_on_exec(&task.cx, fd, OnExec::Close)?,
         FIONCLEX => task.files.set_on_exec(&task.cx, fd, OnExec::Keep)?,
-        FIONBIO => {
-            let mut flags = file.flags();
-            flags.set(OpenFlags::NONBLOCK, task.read::<i32>(argument)? != 0);
-            file.set_flags(flags);
+        FIONBIO if task.read::<i32>(argument)? == 0 => {
+            file.change_flags(OpenFlags::NONBLOCK, OpenFlags::empty())
         }
+        FIONBIO => file.change_flags(OpenFlags::NONBLOCK, OpenFlags::NONBLOCK),
+        FIOASYNC if task.read::<i32>(argument)? == 0 => task.shim.herald.stop(task, &file),
+        FIOASYNC if task.shim.herald.start(task, fd, &file)? => {}
+        FIOASYNC => return Err(Error::NOTTY),
         _ => return file.kind().ioctl(task, request, argument),
     }
     Ok(0)

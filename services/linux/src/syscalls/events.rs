@@ -1,11 +1,13 @@
 //! Making and setting `eventfd`, `timerfd` and `signalfd` files.
 
 use crate::descriptor::{Fd, OpenFlags};
-use crate::events::{Clock, Counter, Expiry, Setting, Taking, Timer};
+use crate::events::{Clock, Counter, Expiry, Setting, SignalReader, Taking, Timer};
+use crate::signal::SignalSet;
 use crate::task::Task;
 use crate::time::Timespec;
 use crate::user::UserAddr;
 use linux_raw_sys::general as linux;
+use mortise_interfaces::processes::Privileges;
 use mortise_service::{Error, Result};
 
 /// The flags of `open` that each of these files can be made with.
@@ -25,11 +27,34 @@ pub fn eventfd2(task: &mut Task, count: u32, flags: u32) -> Result<Fd> {
     task.install_new(Counter::new(&task.cx, count, taking)?, flags)
 }
 
+#[cfg(target_arch = "x86_64")]
+pub fn signalfd(task: &mut Task, fd: Fd, set: UserAddr, set_bytes: usize) -> Result<Fd> {
+    signalfd4(task, fd, set, set_bytes, 0)
+}
+
+pub fn signalfd4(
+    task: &mut Task,
+    fd: Fd,
+    set: UserAddr,
+    set_bytes: usize,
+    flags: u32,
+) -> Result<Fd> {
+    if set_bytes != size_of::<SignalSet>() {
+        return Err(Error::INVAL);
+    }
+    let (set, flags) = (task.read(set)?, OpenFlags::for_new(flags, FLAGS)?);
+    if fd == Fd(-1) {
+        return task.install_new(SignalReader::new(&task.cx, set)?, flags);
+    }
+    task.file(fd)?.object().downcast::<SignalReader>().ok_or(Error::INVAL)?.set(&task.cx, set);
+    Ok(fd)
+}
+
 /// The machine never sleeps, so the clocks that would wake it are like the others.
 pub fn timerfd_create(task: &mut Task, clock: u32, flags: u32) -> Result<Fd> {
     let flags = OpenFlags::for_new(flags, FLAGS)?;
     if matches!(clock, linux::CLOCK_REALTIME_ALARM | linux::CLOCK_BOOTTIME_ALARM) {
-        task.require_privilege()?;
+        task.require(Privileges::WAKE_ALARM)?;
     }
     let clock = match clock {
         linux::CLOCK_REALTIME | linux::CLOCK_REALTIME_ALARM => Clock::Date,

@@ -1,19 +1,22 @@
 //! Reading, writing and seeking.
 
-use crate::descriptor::{Fd, FileRef, Object, OpenFile, OpenFlags};
+use crate::descriptor::{Fd, FileRef, OpenFile, OpenFlags};
+use crate::io::wait::AT_ONCE;
 use crate::io::{self, Buffer, MAX_TRANSFER_BYTES, Transfer};
 use crate::task::Task;
 use crate::user::UserAddr;
 use linux_raw_sys::general as linux;
+use linux_raw_sys::general::{RWF_APPEND, RWF_DSYNC, RWF_HIPRI, RWF_NOWAIT, RWF_SYNC};
 use mortise_fallible::Vec;
 use mortise_interfaces::pipes::ATOMIC_WRITE_BYTES;
 use mortise_interfaces::stream::{Position, Seek};
 use mortise_service::system::Space;
-use mortise_service::{Error, Result};
+use mortise_service::{Error, Result, Source};
 use zerocopy::IntoBytes;
 
-/// The most that `sendfile` holds at a time.
-const RELAY_BYTES: usize = 16 * 1024;
+const RWF_NOAPPEND: u32 = 0x20;
+/// The flags of `preadv2` and `pwritev2`. `RWF_HIPRI` is a hint.
+const FLAGS: u32 = RWF_HIPRI | RWF_DSYNC | RWF_SYNC | RWF_NOWAIT | RWF_APPEND | RWF_NOAPPEND;
 
 pub fn read(task: &mut Task, fd: Fd, address: UserAddr, length: usize) -> Result<usize> {
     let file = readable(task, fd)?;
@@ -21,47 +24,94 @@ pub fn read(task: &mut Task, fd: Fd, address: UserAddr, length: usize) -> Result
 }
 
 pub fn pread(task: &mut Task, fd: Fd, address: UserAddr, length: usize, at: i64) -> Result<usize> {
-    let position = Position::At(offset(at)?);
-    let file = seekable(task, fd).and_then(|()| readable(task, fd))?;
-    file.kind().read(task, Transfer::new(&file, position), &[buffer(address, length)?])
+    let (file, position) = placed(task, fd, Some(at), OpenFlags::reads)?;
+    let buffers = [buffer(address, length)?];
+    file.kind().read(task, transfer(&file, position, &buffers, 0)?, &buffers)
 }
 
 pub fn readv(task: &mut Task, fd: Fd, vector: UserAddr, count: u32) -> Result<usize> {
-    let file = readable(task, fd)?;
-    file.kind().read(task, Transfer::new(&file, Position::Current), &buffers(task, vector, count)?)
+    read_vector(task, fd, vector, count, None, 0)
 }
 
 pub fn preadv(task: &mut Task, fd: Fd, vector: UserAddr, count: u32, at: i64) -> Result<usize> {
-    let position = Position::At(offset(at)?);
-    let file = seekable(task, fd).and_then(|()| readable(task, fd))?;
-    file.kind().read(task, Transfer::new(&file, position), &buffers(task, vector, count)?)
+    read_vector(task, fd, vector, count, Some(at), 0)
+}
+
+pub fn preadv2(
+    task: &mut Task,
+    fd: Fd,
+    vector: UserAddr,
+    count: u32,
+    at: i64,
+    _high: u64,
+    flags: u32,
+) -> Result<usize> {
+    read_vector(task, fd, vector, count, Some(at).filter(|&at| at != -1), flags)
+}
+
+fn read_vector(
+    task: &Task,
+    fd: Fd,
+    vector: UserAddr,
+    count: u32,
+    at: Option<i64>,
+    flags: u32,
+) -> Result<usize> {
+    let (file, position) = placed(task, fd, at, OpenFlags::reads)?;
+    match &buffers(task, vector, count)?[..] {
+        [] => Ok(0),
+        buffers => file.kind().read(task, transfer(&file, position, buffers, flags)?, buffers),
+    }
 }
 
 pub fn write(task: &mut Task, fd: Fd, address: UserAddr, length: usize) -> Result<usize> {
     let file = writable(task, fd)?;
-    write_buffers(task, &file, Position::Current, &[buffer(address, length)?])
+    write_buffers(task, &file, Position::Current, &[buffer(address, length)?], 0)
 }
 
 pub fn pwrite(task: &mut Task, fd: Fd, address: UserAddr, length: usize, at: i64) -> Result<usize> {
-    let position = Position::At(offset(at)?);
-    let file = seekable(task, fd).and_then(|()| writable(task, fd))?;
-    write_buffers(task, &file, position, &[buffer(address, length)?])
+    let (file, position) = placed(task, fd, Some(at), OpenFlags::writes)?;
+    write_buffers(task, &file, position, &[buffer(address, length)?], 0)
 }
 
 pub fn writev(task: &mut Task, fd: Fd, vector: UserAddr, count: u32) -> Result<usize> {
-    let file = writable(task, fd)?;
-    write_buffers(task, &file, Position::Current, &buffers(task, vector, count)?)
+    write_vector(task, fd, vector, count, None, 0)
 }
 
 pub fn pwritev(task: &mut Task, fd: Fd, vector: UserAddr, count: u32, at: i64) -> Result<usize> {
-    let position = Position::At(offset(at)?);
-    let file = seekable(task, fd).and_then(|()| writable(task, fd))?;
-    write_buffers(task, &file, position, &buffers(task, vector, count)?)
+    write_vector(task, fd, vector, count, Some(at), 0)
+}
+
+pub fn pwritev2(
+    task: &mut Task,
+    fd: Fd,
+    vector: UserAddr,
+    count: u32,
+    at: i64,
+    _high: u64,
+    flags: u32,
+) -> Result<usize> {
+    write_vector(task, fd, vector, count, Some(at).filter(|&at| at != -1), flags)
+}
+
+fn write_vector(
+    task: &Task,
+    fd: Fd,
+    vector: UserAddr,
+    count: u32,
+    at: Option<i64>,
+    flags: u32,
+) -> Result<usize> {
+    let (file, position) = placed(task, fd, at, OpenFlags::writes)?;
+    match &buffers(task, vector, count)?[..] {
+        [] => Ok(0),
+        buffers => write_buffers(task, &file, position, buffers, flags),
+    }
 }
 
 pub fn lseek(task: &mut Task, fd: Fd, distance: i64, whence: u32) -> Result<u64> {
     let file = task.file(fd)?;
-    if whence <= linux::SEEK_MAX && is_stream(&file) {
+    if whence <= linux::SEEK_MAX && file.kind().is_stream() {
         return Err(Error::SPIPE);
     }
     let to = match whence {
@@ -75,90 +125,75 @@ pub fn lseek(task: &mut Task, fd: Fd, distance: i64, whence: u32) -> Result<u64>
     i64::try_from(file.kind().seek(task, to)?).map(i64::cast_unsigned).map_err(|_| Error::OVERFLOW)
 }
 
-/// Only a file of `fs` can be the source. Programs fall back to `read` and `write` on `EINVAL`.
-pub fn sendfile(task: &mut Task, to: Fd, from: Fd, at: UserAddr, count: usize) -> Result<usize> {
-    let given = task.read_optional::<i64>(at)?;
-    let source = readable(task, from)?;
-    if given.is_some() && is_stream(&source) {
+/// The file that `fd` names, if its access mode `allows` it, and the position that `at` stands for.
+fn placed(
+    task: &Task,
+    fd: Fd,
+    at: Option<i64>,
+    allows: fn(OpenFlags) -> bool,
+) -> Result<(FileRef, Position)> {
+    let position = at.map(offset).transpose()?.map_or(Position::Current, Position::At);
+    let file = task.file(fd)?;
+    if at.is_some() && file.kind().is_stream() {
         return Err(Error::SPIPE);
     }
-    let target = writable(task, to)?;
-    let appends = target.flags().contains(OpenFlags::APPEND);
-    if !matches!(source.object(), Object::File(_)) || appends || count > isize::MAX as usize {
-        return Err(Error::INVAL);
-    }
-    let start = match given {
-        Some(start) => offset(start)?,
-        None => source.kind().seek(task, Seek::Current(0))?,
-    };
-    let sent = relay(task, &target, &source, start, count.min(MAX_TRANSFER_BYTES))?;
-    let end = start.saturating_add(sent as u64);
-    if given.is_some() {
-        task.write(at, &end)?;
-    } else if sent > 0 {
-        source.kind().seek(task, Seek::Start(end))?;
-    }
-    Ok(sent)
+    if allows(file.flags()) { Ok((file, position)) } else { Err(Error::BADF) }
 }
 
-/// Copies up to `count` bytes from `start` in `source`, and leaves its offset alone.
-fn relay(
-    task: &Task,
-    target: &OpenFile,
-    source: &OpenFile,
-    start: u64,
-    count: usize,
-) -> Result<usize> {
-    let mut bytes = zeroed::<u8>(count.min(RELAY_BYTES))?;
-    let mut sent = 0;
-    while sent < count {
-        let piece = &mut bytes[..(count - sent).min(RELAY_BYTES)];
-        let position = Position::At(start.saturating_add(sent as u64));
-        let written = source
-            .kind()
-            .try_read(task, position, (&mut *piece).into())
-            .map_err(|error| if error == Error::ISDIR { Error::INVAL } else { error })
-            .and_then(|length| match piece.get(..length).ok_or(Error::IO)? {
-                [] => Ok(0),
-                data => target.kind().write(
-                    task,
-                    Transfer::new(target, Position::Current),
-                    &[data.into()],
-                ),
-            });
-        match written {
-            Ok(length) => sent += length,
-            Err(error) => return io::partial(sent, error),
-        }
-        if written != Ok(piece.len()) || task.has_signal() {
-            break;
-        }
+/// Checks that a transfer ends at an offset that exists, and applies its `RWF_` flags.
+#[inline]
+fn transfer(
+    file: &OpenFile,
+    position: Position,
+    buffers: &[Buffer],
+    flags: u32,
+) -> Result<Transfer> {
+    if let Position::At(start) = position {
+        offset((start + io::total_bytes(buffers) as u64).cast_signed())?;
     }
-    Ok(sent)
+    // `fs` cannot promise not to wait for a disk.
+    if flags & !FLAGS != 0 || (flags & RWF_NOWAIT != 0 && !file.kind().is_stream()) {
+        return Err(Error::OPNOTSUPP);
+    }
+    if flags & RWF_APPEND != 0 && flags & RWF_NOAPPEND != 0 {
+        return Err(Error::INVAL);
+    }
+    let deadline = if flags & RWF_NOWAIT == 0 { io::deadline(file) } else { AT_ONCE };
+    Ok(Transfer { position, deadline })
 }
 
 /// Writes `buffers`. If they are short they go in one call, and so are not mixed with others'.
+#[inline]
 fn write_buffers(
     task: &Task,
     file: &OpenFile,
     position: Position,
     buffers: &[Buffer],
+    flags: u32,
 ) -> Result<usize> {
+    let mut transfer = transfer(file, position, buffers, flags)?;
     // As on Linux, appending overrides even the offset of a `pwrite`.
-    let position = if file.flags().contains(OpenFlags::APPEND) { Position::End } else { position };
-    let transfer = Transfer::new(file, position);
-    if let [buffer] = buffers {
-        return file.kind().write(task, transfer, &[buffer.address.source(buffer.length)]);
+    if flags & RWF_APPEND != 0
+        || (file.flags().contains(OpenFlags::APPEND) && flags & RWF_NOAPPEND == 0)
+    {
+        transfer.position = Position::End;
     }
-    let total = buffers.iter().map(|buffer| buffer.length).sum();
-    if buffers.len() > 1
-        && total <= ATOMIC_WRITE_BYTES
+    let write = |sources: &[Source<'_>]| io::files::write(task, file, transfer, sources);
+    let lend = |buffer: &Buffer| buffer.address.source(buffer.length);
+    let total = io::total_bytes(buffers);
+    let written = if let [buffer] = buffers {
+        write(&[lend(buffer)])
+    } else if total <= ATOMIC_WRITE_BYTES
         && let Ok(bytes) = gather(task, buffers, total)
     {
-        return file.kind().write(task, transfer, &[bytes[..].into()]);
+        write(&[bytes[..].into()])
+    } else {
+        write(&Vec::collect(buffers.iter().map(lend))?)
+    }?;
+    if flags & (RWF_DSYNC | RWF_SYNC) != 0 {
+        io::files::flush(task, file)?;
     }
-    let sources = buffers.iter().map(|buffer| buffer.address.source(buffer.length));
-    file.kind().write(task, transfer, &Vec::collect(sources)?)
+    Ok(written)
 }
 
 fn gather(task: &Task, buffers: &[Buffer], total: usize) -> Result<Vec<u8>> {
@@ -170,25 +205,17 @@ fn gather(task: &Task, buffers: &[Buffer], total: usize) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn readable(task: &Task, fd: Fd) -> Result<FileRef> {
+pub(super) fn readable(task: &Task, fd: Fd) -> Result<FileRef> {
     let file = task.files.get(&task.cx, fd)?;
     if file.flags().reads() { Ok(file) } else { Err(Error::BADF) }
 }
 
-fn writable(task: &Task, fd: Fd) -> Result<FileRef> {
+pub(super) fn writable(task: &Task, fd: Fd) -> Result<FileRef> {
     let file = task.files.get(&task.cx, fd)?;
     if file.flags().writes() { Ok(file) } else { Err(Error::BADF) }
 }
 
-fn seekable(task: &Task, fd: Fd) -> Result<()> {
-    if is_stream(&*task.file(fd)?) { Err(Error::SPIPE) } else { Ok(()) }
-}
-
-fn is_stream(file: &OpenFile) -> bool {
-    file.kind().is_stream()
-}
-
-fn offset(value: i64) -> Result<u64> {
+pub(super) fn offset(value: i64) -> Result<u64> {
     value.try_into().map_err(|_| Error::INVAL)
 }
 

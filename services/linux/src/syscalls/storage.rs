@@ -59,6 +59,7 @@ pub fn fallocate(task: &mut Task, fd: Fd, mode: u32, offset: i64, bytes: i64) ->
     let Some(handle) = served(&file) else {
         return Err(if is_pipe(&file) { Error::SPIPE } else { Error::NODEV });
     };
+    task.check_growth(handle, offset.cast_unsigned() + bytes.cast_unsigned())?;
     task.shim.peers.fs.change_space(
         &task.cx,
         handle,

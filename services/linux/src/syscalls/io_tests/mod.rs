@@ -11,8 +11,9 @@ mod paths;
 mod rig;
 
 use super::descriptors::{close, close_range, dup, dup3, fcntl};
-use super::io::{lseek, pread, read, readv, sendfile, write, writev};
+use super::io::{lseek, pread, read, readv, write, writev};
 use super::poll::{ppoll, pselect6};
+use super::splice::sendfile;
 use crate::descriptor::{Fd, OpenFlags, open_fifo};
 use crate::signal::{RESTART_NO_HANDLER, RESTART_SYS, Signal, SignalSet};
 use crate::user::UserAddr;
