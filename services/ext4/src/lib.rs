@@ -1,12 +1,46 @@
-//! The ext2, ext3 and ext4 on-disk formats, behind `fs`.
+//! The ext2, ext3 and ext4 on-disk formats and their journal, behind `fs`.
+//!
+//! Everything on a disk is hostile until it has been checked. Each volume has one lock, for its
+//! metadata and its journal; a read of whole blocks of a file runs without it. The list of mounts
+//! is locked before a volume, and no two volumes are locked at once.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod allocator;
+mod bytes;
+mod cache;
+mod checksum;
+mod data;
+mod device;
+mod directory;
+mod features;
+mod groups;
+mod inode;
+mod journal;
+mod mapping;
+mod mount;
+mod names;
+mod orphans;
+mod serve;
+mod space;
+mod superblock;
+mod transaction;
+mod volume;
+mod xattr;
+
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::SeqCst;
+use core::time::Duration;
+use mortise_fallible::Vec;
 use mortise_interfaces::disks::{Disk, Disks};
-use mortise_interfaces::files::{Collision, Removal};
-use mortise_interfaces::volumes::*;
-use mortise_service::{Context, Error, Handle, Result, Service, Sink, Source};
+use mortise_interfaces::volumes::Volumes;
+use mortise_service::system::Notification;
+use mortise_service::{Context, Error, Handle, HandleTable, Instant, Mutex, Result, Service};
+use volume::Volume;
+
+/// The longest that a change waits for its commit.
+const COMMIT_DELAY: Duration = Duration::from_secs(5);
 
 /// The services that `ext4` calls.
 pub struct Peers {
@@ -14,128 +48,62 @@ pub struct Peers {
     pub virtio_blk: &'static dyn Disks,
 }
 
-/// The service. It knows no format yet, so it mounts nothing.
-pub struct Server;
+/// The service.
+pub struct Server {
+    disks: &'static dyn Disks,
+    volumes: HandleTable<Mutex<Volume>>,
+    mounts: Mutex<Vec<(Disk, Handle)>>,
+    /// Wakes the service's thread, which sleeps for as long as nothing needs a commit.
+    alarm: Notification,
+    /// Whether the thread has been woken since it last began to commit.
+    is_armed: AtomicBool,
+}
 
 impl Service for Server {
     type Interface = dyn Volumes;
     type Peers = Peers;
+    const HAS_THREAD: bool = true;
 
-    fn start(_: &Context, _: Peers) -> Result<Self> {
-        Ok(Self)
+    fn start(cx: &Context, peers: Peers) -> Result<Self> {
+        Ok(Self {
+            disks: peers.virtio_blk,
+            volumes: HandleTable::new(cx),
+            mounts: Mutex::default(),
+            alarm: cx.notification_new()?,
+            is_armed: AtomicBool::new(false),
+        })
+    }
+
+    fn run(&'static self, cx: &Context) -> Result<()> {
+        loop {
+            cx.notification_wait(self.alarm, Instant::NEVER)?;
+            match cx.notification_wait(self.alarm, cx.now() + COMMIT_DELAY) {
+                Ok(()) | Err(Error::TIMEDOUT) => self.is_armed.store(false, SeqCst),
+                Err(error) => return Err(error),
+            }
+            for &(_, volume) in self.mounts.lock(cx).iter() {
+                // A failure is logged, and the volume reports it to whoever next syncs or writes.
+                let _ = self.with(cx, volume, Volume::commit);
+            }
+        }
     }
 }
 
-impl Volumes for Server {
-    fn mount(&self, _: &Context, _: Disk, _: Writability) -> Result<Mounted> {
-        Err(Error::NODEV)
-    }
-
-    fn remount(&self, _: &Context, _: Handle, _: Writability) -> Result<()> {
-        Err(Error::BADF)
-    }
-
-    fn unmount(&self, _: &Context, _: Handle) -> Result<()> {
-        Err(Error::BADF)
-    }
-
-    fn sync(&self, _: &Context, _: Handle) -> Result<()> {
-        Err(Error::BADF)
-    }
-
-    fn usage(&self, _: &Context, _: Handle) -> Result<Usage> {
-        Err(Error::BADF)
-    }
-
-    fn attributes(&self, _: &Context, _: Inode) -> Result<Attributes> {
-        Err(Error::BADF)
-    }
-
-    fn update(&self, _: &Context, _: Inode, _: Update) -> Result<()> {
-        Err(Error::BADF)
-    }
-
-    fn look_up(&self, _: &Context, _: Inode, _: &[u8]) -> Result<Attributes> {
-        Err(Error::BADF)
-    }
-
-    fn list(&self, _: &Context, _: Inode, _: u64, _: Sink<'_>) -> Result<Listed> {
-        Err(Error::BADF)
-    }
-
-    fn create(&self, _: &Context, _: Inode, _: &[u8], _: NewFile, _: &[u8]) -> Result<Attributes> {
-        Err(Error::BADF)
-    }
-
-    fn create_unnamed(&self, _: &Context, _: Inode, _: NewFile) -> Result<Attributes> {
-        Err(Error::BADF)
-    }
-
-    fn link(&self, _: &Context, _: Inode, _: &[u8], _: Inode) -> Result<()> {
-        Err(Error::BADF)
-    }
-
-    fn remove(&self, _: &Context, _: Inode, _: &[u8], _: Removal) -> Result<()> {
-        Err(Error::BADF)
-    }
-
-    fn rename(
+impl Server {
+    /// Does `work` under a volume's lock, and sees to it that any change is committed in time.
+    fn with<T>(
         &self,
-        _: &Context,
-        _: Inode,
-        _: &[u8],
-        _: Inode,
-        _: &[u8],
-        _: Collision,
-    ) -> Result<()> {
-        Err(Error::BADF)
-    }
-
-    fn forget(&self, _: &Context, _: Inode) -> Result<()> {
-        Err(Error::BADF)
-    }
-
-    fn read_link(&self, _: &Context, _: Inode, _: Sink<'_>) -> Result<usize> {
-        Err(Error::BADF)
-    }
-
-    fn read(&self, _: &Context, _: Inode, _: u64, _: Sink<'_>) -> Result<()> {
-        Err(Error::BADF)
-    }
-
-    fn reserve(&self, _: &Context, _: Inode, _: u64, _: u64) -> Result<()> {
-        Err(Error::BADF)
-    }
-
-    fn write(&self, _: &Context, _: Inode, _: u64, _: Source<'_>) -> Result<()> {
-        Err(Error::BADF)
-    }
-
-    fn resize(&self, _: &Context, _: Inode, _: u64) -> Result<()> {
-        Err(Error::BADF)
-    }
-
-    fn allocate(&self, _: &Context, _: Inode, _: u64, _: u64, _: Allocation) -> Result<()> {
-        Err(Error::BADF)
-    }
-
-    fn seek(&self, _: &Context, _: Inode, _: u64, _: Region) -> Result<u64> {
-        Err(Error::BADF)
-    }
-
-    fn get_xattr(&self, _: &Context, _: Inode, _: &[u8], _: Sink<'_>) -> Result<usize> {
-        Err(Error::BADF)
-    }
-
-    fn list_xattrs(&self, _: &Context, _: Inode, _: Sink<'_>) -> Result<usize> {
-        Err(Error::BADF)
-    }
-
-    fn set_xattr(&self, _: &Context, _: Inode, _: &[u8], _: Source<'_>, _: Expect) -> Result<()> {
-        Err(Error::BADF)
-    }
-
-    fn remove_xattr(&self, _: &Context, _: Inode, _: &[u8]) -> Result<()> {
-        Err(Error::BADF)
+        cx: &Context,
+        volume: Handle,
+        work: impl FnOnce(&mut Volume) -> Result<T>,
+    ) -> Result<T> {
+        let volume = self.volumes.get(cx, volume)?;
+        let mut volume = volume.lock(cx);
+        volume.device.cx = *cx;
+        let result = work(&mut volume);
+        if volume.needs_commit() && !self.is_armed.swap(true, SeqCst) {
+            cx.notification_signal(self.alarm)?;
+        }
+        result
     }
 }
