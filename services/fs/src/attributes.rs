@@ -4,16 +4,25 @@ use crate::client::Client;
 use crate::contents::{Contents, PAGE};
 use crate::file::Claim;
 use crate::location::Location;
-use crate::node::{MODE_BITS, Role, SET_GROUP};
+use crate::node::{Attributes, MODE_BITS, Role, SET_GROUP};
 use mortise_interfaces::files::{
-    Access, Change, DeviceNumber, FileKind, Metadata, MountFlags, NewTime, Timestamp,
+    Access, Change, DeviceNumber, Events, FileKind, Metadata, MountFlags, NewTime, Timestamp,
 };
+use mortise_interfaces::processes::Privileges;
+use mortise_interfaces::volumes::InodeFlags;
 use mortise_service::{Context, Error, Result};
 
 /// What Linux's tmpfs adds to the size of a directory for each entry.
 const ENTRY_BYTES: u64 = 20;
 
 impl Location {
+    /// Sets the length of a regular file.
+    pub fn resize(&self, cx: &Context, bytes: u64) -> Result<()> {
+        Contents::lock(cx, self.node())
+            .resize(bytes)
+            .map(|()| self.entry.report(cx, Events::MODIFY))
+    }
+
     pub fn metadata(&self, cx: &Context) -> Metadata {
         let node = self.node();
         let mut state = node.lock(cx);
@@ -82,6 +91,10 @@ impl Client<'_> {
         let mut state = node.lock(self.cx);
         let attributes = &mut { state.attributes };
         let owner = self.owns(attributes);
+        let touches = change == Change::Times { accessed: NewTime::Now, modified: NewTime::Now };
+        if !touches || attributes.flags.contains(InodeFlags::IMMUTABLE) {
+            attributes.check_unprotected()?;
+        }
         match change {
             Change::Mode(_) if node.kind == FileKind::Symlink => return Err(Error::OPNOTSUPP),
             Change::Mode(mode) if owner => {
@@ -91,20 +104,24 @@ impl Client<'_> {
                 }
             }
             Change::Owner { user, group } => {
-                let may_give = |user| self.is_root() || (owner && user == attributes.user);
-                let may_join =
-                    |group| owner && (group == attributes.group || self.speaks_for(group));
-                let mut new = *attributes;
-                if !node.is_directory() {
-                    new.drop_privileges();
-                }
-                if !(user.is_none_or(may_give) && group.is_none_or(may_join))
-                    || (!owner && new.mode != attributes.mode)
+                let own = self.user() == attributes.user;
+                let may_join = |group| own && (group == attributes.group || self.is_in(group));
+                if !(user.is_none_or(|user| own && user == attributes.user)
+                    && group.is_none_or(may_join))
                 {
+                    self.require(Privileges::CHOWN)?;
+                }
+                let mode = if node.is_directory() {
+                    attributes.mode
+                } else {
+                    self.unprivileged_mode(attributes)
+                };
+                if mode != attributes.mode && !owner {
                     return Err(Error::PERM);
                 }
-                (new.user, new.group) = (user.unwrap_or(new.user), group.unwrap_or(new.group));
-                *attributes = new;
+                attributes.mode = mode;
+                attributes.user = user.unwrap_or(attributes.user);
+                attributes.group = group.unwrap_or(attributes.group);
             }
             Change::Times { accessed, modified } => {
                 match (accessed, modified) {
@@ -118,7 +135,28 @@ impl Client<'_> {
             Change::Mode(_) | Change::Size(_) => return Err(Error::PERM),
         }
         attributes.changed = now;
-        node.set_attributes(self.cx, &mut state, *attributes)
+        node.set_attributes(self.cx, &mut state, *attributes)?;
+        let event = match change {
+            Change::Times { accessed: NewTime::Keep, .. } => Events::MODIFY,
+            Change::Times { modified: NewTime::Keep, .. } => Events::ACCESS,
+            _ => Events::ATTRIBUTES,
+        };
+        file.entry.report(self.cx, event);
+        Ok(())
+    }
+
+    /// Serves `chattr`.
+    pub fn set_flags(self, file: &Location, flags: InodeFlags) -> Result<()> {
+        file.check_writable()?;
+        let mut state = file.node().lock(self.cx);
+        if !self.owns(&state.attributes) {
+            return Err(Error::PERM);
+        }
+        if (flags ^ state.attributes.flags).intersects(InodeFlags::IMMUTABLE | InodeFlags::APPEND) {
+            self.require(Privileges::LINUX_IMMUTABLE)?;
+        }
+        let attributes = Attributes { flags, changed: self.now(), ..state.attributes };
+        file.node().set_attributes(self.cx, &mut state, attributes)
     }
 
     fn truncate(self, file: &Location, bytes: u64) -> Result<()> {
@@ -128,7 +166,7 @@ impl Client<'_> {
             _ => return Err(Error::INVAL),
         }
         let _claim = Claim::to_write(file)?;
-        Contents::lock(self.cx, file.node()).resize(bytes)
+        file.resize(self.cx, bytes)
     }
 }
 

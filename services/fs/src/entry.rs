@@ -12,6 +12,7 @@ use core::ops::Deref;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::SeqCst;
 use mortise_fallible::{Arc, Vec};
+use mortise_interfaces::files::Events;
 use mortise_service::{Context, Error, Mutex, Result};
 
 /// One component of a path.
@@ -145,11 +146,10 @@ impl Place {
 impl Drop for Entry {
     fn drop(&mut self) {
         let node = &self.node;
-        if node.entries.fetch_sub(1, SeqCst) == 1
-            && node.is(Mark::Orphan)
-            && let Some(disk) = &node.volume.disk
-        {
-            disk.release_orphan(&node.volume.kernel, node);
+        if node.entries.fetch_sub(1, SeqCst) == 1 && node.is(Mark::Orphan) {
+            let cx = &node.volume.kernel;
+            node.report(cx, Events::DELETE_SELF);
+            node.volume.disk.iter().for_each(|disk| disk.release_orphan(cx, node));
         }
         let mut above = self.place.get_mut().take();
         while let Some(mut entry) = above.and_then(|place| Arc::into_inner(place.parent)) {
@@ -178,6 +178,7 @@ impl Drop for Tree {
     fn drop(&mut self) {
         // Nobody else can reach these directories, so it does not matter whose context locks them.
         let cx = &self.volume().kernel;
+        self.volume().watches.end(cx);
         let mut next = Some(self.root.clone());
         while let Some(directory) = next {
             let child = directory.node.lock(cx).children.pop();

@@ -3,6 +3,7 @@
 use crate::contents::{AccessTime, Contents, MAX_FILE_BYTES, gather, zeros};
 use crate::disk::device::Device;
 use crate::location::Location;
+use crate::watch::OpenQueue;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::SeqCst;
 use mortise_fallible::Vec;
@@ -29,6 +30,7 @@ pub enum Data {
     Regular,
     Directory,
     Disk(Device),
+    Events(OpenQueue),
     /// Text that was written when the file was opened.
     Text(Vec<u8>),
     Null,
@@ -106,6 +108,7 @@ impl File {
                 let rest = Source::from(&text[..]).skip(offset as usize);
                 gather(cx, into, rest.len() as u64, |done| rest.skip(done))
             }
+            Data::Events(open) => open.queue.read(cx, into),
             Data::Null => Ok(0),
             Data::Zero | Data::Full => gather(cx, into, u64::MAX, |_| zeros()),
             Data::Directory => Err(Error::ISDIR),
@@ -121,7 +124,7 @@ impl File {
             Data::Null | Data::Zero => return Ok(from.len()),
             Data::Full => return Err(Error::NOSPC),
             Data::Text(_) => return Err(Error::INVAL),
-            Data::Directory | Data::Elsewhere => return Err(Error::BADF),
+            Data::Directory | Data::Elsewhere | Data::Events(_) => return Err(Error::BADF),
         }
         let count = if let Position::At(offset) = position {
             self.write_at(cx, Some(offset), from)?.0
@@ -164,21 +167,9 @@ impl File {
             (Data::Regular, Seek::Data(from)) => Some(contents().seek(from, Region::Data)?),
             (Data::Regular, Seek::Hole(from)) => Some(contents().seek(from, Region::Hole)?),
             (Data::Disk(device), Seek::End(delta)) => device.bytes().checked_add_signed(delta),
-            (Data::Directory | Data::Text(_) | Data::Disk(_), _) => None,
+            (Data::Directory | Data::Text(_) | Data::Disk(_) | Data::Events(_), _) => None,
         };
         *offset = new.filter(|&new| new <= MAX_FILE_BYTES).ok_or(Error::INVAL)?;
         Ok(*offset)
-    }
-
-    pub fn control(&self, cx: &Context, request: u32, output: Sink<'_>) -> Result<u64> {
-        if let Data::Disk(device) = &self.data {
-            return device.control(cx, request, output).map(|()| 0);
-        }
-        if request != linux_raw_sys::ioctl::FIONREAD || !matches!(self.data, Data::Regular) {
-            return Err(Error::NOTTY);
-        }
-        let offset = *self.offset.lock(cx);
-        let unread = Contents::lock(cx, self.at.node()).bytes().wrapping_sub(offset) as i32;
-        cx.copy_all(output, &unread.to_ne_bytes()[..]).map(|()| 0)
     }
 }

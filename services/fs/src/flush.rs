@@ -6,7 +6,7 @@ use crate::node::Node;
 use core::ops::Range;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
-use mortise_interfaces::files::{Advice, OpenFlags, SpaceChange};
+use mortise_interfaces::files::{Advice, Events, OpenFlags, SpaceChange};
 use mortise_service::{Context, Error, Result};
 
 /// One piece of advice brings in at most this share of the machine's frames.
@@ -45,7 +45,10 @@ impl File {
             Data::Regular => {
                 let change =
                     |contents: &mut Contents<'_>| contents.change_space(range.clone(), how);
-                self.at.node().with_contents(cx, change)
+                self.at
+                    .node()
+                    .with_contents(cx, change)
+                    .map(|()| self.at.entry.report(cx, Events::MODIFY))
             }
             Data::Disk(_) => Err(Error::OPNOTSUPP),
             _ => Err(Error::NODEV),

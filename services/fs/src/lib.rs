@@ -13,7 +13,7 @@
 //! 3. directories, each before those below it. Two of which neither is below the other are held
 //!    together only under `renaming`;
 //! 4. one node that is not a directory;
-//! 5. a disk's table or one of its buffers;
+//! 5. a disk's table or one of its buffers, or a volume's watches and then a queue of events;
 //! 6. one of the leaves: an entry's place, a mount's point, a mount's children, a handle table.
 //!
 //! The peers may be called with any of them held, since none of them calls `fs`.
@@ -40,8 +40,11 @@ mod node;
 mod open;
 mod rename;
 mod serve;
+mod stream;
 mod volumes;
 mod walk;
+mod watch;
+mod xattrs;
 
 use backing::Mapped;
 use file::File;

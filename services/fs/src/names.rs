@@ -8,7 +8,8 @@ use crate::node::{Attributes, Role, SET_GROUP, STICKY, State};
 use crate::walk::{Tail, Walk};
 use core::sync::atomic::Ordering::SeqCst;
 use mortise_fallible::Arc;
-use mortise_interfaces::files::{Access, FileKind, Removal, Timestamp};
+use mortise_interfaces::files::{Access, Events, FileKind, Removal, Timestamp};
+use mortise_interfaces::processes::Privileges;
 use mortise_service::{Error, Result};
 
 /// A file to be made.
@@ -31,8 +32,9 @@ impl Client<'_> {
     /// Checks that the directory whose attributes are `parent` may lose `child`.
     pub fn check_removal(self, parent: &Attributes, child: &Entry) -> Result<()> {
         self.check(parent, Access::WRITE | Access::EXECUTE)?;
-        let guarded = parent.mode & STICKY != 0 && !self.owns(parent);
-        if guarded && !self.owns(&child.node.lock(self.cx).attributes) {
+        let child = child.node.lock(self.cx).attributes;
+        parent.check_unprotected().and(child.check_unprotected())?;
+        if parent.mode & STICKY != 0 && self.user() != parent.user && !self.owns(&child) {
             return Err(Error::PERM);
         }
         Ok(())
@@ -46,7 +48,7 @@ impl Client<'_> {
             file.group = parent.group;
             if kind == FileKind::Directory {
                 file.mode |= SET_GROUP;
-            } else if file.mode & SET_GROUP != 0 && !self.speaks_for(file.group) {
+            } else if !file.mode & (SET_GROUP | 0o010) == 0 && !self.speaks_for(file.group) {
                 file.mode &= !SET_GROUP;
             }
         }
@@ -75,6 +77,9 @@ impl Client<'_> {
         (state.attributes.links, state.attributes.changed) = (links, now);
         child.node.mark(if links == 0 { Mark::Orphan } else { Mark::Dirty });
         child.mark_removed(self.cx);
+        if expected == Removal::File {
+            child.node.report(self.cx, Events::ATTRIBUTES);
+        }
         Ok(())
     }
 }
@@ -84,8 +89,8 @@ impl Walk<'_> {
     pub fn make(&self, tail: &Tail<'_>, blueprint: Blueprint) -> Result<Location> {
         let Blueprint { kind, mode, role } = blueprint;
         self.add_name(tail, kind, |parent| {
-            if matches!(role, Role::Device(_)) && !self.client.is_root() {
-                return Err(Error::PERM);
+            if matches!(role, Role::Device(_)) {
+                self.client.require(Privileges::MKNOD)?;
             }
             let attributes = self.client.new_attributes(&parent.attributes, kind, mode);
             let (cx, directory) = (self.client.cx, &tail.directory.entry);
@@ -112,6 +117,7 @@ impl Walk<'_> {
             if state.attributes.links == 0 && !state.awaits_name {
                 return Err(Error::NOENT);
             }
+            state.attributes.check_unprotected()?;
             let links = state.attributes.links.checked_add(1).ok_or(Error::MLINK)?;
             let entry = Entry::add(&tail.directory.entry, parent, tail.name, node.clone())?;
             if let Some((disk, directory)) = tail.directory.node().on_disk()
@@ -123,6 +129,7 @@ impl Walk<'_> {
             }
             node.unmark(Mark::Orphan);
             node.mark(Mark::Dirty);
+            node.report(self.client.cx, Events::ATTRIBUTES);
             let now = self.client.now();
             (state.attributes.links, state.attributes.changed) = (links, now);
             state.awaits_name = false;
@@ -156,7 +163,10 @@ impl Walk<'_> {
         };
         // A disk is searched beforehand only by whoever adds the name.
         match allowed.and_then(|()| add(&mut parent)) {
-            Ok(entry) => Ok(directory.beside(entry)),
+            Ok(entry) => {
+                entry.report_name(self.client.cx, Events::CREATE);
+                Ok(directory.beside(entry))
+            }
             Err(error) => {
                 match Entry::find(self.client.cx, &directory.entry, &mut parent, tail.name)? {
                     Some(_) => Err(Error::EXIST),
@@ -200,6 +210,7 @@ impl Walk<'_> {
         parent.children.remove(tail.name);
         directory.node.count_subdirectories(cx, &mut parent, -i32::from(child.node.is_directory()));
         directory.node.note_names(&mut parent, now);
+        child.report_name(cx, Events::DELETE);
         // Releasing a large file's frames need not keep the directory locked.
         drop(parent);
         Ok(())

@@ -5,12 +5,13 @@ use crate::contents::OnDisk;
 use crate::directory::Directory;
 use crate::disk::Mark;
 use crate::volumes::Volume;
+use crate::xattrs::XattrList;
 use core::sync::atomic::{AtomicI32, AtomicU8, AtomicU32};
 use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::files::{DeviceNumber, FileKind, Link, Seals, Target, Timestamp};
 use mortise_interfaces::processes::Pid;
 use mortise_interfaces::volumes::InodeFlags;
-use mortise_service::{Context, Mutex, MutexGuard, Result};
+use mortise_service::{Context, Error, Mutex, MutexGuard, Result};
 
 pub const SET_USER: u16 = 0o4000;
 pub const SET_GROUP: u16 = 0o2000;
@@ -65,6 +66,8 @@ pub struct State {
     pub children: Directory,
     /// Whether it may be given a name although it has none.
     pub awaits_name: bool,
+    /// On a disk, the volume has them.
+    pub xattrs: XattrList,
     pub seals: Seals,
     /// How many mappings can store to it.
     pub storing_maps: u32,
@@ -105,10 +108,10 @@ impl Attributes {
         (self.modified, self.changed) = (now, now);
     }
 
-    /// Clears the bits that lend a program its owner's rights.
-    pub fn drop_privileges(&mut self) {
-        let runs_for_group = self.mode & 0o010 != 0;
-        self.mode &= !(SET_USER | if runs_for_group { SET_GROUP } else { 0 });
+    /// Fails with `PERM` if the file is immutable or append-only.
+    pub fn check_unprotected(&self) -> Result<()> {
+        let protected = self.flags.intersects(InodeFlags::IMMUTABLE | InodeFlags::APPEND);
+        if protected { Err(Error::PERM) } else { Ok(()) }
     }
 }
 
@@ -133,6 +136,7 @@ impl Node {
             disk: OnDisk::default(),
             children: Directory::default(),
             awaits_name: false,
+            xattrs: XattrList::default(),
             seals: Seals::SEAL,
             storing_maps: 0,
         };

@@ -1,6 +1,5 @@
 //! Opening: finding or making a file, checking access, and deciding who serves it.
 
-use crate::contents::Contents;
 use crate::disk::device::Device;
 use crate::entry::{Entry, Name, Place};
 use crate::file::{Claim, Data, File};
@@ -12,7 +11,7 @@ use crate::walk::{Stop, Walk};
 use core::fmt::Write;
 use mortise_fallible::Arc;
 use mortise_interfaces::files::{
-    Access, FileKind, Lookup, MountFlags, OpenFlags, OpenedFile, Target,
+    Access, Events, FileKind, Lookup, MountFlags, OpenFlags, OpenedFile, Target,
 };
 use mortise_interfaces::pipes::FifoKey;
 use mortise_service::{Error, Result, Short};
@@ -122,14 +121,24 @@ impl Walk<'_> {
         if origin == Origin::Found {
             self.client.check_access(&at, access)?;
         }
+        if access.contains(Access::WRITE) || flags.contains(OpenFlags::NO_ACCESS_TIME) {
+            let file = node.lock(self.client.cx).attributes;
+            if access.contains(Access::WRITE) && !flags.contains(OpenFlags::APPEND) {
+                file.check_unprotected()?;
+            }
+            if flags.contains(OpenFlags::NO_ACCESS_TIME) && !self.client.owns(&file) {
+                return Err(Error::PERM);
+            }
+        }
         let (data, target) = self.choose_server(&at)?;
         let claim = match data {
             Data::Regular if access.contains(Access::WRITE) => Some(Claim::to_write(&at)?),
             Data::Regular if access.contains(Access::EXECUTE) => Some(Claim::to_run(&at)?),
             _ => None,
         };
+        at.entry.report(self.client.cx, Events::OPEN);
         if claim.is_some() && flags.contains(OpenFlags::TRUNCATE) && origin == Origin::Found {
-            Contents::lock(self.client.cx, node).resize(0)?;
+            at.resize(self.client.cx, 0)?;
         }
         Ok((File::new(at, flags, data, claim), target))
     }

@@ -122,10 +122,12 @@ impl Walk<'_> {
                 entry.node.mark(Mark::Dirty);
                 Ok(())
             };
-        settle(parents.to(), new_parent, new_name, &source)?;
+        settle(parents.to(), new_parent, new_name.clone(), &source)?;
+        source.report_move(cx, old_parent, &old_name);
         match &occupant {
             Some(occupant) if exchange => {
-                settle(&mut parents.from, old_parent, old_name, occupant)?
+                settle(&mut parents.from, old_parent, old_name, occupant)?;
+                occupant.report_move(cx, new_parent, &new_name);
             }
             _ => drop(parents.from.children.remove(from.name)),
         }

@@ -2,7 +2,6 @@
 
 use crate::Server;
 use crate::client::Client;
-use crate::contents::Contents;
 use crate::file::{Data, File};
 use crate::names::Blueprint;
 use crate::node::Role;
@@ -10,12 +9,12 @@ use crate::volumes::{Kind, Options};
 use crate::walk::Stop;
 use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::files::{
-    Access, Advice, Answer, Change, Collision, DeviceNumber, FileKind, Files, Listing, Lookup,
-    MAX_PATH_BYTES, MappedFile, Metadata, MountFlags, OpenFlags, OpenedFile, Removal, Seals,
-    SpaceChange, Unmount, View, VolumeUsage,
+    Access, Advice, Answer, Change, Collision, DeviceNumber, Events, FileKind, Files, Listing,
+    Lookup, MAX_PATH_BYTES, MappedFile, Metadata, MountFlags, OpenFlags, OpenedFile, Removal,
+    Seals, SpaceChange, Unmount, View, VolumeUsage,
 };
 use mortise_interfaces::pages::Backing;
-use mortise_interfaces::stream::{Position, Seek, Stream};
+use mortise_interfaces::processes::Privileges;
 use mortise_service::{Context, Error, Handle, Result, Sink, Source};
 
 impl Server {
@@ -24,7 +23,7 @@ impl Server {
     }
 
     fn check_root(&self, cx: &Context) -> Result<()> {
-        if self.client(cx).is_root() { Ok(()) } else { Err(Error::PERM) }
+        self.client(cx).require(Privileges::SYS_ADMIN)
     }
 }
 
@@ -126,7 +125,7 @@ impl Files for Server {
         if !(matches!(file.data, Data::Regular) && file.flags.contains(OpenFlags::WRITE)) {
             return Err(Error::INVAL);
         }
-        Contents::lock(cx, file.at.node()).resize(bytes)
+        file.at.resize(cx, bytes)
     }
 
     fn flush(&self, cx: &Context, file: Handle) -> Result<()> {
@@ -206,7 +205,8 @@ impl Files for Server {
     }
 
     fn list(&self, cx: &Context, directory: Handle, into: Sink<'_>) -> Result<Listing> {
-        self.files.get(cx, directory)?.list(cx, into)
+        let directory = self.files.get(cx, directory)?;
+        directory.list(cx, into).inspect(|_| directory.at.entry.report(cx, Events::ACCESS))
     }
 
     fn make(
@@ -347,48 +347,5 @@ impl Files for Server {
         self.walk(cx, &view, |walk| {
             Ok(self.mounts.unmount(cx, walk.resolve(path, lookup)?, how)?)
         })
-    }
-}
-
-impl Stream for Server {
-    fn read(
-        &self,
-        cx: &Context,
-        file: Handle,
-        position: Position,
-        into: Sink<'_>,
-    ) -> Result<usize> {
-        self.files.get(cx, file)?.read(cx, position, into)
-    }
-
-    fn write(
-        &self,
-        cx: &Context,
-        file: Handle,
-        position: Position,
-        from: Source<'_>,
-    ) -> Result<usize> {
-        self.files.get(cx, file)?.write(cx, position, from)
-    }
-
-    fn seek(&self, cx: &Context, file: Handle, to: Seek) -> Result<u64> {
-        self.files.get(cx, file)?.seek(cx, to)
-    }
-
-    fn control(
-        &self,
-        cx: &Context,
-        file: Handle,
-        request: u32,
-        _value: u64,
-        _input: Source<'_>,
-        output: Sink<'_>,
-    ) -> Result<u64> {
-        self.files.get(cx, file)?.control(cx, request, output)
-    }
-
-    fn close(&self, cx: &Context, file: Handle) -> Result<()> {
-        self.release_locks(cx, file)?;
-        self.files.remove(cx, file).map(drop)
     }
 }

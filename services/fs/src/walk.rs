@@ -60,6 +60,8 @@ pub struct Walk<'a> {
     root: Arc<File>,
     /// How many links the current path has passed through.
     followed: u8,
+    /// Where the current path must not lead.
+    limits: Lookup,
 }
 
 impl Server {
@@ -72,7 +74,14 @@ impl Server {
     ) -> Result<Answer<T>> {
         self.volumes.cache.limit_names(cx);
         let (client, root) = (self.client(cx), self.files.get(cx, view.root)?);
-        match operation(&mut Walk { server: self, client, view, root, followed: 0 }) {
+        match operation(&mut Walk {
+            server: self,
+            client,
+            view,
+            root,
+            followed: 0,
+            limits: Lookup::empty(),
+        }) {
             Ok(value) => Ok(Answer::Done(value)),
             Err(Stop::Unknown(link)) => Ok(Answer::Unknown(link)),
             Err(Stop::Foreign(link)) => Ok(Answer::Foreign(link)),
@@ -101,6 +110,7 @@ impl Walk<'_> {
         if path.is_empty() && lookup.contains(Lookup::EMPTY) {
             return Ok(self.location_of(self.view.start)?);
         }
+        self.limits = lookup;
         let mut start = self.begin(self.view.start, path)?;
         let mut symlink: Option<Arc<Node>> = None;
         let mut slash = false;
@@ -159,16 +169,34 @@ impl Walk<'_> {
         let child = match (child, name, &node.volume.driver) {
             (Some(child), ..) => child,
             (None, b".", _) => return Ok(directory.clone()),
-            (None, b"..", _) => return Ok(directory.up(cx, self.root())),
+            (None, b"..", _)
+                if self.limits.contains(Lookup::BENEATH) && directory.is(self.root()) =>
+            {
+                return Err(Error::XDEV);
+            }
+            (None, b"..", _) => return self.go(directory, directory.up(cx, self.root())),
             (None, _, Some(driver)) => driver.look_up(cx, &directory.entry, name)?,
             (None, _, None) => return Err(Error::NOENT),
         };
-        Ok(directory.beside(child).enter_mounts(cx))
+        self.go(directory, directory.beside(child).enter_mounts(cx))
+    }
+
+    /// Checks that the walk may move from one place to the next.
+    fn go(&self, from: &Location, to: Location) -> Result<Location> {
+        let refused =
+            self.limits.contains(Lookup::ONE_MOUNT) && !Arc::ptr_eq(&from.mount, &to.mount);
+        if refused { Err(Error::XDEV) } else { Ok(to) }
     }
 
     /// Where a link into a process leads, or `None` if `fs` does not hold that file.
     pub fn follow(&mut self, link: Link) -> Result<Option<Location>, Stop> {
         self.count_link()?;
+        if self.limits.contains(Lookup::NO_PROCESS_LINKS) {
+            return Err(Error::LOOP.into());
+        }
+        if self.limits.intersects(Lookup::CONFINED | Lookup::ONE_MOUNT) {
+            return Err(Error::XDEV.into());
+        }
         let file = self.view.links.get(link).ok_or(Stop::Unknown(link))?;
         Ok(file.map(|file| self.location_of(file)).transpose()?)
     }
@@ -189,13 +217,21 @@ impl Walk<'_> {
 
     fn count_link(&mut self) -> Result<()> {
         self.followed += 1;
-        if self.followed > MAX_LINKS { Err(Error::LOOP) } else { Ok(()) }
+        if self.followed > MAX_LINKS || self.limits.contains(Lookup::NO_LINKS) {
+            Err(Error::LOOP)
+        } else {
+            Ok(())
+        }
     }
 
     /// Where the text of `symlink`, which is in `directory`, starts.
     fn enter_symlink(&mut self, directory: Location, symlink: &Node) -> Result<Location> {
         self.count_link()?;
-        Ok(if symlink.link_text().starts_with(b"/") { self.root().clone() } else { directory })
+        match symlink.link_text() {
+            [b'/', ..] if self.limits.contains(Lookup::BENEATH) => Err(Error::XDEV),
+            [b'/', ..] => self.go(&directory, self.root().clone()),
+            _ => Ok(directory),
+        }
     }
 
     fn split<'p>(&mut self, start: Location, path: &'p [u8]) -> Result<Tail<'p>, Stop> {

@@ -9,6 +9,7 @@ const PROGRAMS: [(&str, &[u8]); 16] = [
     ("pointers", &[2]),
     ("exec", &[2]),
     ("locks", &[2]),
+    ("files", &[4]),
     ("missing", &[2]),
     ("memory", &[4]),
     ("mappings", &[4]),

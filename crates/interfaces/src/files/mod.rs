@@ -7,6 +7,8 @@
 mod metadata;
 mod redirect;
 mod reports;
+mod watches;
+mod xattrs;
 
 pub use metadata::{
     Change, DeviceNumber, DirectoryRecord, FileKind, MappedFile, Metadata, MountFlags, NewTime,
@@ -14,6 +16,8 @@ pub use metadata::{
 };
 pub use redirect::{Answer, KnownLinks, Link, LinkKind, Target, descriptor_inode};
 pub use reports::{ProcessReport, Report, Setting, Subject, SystemReport};
+pub use watches::{Events, Watches};
+pub use xattrs::{MAX_XATTR_BYTES, Xattrs};
 
 use crate::locks::Locks;
 use crate::nodes::Nodes;
@@ -43,13 +47,23 @@ pub struct View {
 }
 
 bitflags::bitflags! {
-    /// How to treat the end of a path.
+    /// How to treat the end of a path, and where it must not lead.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct Lookup: u8 {
         /// Follow a symbolic link there.
         const FOLLOW = 1;
         /// An empty path names [`View::start`], which need not be a directory.
         const EMPTY = 2;
+        /// Fail with `XDEV` rather than cross to another mount.
+        const ONE_MOUNT = 4;
+        /// Fail with `LOOP` rather than follow a link into a process.
+        const NO_PROCESS_LINKS = 8;
+        /// The same for any link.
+        const NO_LINKS = 0x10;
+        /// Fail with `XDEV` rather than jump to [`View::root`] or try to climb above it.
+        const BENEATH = 0x20;
+        /// Fail with `XDEV` rather than follow a link into a process, which may lead out of the root.
+        const CONFINED = 0x40;
     }
 
     /// Kinds of access. The bits are those of a mode.
@@ -183,7 +197,7 @@ pub enum Listing {
 ///
 /// A call that does not answer [`Answer::Done`] has changed nothing.
 #[interface]
-pub trait Files: Stream + Pages + Locks + Nodes {
+pub trait Files: Stream + Pages + Locks + Nodes + Watches + Xattrs {
     /// Opens the root of the whole tree, as a place to walk from.
     fn root(&self, cx: &Context) -> Result<Handle>;
 

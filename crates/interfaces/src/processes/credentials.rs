@@ -18,8 +18,16 @@ bitflags::bitflags! {
     /// something checks have a name.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct Privileges: u64 {
-        /// Open any file by its descriptor, as `linkat` can.
+        /// Give any file to anybody.
+        const CHOWN = 1 << 0;
+        /// Use any file, whatever its mode.
+        const DAC_OVERRIDE = 1 << 1;
+        /// Read and search any file, and link one by its descriptor.
         const DAC_READ_SEARCH = 1 << 2;
+        /// Do what only a file's owner may.
+        const FOWNER = 1 << 3;
+        /// Change a file and leave it its set-user and set-group bits.
+        const FSETID = 1 << 4;
         /// Signal any process.
         const KILL = 1 << 5;
         /// Take any group id.
@@ -28,6 +36,8 @@ bitflags::bitflags! {
         const SETUID = 1 << 7;
         /// Shrink the bounding set, and change the secure bits.
         const SETPCAP = 1 << 8;
+        /// Make a file immutable or append-only, and undo that.
+        const LINUX_IMMUTABLE = 1 << 9;
         /// Lock any amount of memory.
         const IPC_LOCK = 1 << 14;
         /// Use any System V object.
@@ -46,6 +56,8 @@ bitflags::bitflags! {
         const SYS_RESOURCE = 1 << 24;
         /// Set the date.
         const SYS_TIME = 1 << 25;
+        /// Make the node of a device.
+        const MKNOD = 1 << 27;
         /// Set timers that would wake the machine.
         const WAKE_ALARM = 1 << 35;
         /// Those that follow the user of access checks to files.

@@ -10,11 +10,14 @@ mod stored;
 pub use stored::{OnDisk, TRANSFER_PAGES};
 
 use crate::cache::Page;
+use crate::client::Client;
 use crate::disk::Mark;
-use crate::node::{Node, State};
+use crate::node::{Attributes, Node, State};
 use core::ops::Range;
 use mortise_interfaces::files::Seals;
 use mortise_interfaces::pages::Stores;
+use mortise_interfaces::processes::Privileges;
+use mortise_interfaces::volumes::InodeFlags;
 use mortise_service::system::Frame;
 use mortise_service::{Context, Error, MutexGuard, PAGE_BYTES, Result, Sink, Source};
 
@@ -182,7 +185,9 @@ impl<'a> Contents<'a> {
         if from.is_empty() {
             return Err(Error::FBIG);
         }
-        if self.state.seals.intersects(Seals::WRITE | Seals::FUTURE_WRITE) {
+        if self.state.seals.intersects(Seals::WRITE | Seals::FUTURE_WRITE)
+            || self.state.attributes.flags.contains(InodeFlags::IMMUTABLE)
+        {
             return Err(Error::PERM);
         }
         self.check_size(self.bytes().max(offset + from.len() as u64))?;
@@ -299,9 +304,10 @@ impl<'a> Contents<'a> {
 
     /// Comes before a change of contents, which takes the set-user and set-group bits away.
     fn drop_privileges(&mut self) -> Result<()> {
-        let mut attributes = self.state.attributes;
-        attributes.drop_privileges();
-        if attributes.mode == self.state.attributes.mode || self.cx.caller.identity.user == 0 {
+        let (client, old) =
+            (Client { cx: self.cx, proc: self.node.volume.proc }, self.state.attributes);
+        let attributes = Attributes { mode: client.unprivileged_mode(&old), ..old };
+        if attributes.mode == old.mode || client.may(Privileges::FSETID) {
             return Ok(());
         }
         self.node.set_attributes(self.cx, &mut self.state, attributes)

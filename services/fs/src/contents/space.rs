@@ -3,7 +3,7 @@
 use super::{Contents, PAGE, zeros};
 use core::ops::Range;
 use mortise_interfaces::files::{Seals, SpaceChange};
-use mortise_interfaces::volumes::{Allocation, Region};
+use mortise_interfaces::volumes::{Allocation, InodeFlags, Region};
 use mortise_service::{Error, Result, Sink};
 
 impl Contents<'_> {
@@ -11,6 +11,7 @@ impl Contents<'_> {
         if bytes > self.node.volume.max_file_bytes() {
             return Err(Error::FBIG);
         }
+        self.state.attributes.check_unprotected()?;
         self.check_size(bytes)?;
         self.drop_privileges()?;
         if let Some((disk, inode)) = self.node.on_disk() {
@@ -44,6 +45,9 @@ impl Contents<'_> {
         }
         if clears && self.state.seals.intersects(Seals::WRITE | Seals::FUTURE_WRITE) {
             return Err(Error::PERM);
+        }
+        if clears || self.state.attributes.flags.contains(InodeFlags::IMMUTABLE) {
+            self.state.attributes.check_unprotected()?;
         }
         if allocation.is_some() {
             self.check_size(self.bytes().max(range.end))?;

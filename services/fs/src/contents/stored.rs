@@ -218,7 +218,7 @@ impl Node {
     /// Hands the pages of `range` that are dirty now to the volume, and then the times. Others can
     /// use the file between one run and the next.
     pub fn write_back(&self, cx: &Context, mut range: Range<u64>) {
-        if !self.is(Mark::Dirty) {
+        if !self.is(Mark::Dirty) || self.volume.disk.is_none() {
             return;
         }
         let mut contents = Contents::lock(cx, self);

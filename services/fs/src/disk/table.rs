@@ -22,7 +22,7 @@ pub enum Mark {
     Resident = 2,
     /// A walk has reached it since names were last trimmed.
     Used = 4,
-    /// It has no name on the disk.
+    /// It has no name.
     Orphan = 8,
 }
 
@@ -31,9 +31,8 @@ impl Node {
         self.marks.load(SeqCst) & mark as u8 != 0
     }
 
-    /// Does nothing to a node that is not on a disk.
     pub fn mark(&self, mark: Mark) {
-        if self.volume.disk.is_some() && !self.is(mark) {
+        if !self.is(mark) {
             self.marks.fetch_or(mark as u8, SeqCst);
         }
     }

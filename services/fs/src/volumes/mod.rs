@@ -17,6 +17,7 @@ use crate::disk::{self, Cache, Disk};
 use crate::entry::{Entry, Tree};
 use crate::location::Location;
 use crate::node::{Attributes, Node, Role};
+use crate::watch::WatchTable;
 use core::fmt::Write;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicU64};
@@ -109,6 +110,8 @@ pub struct Volume {
     pub driver: Option<Box<dyn Driver>>,
     pub disk: Option<Disk>,
     pub cache: Arc<Cache>,
+    pub watches: WatchTable,
+    pub proc: &'static dyn Processes,
     pub inodes: Quota,
     /// Held to move a name between directories, so that ancestry stands still.
     pub renaming: Mutex<()>,
@@ -122,6 +125,7 @@ pub struct Volume {
 struct Census {
     /// How many have been given a number of their own.
     made: AtomicU32,
+    proc: &'static dyn Processes,
     cache: Arc<Cache>,
 }
 
@@ -144,6 +148,8 @@ impl Volume {
             driver: None,
             disk: None,
             cache: census.cache.clone(),
+            watches: WatchTable::default(),
+            proc: census.proc,
             inodes: Quota::default(),
             renaming: Mutex::new(()),
             kernel: *cx,
@@ -238,7 +244,6 @@ impl Volume {
 
 /// Makes volumes.
 pub struct Volumes {
-    proc: &'static dyn Processes,
     census: Census,
     pub cache: Arc<Cache>,
     /// Every mount of `devtmpfs` shows this one tree.
@@ -252,14 +257,14 @@ pub struct Volumes {
 impl Volumes {
     pub fn new(cx: &Context, proc: &'static dyn Processes) -> Result<Self> {
         let cache = Arc::new(Cache::new(cx)?)?;
-        let census = Census { made: AtomicU32::new(0), cache: cache.clone() };
+        let census = Census { made: AtomicU32::new(0), proc, cache: cache.clone() };
         let options = Options { mode: Some(0o755), ..Options::default() };
         let devices = in_memory(cx, &Volume::new(cx, &census, Kind::Devtmpfs, None)?, &options)?;
         devices::populate(cx, &devices.root)?;
         let fixed = |kind| Volume::new(cx, &census, kind, Some(try_box(fixed::Fixed)?));
         let terminals = fixed::terminals(cx, &fixed(Kind::Devpts)?)?;
         let system = fixed::system(cx, &fixed(Kind::Sysfs)?)?;
-        Ok(Self { proc, census, cache, devices, terminals, system })
+        Ok(Self { census, cache, devices, terminals, system })
     }
 
     pub fn cached_pages(&self) -> u64 {
@@ -276,7 +281,7 @@ impl Volumes {
             Kind::Devpts => Ok(self.terminals.clone()),
             Kind::Sysfs => Ok(self.system.clone()),
             Kind::Proc => {
-                let driver = try_box(processes::ProcessTree { proc: self.proc })?;
+                let driver = try_box(processes::ProcessTree { proc: self.census.proc })?;
                 processes::tree(cx, &Volume::new(cx, &self.census, kind, Some(driver))?)
             }
         }

@@ -2,9 +2,8 @@
 
 use crate::process::{FOLLOW, Process};
 use mortise_interfaces::files::*;
-use mortise_interfaces::files::{Report, Subject};
 use mortise_interfaces::processes::Pid;
-use mortise_interfaces::supervisor::Report;
+use mortise_interfaces::supervisor::Report as Supervised;
 use mortise_service::{Error, Remote};
 
 fn boot() -> Process {
@@ -79,9 +78,9 @@ fn proc_cannot_be_changed_and_only_root_controls_services() {
     assert_eq!(process.mkdir("/proc/1"), Err(Error::EXIST));
     assert_eq!(process.unlink("/proc/meminfo"), Err(Error::PERM));
     let user = process.acting_as(1);
-    assert_eq!(target(&user, "/proc/mortise/log"), Ok(Target::Supervisor(Report::Log)));
+    assert_eq!(target(&user, "/proc/mortise/log"), Ok(Target::Supervisor(Supervised::Log)));
     assert_eq!(target(&user, "/proc/mortise/control"), Err(Error::ACCES));
-    assert_eq!(target(&process, "/proc/mortise/control"), Ok(Target::Supervisor(Report::Control)));
+    assert_eq!(target(&process, "/proc/mortise/control"), Ok(Target::Supervisor(Supervised::Control)));
 }
 
 #[test]

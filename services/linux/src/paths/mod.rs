@@ -5,7 +5,7 @@ mod resolve;
 mod socket;
 mod text;
 
-pub use open::open_executable;
+pub use open::{PATH_FLAGS, open_executable};
 pub use resolve::{Reached, lookup_from};
 pub use socket::SocketNode;
 pub use text::PathBuffer;

@@ -8,12 +8,13 @@ use crate::io::wait::until_restarted;
 use crate::procfs;
 use crate::task::Task;
 use linux_raw_sys::general as linux;
-use mortise_interfaces::files::{self, Lookup, OpenedFile, Target};
+use mortise_interfaces::files::{self, Lookup, OpenedFile, Target, View};
 use mortise_interfaces::stream::Opened;
 use mortise_service::{Error, Result};
 
 /// The flags that `O_PATH` does not override.
-const PATH_FLAGS: u32 = linux::O_PATH | linux::O_DIRECTORY | linux::O_NOFOLLOW | linux::O_CLOEXEC;
+pub const PATH_FLAGS: u32 =
+    linux::O_PATH | linux::O_DIRECTORY | linux::O_NOFOLLOW | linux::O_CLOEXEC;
 
 /// Opens a program to run it. The file is regular, executable by the task and readable through
 /// its handle, and nobody can write it while it stays open.
@@ -42,6 +43,18 @@ impl Task {
 
     /// Opens a file as `openat` does, but gives it no descriptor.
     pub fn open(&self, directory: Fd, path: &[u8], flags: OpenFlags, mode: u16) -> Result<FileRef> {
+        self.open_within(directory, path, Lookup::empty(), flags, mode)
+    }
+
+    /// The same, with `limits` on where the path may lead. If it is confined, `directory` is its root.
+    pub fn open_within(
+        &self,
+        directory: Fd,
+        path: &[u8],
+        limits: Lookup,
+        flags: OpenFlags,
+        mode: u16,
+    ) -> Result<FileRef> {
         let flags = if flags.contains(OpenFlags::PATH) {
             OpenFlags::from_bits_retain(flags.bits() & PATH_FLAGS)
         } else {
@@ -50,7 +63,8 @@ impl Task {
         let (lookup, request) = translate(flags)?;
         let mode = mode & !self.paths.umask();
         let opened = self.at(directory, path, lookup, |fs, view| {
-            fs.open(&self.cx, view, path, lookup, request, mode)
+            let root = if limits.contains(Lookup::CONFINED) { view.start } else { view.root };
+            fs.open(&self.cx, View { root, ..view }, path, lookup | limits, request, mode)
         })?;
         match opened {
             Reached::Done(opened) => self.complete(opened, flags),

@@ -7,6 +7,7 @@ use crate::procfs;
 use crate::task::Task;
 use crate::user::UserAddr;
 use mortise_interfaces::files::{Listing, Lookup, OpenFlags};
+use mortise_interfaces::processes::Privileges;
 use mortise_interfaces::stream::Seek;
 use mortise_service::{Error, Result};
 
@@ -24,6 +25,26 @@ pub fn getdents64(task: &mut Task, fd: Fd, into: UserAddr, length: u32) -> Resul
             peers.fs.seek(&task.cx, directory.handle, Seek::Start(next)).map(|_| count)
         }
     }
+}
+
+/// The older record is as long as the newer, but has the kind in its last byte and not before the name.
+#[cfg(target_arch = "x86_64")]
+pub fn getdents(task: &mut Task, fd: Fd, into: UserAddr, length: u32) -> Result<usize> {
+    const LENGTH_OFFSET: usize = 16;
+    const KIND_OFFSET: usize = 18;
+    let (total, mut done) = (getdents64(task, fd, into, length)?, 0);
+    while done < total {
+        let (record, mut buffer) = (into.offset(done), [0; 280]);
+        let bytes = usize::from(task.read::<u16>(record.offset(LENGTH_OFFSET))?);
+        // Another thread of the program may have overwritten it.
+        let rest = buffer.get_mut(KIND_OFFSET..bytes).filter(|rest| !rest.is_empty());
+        let rest = rest.ok_or(Error::FAULT)?;
+        task.read_bytes(record.offset(KIND_OFFSET), rest)?;
+        rest.rotate_left(1);
+        task.write_bytes(record.offset(KIND_OFFSET), rest)?;
+        done += bytes;
+    }
+    Ok(total)
 }
 
 pub fn chdir(task: &mut Task, path: UserAddr) -> Result<()> {
@@ -50,9 +71,7 @@ pub fn chroot(task: &mut Task, path: UserAddr) -> Result<()> {
         Lookup::FOLLOW,
         OpenFlags::SEARCH,
     )?;
-    if !task.is_privileged() {
-        return Err(Error::PERM);
-    }
+    task.require(Privileges::SYS_CHROOT)?;
     task.paths.set(&task.cx, Anchor::Root, &directory);
     Ok(())
 }

@@ -10,6 +10,7 @@ mod epoll;
 mod events;
 mod futex;
 mod ids;
+mod inotify;
 mod io;
 #[cfg(test)]
 mod io_tests;
@@ -34,6 +35,7 @@ mod system;
 mod table;
 mod time;
 mod wait;
+mod xattrs;
 
 pub use locks::LockOwner;
 

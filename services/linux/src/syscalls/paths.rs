@@ -1,13 +1,14 @@
 //! Opening files, and making, moving and removing their names.
 
 use crate::descriptor::{Fd, OpenFlags};
-use crate::paths::{PathBuffer, Reached};
+use crate::paths::{PATH_FLAGS, PathBuffer, Reached};
 use crate::task::Task;
 use crate::user::UserAddr;
 use core::fmt::Write;
 use linux_raw_sys::general as linux;
 use mortise_interfaces::files::{Collision, DeviceNumber, FileKind, Lookup, Removal};
-use mortise_service::{Error, Result, Short};
+use mortise_interfaces::processes::Privileges;
+use mortise_service::{Error, PAGE_BYTES, Result, Short};
 
 /// For a path whose last name is not looked up, but made or removed.
 const NAME: Lookup = Lookup::empty();
@@ -16,6 +17,66 @@ pub fn openat(task: &mut Task, directory: Fd, path: UserAddr, flags: u32, mode: 
     let flags = OpenFlags::from_bits_retain(flags);
     let file = task.open(directory, PathBuffer::new().read(task, path)?, flags, mode)?;
     task.install(&file, flags.into())
+}
+
+pub fn openat2(
+    task: &mut Task,
+    directory: Fd,
+    path: UserAddr,
+    how: UserAddr,
+    bytes: usize,
+) -> Result<Fd> {
+    const KNOWN_FLAGS: u64 = 0o37777703;
+    const LIMITS: [(u32, Lookup); 5] = [
+        (linux::RESOLVE_NO_XDEV, Lookup::ONE_MOUNT),
+        (linux::RESOLVE_NO_MAGICLINKS, Lookup::NO_PROCESS_LINKS),
+        (linux::RESOLVE_NO_SYMLINKS, Lookup::NO_LINKS),
+        (linux::RESOLVE_BENEATH, Lookup::BENEATH.union(Lookup::CONFINED)),
+        (linux::RESOLVE_IN_ROOT, Lookup::CONFINED),
+    ];
+    let [flags, mode, resolve] = read_open_how(task, how, bytes)?;
+    let has = |word: u64, bits: u32| word & u64::from(bits) != 0;
+    let modes = if has(flags, linux::O_CREAT | linux::__O_TMPFILE) { 0o7777 } else { 0 };
+    if flags & !KNOWN_FLAGS != 0
+        || mode & !modes != 0
+        || resolve >= 2 * u64::from(linux::RESOLVE_CACHED)
+        || has(flags, linux::O_PATH) && has(flags, !PATH_FLAGS)
+        || has(resolve, linux::RESOLVE_BENEATH) && has(resolve, linux::RESOLVE_IN_ROOT)
+    {
+        return Err(Error::INVAL);
+    }
+    // No walk promises not to wait, so the caller has to ask again without this.
+    if has(resolve, linux::RESOLVE_CACHED) {
+        return Err(Error::AGAIN);
+    }
+    let limits: Lookup =
+        LIMITS.into_iter().filter_map(|(bit, limit)| has(resolve, bit).then_some(limit)).collect();
+    let mut buffer = PathBuffer::new();
+    let path = match buffer.read(task, path)? {
+        [b'/', ..] if limits.contains(Lookup::BENEATH) => return Err(Error::XDEV),
+        path @ [b'/', ..] if limits.contains(Lookup::CONFINED) => {
+            path.iter().position(|&byte| byte != b'/').map_or(&b"."[..], |start| &path[start..])
+        }
+        path => path,
+    };
+    let flags = OpenFlags::from_bits_retain(flags as u32);
+    task.install(&task.open_within(directory, path, limits, flags, mode as u16)?, flags.into())
+}
+
+/// A later Linux's `struct open_how` may be longer, if the rest is zero.
+fn read_open_how(task: &Task, how: UserAddr, bytes: usize) -> Result<[u64; 3]> {
+    const KNOWN_BYTES: usize = size_of::<linux::open_how>();
+    match bytes {
+        ..KNOWN_BYTES => return Err(Error::INVAL),
+        KNOWN_BYTES..=PAGE_BYTES => {}
+        _ => return Err(Error::TOOBIG),
+    }
+    for offset in KNOWN_BYTES..bytes {
+        if task.read::<u8>(how.offset(offset))? != 0 {
+            return Err(Error::TOOBIG);
+        }
+    }
+    task.read(how)
 }
 
 pub fn mkdirat(task: &mut Task, directory: Fd, path: UserAddr, mode: u16) -> Result<()> {
@@ -76,7 +137,10 @@ pub fn linkat(
     let mut lookup = Lookup::empty();
     lookup.set(Lookup::FOLLOW, flags & linux::AT_SYMLINK_FOLLOW != 0);
     // Otherwise anybody who is handed a descriptor could keep the file for good.
-    lookup.set(Lookup::EMPTY, flags & linux::AT_EMPTY_PATH != 0 && task.is_privileged());
+    lookup.set(
+        Lookup::EMPTY,
+        flags & linux::AT_EMPTY_PATH != 0 && task.credentials.has(Privileges::DAC_READ_SEARCH),
+    );
     let (mut first, mut second) = (PathBuffer::new(), PathBuffer::new());
     let (path, new_path) = (first.read(task, path)?, second.read(task, new_path)?);
     task.at_both((directory, path), lookup, (new_directory, new_path), |fs, view, new_start| {
