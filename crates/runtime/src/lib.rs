@@ -9,6 +9,9 @@ pub mod placement;
 #[cfg(target_os = "none")]
 pub mod unit;
 
+#[cfg(all(target_os = "none", target_arch = "aarch64"))]
+core::arch::global_asm!(include_str!("bytes.s"));
+
 /// Completes a unit whose services `mortise_service::unit!` has wired up. The argument is
 /// `Domain` or `Process`.
 #[macro_export]

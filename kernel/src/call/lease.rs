@@ -173,28 +173,29 @@ pub struct Leases {
 }
 
 impl Leases {
-    /// Checks the buffers of a call from `frame`.
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self { all: [const { MaybeUninit::uninit() }; MAX_BUFFERS], count: 0, inline_bytes: 0 }
+    }
+
+    /// Checks the buffers of a call from `frame`, and takes them in.
     ///
     /// # Safety
     ///
-    /// The message has as many descriptors as its head counts, and no more than [`MAX_BUFFERS`].
+    /// The message has as many descriptors as its head counts.
     #[inline(always)]
-    pub unsafe fn resolve(frame: &Frame, message: Message) -> Result<Self> {
-        let mut leases = Self {
-            all: [MaybeUninit::uninit(); MAX_BUFFERS],
-            count: message.head.buffers(),
-            inline_bytes: 0,
-        };
-        for (position, slot) in leases.all[..leases.count].iter_mut().enumerate() {
+    pub unsafe fn resolve(&mut self, frame: &Frame, message: Message) -> Result<()> {
+        for (position, slot) in self.all.iter_mut().enumerate().take(message.head.buffers()) {
             // SAFETY: the caller vouches for the array. It is read once, in case it is changing.
             let lease = slot.write(Lease::resolve(frame, unsafe {
                 message.buffers.add(position).read_volatile()
             })?);
+            self.count = position + 1;
             if lease.usage == usage::INLINE {
-                leases.inline_bytes = leases.inline_bytes.saturating_add(lease.length as usize);
+                self.inline_bytes = self.inline_bytes.saturating_add(lease.length as usize);
             }
         }
-        if leases.inline_bytes > MAX_INLINE_BYTES { Err(Error::TOOBIG) } else { Ok(leases) }
+        if self.inline_bytes > MAX_INLINE_BYTES { Err(Error::TOOBIG) } else { Ok(()) }
     }
 
     pub fn as_slice(&self) -> &[Lease] {

@@ -296,8 +296,9 @@ unsafe fn request(thread: &Thread, message: Message) -> Result<()> {
 ///
 /// The message's counts are in range, and its arrays hold them.
 pub unsafe fn call_unit(thread: &Thread, callee: &'static Unit, message: Message) -> Result<()> {
+    let mut leases = Leases::new();
     // SAFETY: the caller vouches for the descriptors.
-    let leases = unsafe { Leases::resolve(thread.frame(), message) }?;
+    unsafe { leases.resolve(thread.frame(), message) }?;
     if callee.is_kernel() {
         // SAFETY: as above.
         return unsafe { call_kernel_unit(thread, message, &leases) };

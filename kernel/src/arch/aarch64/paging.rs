@@ -264,28 +264,14 @@ pub unsafe fn copy_page(to: *mut u8, from: *const u8) {
     unsafe { copy_bytes(to, from, PAGE as usize) }
 }
 
-/// Copies bytes that others may be changing. RAM takes unaligned accesses, which the compiler's
-/// own routine avoids.
+/// Copies bytes that others may be changing.
 ///
 /// # Safety
 ///
 /// Both ranges are mapped RAM, and `to` is writable.
 #[inline]
 pub unsafe fn copy_bytes(to: *mut u8, from: *const u8, count: usize) {
-    // SAFETY: the caller vouches for the ranges.
-    unsafe {
-        asm!(
-            "subs {n}, {n}, #64", "b.lo 3f",
-            "2:",
-            ".rept 4", "ldp {a}, {b}, [{from}], #16", "stp {a}, {b}, [{to}], #16", ".endr",
-            "subs {n}, {n}, #64", "b.hs 2b",
-            "3: tst {n}, #56", "b.eq 5f",
-            "4: ldr {a}, [{from}], #8", "str {a}, [{to}], #8", "sub {n}, {n}, #8", "tst {n}, #56", "b.ne 4b",
-            "5: ands {n}, {n}, #7", "b.eq 7f",
-            "6: ldrb {a:w}, [{from}], #1", "strb {a:w}, [{to}], #1", "subs {n}, {n}, #1", "b.ne 6b",
-            "7:",
-            to = inout(reg) to => _, from = inout(reg) from => _, n = inout(reg) count => _, a = out(reg) _, b = out(reg) _,
-            options(nostack),
-        );
-    }
+    // SAFETY: the caller vouches for the ranges. This is the runtime's routine, called from
+    // assembly so that the compiler assumes nothing about the bytes.
+    unsafe { asm!("bl memcpy", in("x0") to, in("x1") from, in("x2") count, clobber_abi("C")) }
 }
