@@ -3,6 +3,7 @@
 #include "check.h"
 #include <elf.h>
 #include <sys/auxv.h>
+#include <sys/personality.h>
 
 #define MIB (1L << 20)
 #define PROGRAM "/tmp/loader-sample"
@@ -115,6 +116,13 @@ CASE(a_program_moves_from_run_to_run_and_keeps_its_alignment)
 	}
 	CHECK(runs[0].code != runs[1].code || runs[0].code != runs[2].code);
 	CHECK(runs[0].stack != runs[1].stack || runs[0].stack != runs[2].stack);
+}
+
+CASE(a_personality_keeps_a_program_in_place)
+{
+	CHECK(personality(ADDR_NO_RANDOMIZE) != -1);
+	struct addresses first = addresses_of_a_run(PAGE), second = addresses_of_a_run(PAGE);
+	CHECK(first.code == second.code && first.stack == second.stack);
 }
 
 static int64_t nanoseconds(struct timespec time)

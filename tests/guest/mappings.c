@@ -3,6 +3,7 @@
 #include "check.h"
 #include <pthread.h>
 #include <sys/resource.h>
+#include <sys/uio.h>
 
 #define RW (PROT_READ | PROT_WRITE)
 #define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS)
@@ -163,6 +164,25 @@ CASE(a_terabyte_can_be_reserved_and_cut_into_many_mappings)
 	CHECK(made == 30000);
 	CHECK(finish(SPAWN(start[2 * 29999 * PAGE] = 1)) == 0);
 	CHECK(munmap(start, 1L << 40) == 0);
+}
+
+CASE(the_memory_of_another_process_is_copied_up_to_the_first_bad_page)
+{
+	char *pages = map(3, RW), got[16] = "";
+	strcpy(pages + PAGE - 3, "before");
+	munmap(pages + 2 * PAGE, PAGE);
+	pid_t child = SPAWN(pause());
+	strcpy(pages + PAGE - 3, "after");
+	struct iovec here[] = { { got, 2 }, { got + 2, 14 } };
+	struct iovec there[] = { { pages + PAGE - 3, 7 }, { pages + 2 * PAGE - 1, 9 } };
+	CHECK(process_vm_readv(child, here, 2, there, 2, 0) == 8 && strcmp(got, "before") == 0);
+	CHECK(process_vm_writev(child, &(struct iovec){ "in", 2 }, 1, there, 1, 0) == 2);
+	CHECK(process_vm_readv(child, here, 2, there, 1, 0) == 7 && strcmp(got, "infore") == 0);
+	CHECK(strcmp(pages + PAGE - 3, "after") == 0);
+	FAILS(process_vm_readv(child, here, 1, &(struct iovec){ pages + 2 * PAGE, 1 }, 1, 0), EFAULT);
+	CHECK(finish(SPAWN(CHECK(setuid(1000) == 0);
+			   FAILS(process_vm_readv(child, here, 1, there, 1, 0), EPERM))) == 0);
+	CHECK(kill(child, SIGKILL) == 0 && finish(child) == -SIGKILL);
 }
 
 #ifdef MAP_32BIT

@@ -110,7 +110,7 @@ fn prepare_elf(
 ) -> Result<Prepared> {
     let (elf, metadata) = parse(task, &executable, head)?;
     let memory = Draft::new(task)?;
-    let plan = Plan::random(task);
+    let plan = Plan::new(task, &metadata);
     let bias = plan.program.wrapping_sub(elf.extent.start) & !(elf.alignment - 1);
     let program = memory.load(&executable, elf, bias)?;
     let heap = Space::END.min(program.at(program.elf.extent.end) + plan.heap_gap_bytes);

@@ -3,8 +3,13 @@
 
 use crate::memory::PAGE;
 use crate::task::Task;
+use linux_raw_sys::general::{S_ISGID, S_ISUID};
+use mortise_interfaces::files::Metadata;
 use mortise_service::system::Space;
 use zerocopy::IntoBytes;
+
+/// The flag of `personality`.
+const ADDR_NO_RANDOMIZE: u32 = 0x4_0000;
 
 /// The lowest place of a position-independent program.
 const PROGRAM_BASE: u64 = 0x5555_5555_4000;
@@ -30,10 +35,14 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// One that cannot be guessed.
-    pub fn random(task: &Task) -> Self {
+    /// One that cannot be guessed, unless the task has asked for the same every time and the
+    /// `program` has no set-id bit.
+    pub fn new(task: &Task, program: &Metadata) -> Self {
+        let is_set_id = u32::from(program.mode) & (S_ISUID | S_ISGID) != 0;
         let mut draws = [0; 4];
-        task.shim.random_bytes(&task.cx, draws.as_mut_bytes());
+        if task.personality & ADDR_NO_RANDOMIZE == 0 || is_set_id {
+            task.shim.random_bytes(&task.cx, draws.as_mut_bytes());
+        }
         Self::from_draws(draws)
     }
 

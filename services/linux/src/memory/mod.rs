@@ -8,7 +8,7 @@ use core::ops::Range;
 use linux_raw_sys::general::RLIMIT_MEMLOCK;
 use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::pager::{Created, Layout, Limits, Mapping, Usage};
-use mortise_interfaces::processes::Resource;
+use mortise_interfaces::processes::{Privileges, Resource};
 use mortise_service::programs::PageFault;
 use mortise_service::system::Space;
 use mortise_service::{Context, Error, Mutex, PAGE_BYTES, Result};
@@ -127,7 +127,7 @@ impl Task {
         Limits {
             mapped_bytes: self.process.limit(Resource::ADDRESS_BYTES),
             data_bytes: self.process.limit(Resource::DATA_BYTES),
-            locked_bytes: if self.is_privileged() { u64::MAX } else { locked_bytes },
+            locked_bytes: self.require(Privileges::IPC_LOCK).map_or(locked_bytes, |()| u64::MAX),
             stack_bytes: self.process.limit(Resource::STACK_BYTES),
         }
     }

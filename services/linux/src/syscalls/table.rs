@@ -295,6 +295,8 @@ table! {
     __NR_munlock => memory::munlock,
     __NR_munlockall => memory::munlockall,
     __NR_munmap => memory::munmap,
+    __NR_process_vm_readv => memory::process_vm_readv,
+    __NR_process_vm_writev => memory::process_vm_writev,
     __NR_remap_file_pages => memory::remap_file_pages,
 
     // Scheduling.

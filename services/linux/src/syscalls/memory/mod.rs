@@ -1,8 +1,10 @@
 //! Mapping memory. These check Linux's flags, and `mem` does the rest.
 
 mod pages;
+mod remote;
 
 pub use pages::{madvise, mincore, mlock, mlock2, mlockall, msync, munlock, munlockall};
+pub use remote::{process_vm_readv, process_vm_writev};
 
 use crate::descriptor::{Fd, FileRef, Object};
 use crate::memory::PAGE;
