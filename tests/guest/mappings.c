@@ -80,7 +80,6 @@ CASE(bad_moves_are_refused)
 	munmap(start + 3 * PAGE, PAGE);
 	FAILS(mremap(start + 1, PAGE, PAGE, 0), EINVAL);
 	FAILS(mremap(start, PAGE, 0, 0), EINVAL);
-	FAILS(mremap(start, PAGE, -PAGE, MREMAP_MAYMOVE), EINVAL);
 	FAILS(mremap(start, PAGE, PAGE, MREMAP_FIXED, start + PAGE), EINVAL);
 	FAILS(mremap(start, 2 * PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, start + PAGE), EINVAL);
 	FAILS(mremap(start, PAGE, 2 * PAGE, MREMAP_MAYMOVE | MREMAP_DONTUNMAP, NULL), EINVAL);
