@@ -9,7 +9,9 @@
 pub mod bus;
 pub mod disks;
 pub mod files;
+pub mod ipc;
 pub mod locks;
+pub mod mounting;
 pub mod nodes;
 pub mod pager;
 pub mod pages;

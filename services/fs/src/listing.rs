@@ -64,8 +64,8 @@ impl File {
         }
         let mut offset = self.offset.lock(cx);
         let start = *offset;
-        if let (Role::Descriptors(pid), 2..) = (&self.at.node().role, start) {
-            return Ok(Listing::Descriptors { pid: *pid, base: 2, next: start - 2 });
+        if let (&Role::Numbered(pid, what), 2..) = (&self.at.node().role, start) {
+            return Ok(Listing::Numbered { pid, what, base: 2, next: start - 2 });
         }
         if self.at.node().volume.disk.is_some() {
             return self.list_disk(cx, &mut offset, into).map(Listing::Written);

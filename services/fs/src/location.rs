@@ -25,7 +25,7 @@ pub struct Route {
 
 impl Location {
     pub fn root_of(mount: Arc<Mount>) -> Self {
-        Self { entry: mount.tree.root.clone(), mount }
+        Self { entry: mount.root.clone(), mount }
     }
 
     pub fn node(&self) -> &Arc<Node> {
@@ -42,7 +42,7 @@ impl Location {
     }
 
     pub fn is_mount_root(&self) -> bool {
-        Arc::ptr_eq(&self.entry, &self.mount.tree.root)
+        Arc::ptr_eq(&self.entry, &self.mount.root)
     }
 
     pub fn check_writable(&self) -> Result<()> {
@@ -67,7 +67,7 @@ impl Location {
     /// Where `..` leads.
     pub fn up(&self, cx: &Context, root: &Self) -> Self {
         let above = self.clone().leave_mounts(cx, root).and_then(|here| {
-            let parent = here.entry.parent(cx)?;
+            let parent = here.entry.parent(cx).filter(|parent| here.mount.shows(cx, parent))?;
             Some(here.beside(parent))
         });
         above.unwrap_or_else(|| self.clone()).enter_mounts(cx)
@@ -90,6 +90,7 @@ impl Location {
         let mut text = Vec::new();
         let mut next = self.clone().leave_mounts(cx, root);
         while let Some(here) = &next
+            && !here.is_mount_root()
             && let Some(place) = here.entry.place(cx)
         {
             let start = text.len();

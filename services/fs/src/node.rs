@@ -8,7 +8,9 @@ use crate::volumes::Volume;
 use crate::xattrs::XattrList;
 use core::sync::atomic::{AtomicI32, AtomicU8, AtomicU32};
 use mortise_fallible::{Arc, Vec};
-use mortise_interfaces::files::{DeviceNumber, FileKind, Link, Seals, Target, Timestamp};
+use mortise_interfaces::files::{
+    DeviceNumber, FileKind, Link, Numbered, Seals, Subject, Target, Timestamp,
+};
 use mortise_interfaces::processes::Pid;
 use mortise_interfaces::volumes::InodeFlags;
 use mortise_service::{Context, Error, Mutex, MutexGuard, Result};
@@ -50,10 +52,10 @@ pub enum Role {
     KindTable,
     /// `/proc`.
     Processes,
-    /// `/proc/PID`.
-    Process(Pid),
-    /// `/proc/PID/fd`.
-    Descriptors(Pid),
+    /// `/proc/PID`, or a directory of one of its threads.
+    Process(Subject),
+    /// A directory in there whose names are numbers.
+    Numbered(Pid, Numbered),
 }
 
 /// What a node's lock guards. The parts that its kind has no use for stay empty.

@@ -22,7 +22,7 @@ impl Server {
         Client { cx, proc: self.peers.proc }
     }
 
-    fn check_root(&self, cx: &Context) -> Result<()> {
+    pub(crate) fn check_root(&self, cx: &Context) -> Result<()> {
         self.client(cx).require(Privileges::SYS_ADMIN)
     }
 }

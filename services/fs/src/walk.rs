@@ -175,7 +175,9 @@ impl Walk<'_> {
                 return Err(Error::XDEV);
             }
             (None, b"..", _) => return self.go(directory, directory.up(cx, self.root())),
-            (None, _, Some(driver)) => driver.look_up(cx, &directory.entry, name)?,
+            (None, _, Some(driver)) => {
+                driver.look_up(cx, self.view.thread, &directory.entry, name)?
+            }
             (None, _, None) => return Err(Error::NOENT),
         };
         self.go(directory, directory.beside(child).enter_mounts(cx))

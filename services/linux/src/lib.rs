@@ -13,6 +13,7 @@ mod descriptor;
 mod events;
 mod futex;
 mod io;
+mod ipc;
 mod loader;
 mod memory;
 mod paths;
@@ -31,6 +32,7 @@ mod vdso;
 
 use mortise_fallible::try_box;
 use mortise_interfaces::files::Files;
+use mortise_interfaces::ipc::Ipc;
 use mortise_interfaces::pager::Pager;
 use mortise_interfaces::pipes::Pipes;
 use mortise_interfaces::processes::Processes;
@@ -48,6 +50,8 @@ pub struct Peers {
     pub supervisor: &'static dyn Supervisor,
     /// Ids, kin, credentials and limits.
     pub proc: &'static dyn Processes,
+    /// System V objects and POSIX message queues.
+    pub ipc: &'static dyn Ipc,
     /// Paths and files.
     pub fs: &'static dyn Files,
     /// Address spaces.
@@ -72,6 +76,7 @@ pub struct Server {
     boot_id: procfs::BootId,
     terminals: terminal::Terminals,
     flights: socket::Flights,
+    ipc: ipc::State,
     random: random::Generator,
     nesting: events::Nesting,
     herald: events::Herald,
@@ -99,6 +104,7 @@ impl Service for Server {
             boot_id: procfs::BootId::default(),
             terminals: terminal::Terminals::default(),
             flights: socket::Flights::default(),
+            ipc: ipc::State::default(),
             random: random::Generator::new(cx, peers.programs),
             herald: events::Herald::default(),
             nesting: events::Nesting::default(),

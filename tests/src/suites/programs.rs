@@ -5,10 +5,12 @@ use anyhow::Result;
 use mortise::arch::Arch;
 
 /// Each program, and the numbers of cores that it needs to show anything.
-const PROGRAMS: [(&str, &[u8]); 16] = [
+const PROGRAMS: [(&str, &[u8]); 18] = [
     ("pointers", &[2]),
     ("exec", &[2]),
     ("locks", &[2]),
+    ("ipc", &[4]),
+    ("tree", &[2]),
     ("files", &[4]),
     ("missing", &[2]),
     ("memory", &[4]),

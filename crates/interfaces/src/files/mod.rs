@@ -14,12 +14,13 @@ pub use metadata::{
     Change, DeviceNumber, DirectoryRecord, FileKind, MappedFile, Metadata, MountFlags, NewTime,
     Seals, Timestamp, VolumeUsage,
 };
-pub use redirect::{Answer, KnownLinks, Link, LinkKind, Target, descriptor_inode};
+pub use redirect::{Answer, KnownLinks, Link, LinkKind, Numbered, Target};
 pub use reports::{ProcessReport, Report, Setting, Subject, SystemReport};
 pub use watches::{Events, Watches};
 pub use xattrs::{MAX_XATTR_BYTES, Xattrs};
 
 use crate::locks::Locks;
+use crate::mounting::Mounting;
 use crate::nodes::Nodes;
 use crate::pages::{Backing, Pages};
 use crate::processes::Pid;
@@ -44,6 +45,8 @@ pub struct View {
     pub start: Handle,
     /// The caller's replies to earlier [`Answer::Unknown`]s.
     pub links: KnownLinks,
+    /// Whom `/proc/thread-self` stands for.
+    pub thread: Pid,
 }
 
 bitflags::bitflags! {
@@ -180,14 +183,16 @@ pub enum Unmount {
 pub enum Listing {
     /// This many bytes of records were written. Zero is the end.
     Written(usize),
-    /// The rest are the descriptors of a process, which the caller lists. Descriptor `n` is at
-    /// the offset `base + n`, and the caller seeks past those that it has listed.
-    Descriptors {
+    /// The rest are named by numbers that only the caller knows. Name `n` is at the offset
+    /// `base + n`, and the caller seeks past those that it has listed.
+    Numbered {
         /// Whose they are.
         pid: Pid,
-        /// The offset of descriptor zero.
+        /// What they are.
+        what: Numbered,
+        /// The offset of name zero.
         base: u64,
-        /// The first descriptor still to list.
+        /// The first name still to list.
         next: u64,
     },
 }
@@ -197,7 +202,7 @@ pub enum Listing {
 ///
 /// A call that does not answer [`Answer::Done`] has changed nothing.
 #[interface]
-pub trait Files: Stream + Pages + Locks + Nodes + Watches + Xattrs {
+pub trait Files: Stream + Pages + Locks + Mounting + Nodes + Watches + Xattrs {
     /// Opens the root of the whole tree, as a place to walk from.
     fn root(&self, cx: &Context) -> Result<Handle>;
 

@@ -1,6 +1,6 @@
 //! What `fs` hands back to the shim because the facts live elsewhere.
 
-use super::{DeviceNumber, Report};
+use super::{DeviceNumber, FileKind, Report};
 use crate::pipes::FifoKey;
 use crate::processes::Pid;
 use crate::supervisor;
@@ -39,9 +39,27 @@ pub enum LinkKind {
     Descriptor(u32),
 }
 
-/// The inode number of `/proc/PID/fd/N`, which both `fs` and the shim report.
-pub fn descriptor_inode(pid: Pid, number: u32) -> u64 {
-    u64::from(pid.0) << 32 | 1 << 31 | u64::from(number)
+/// The directories of `/proc/PID` whose names are numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub enum Numbered {
+    /// `fd`.
+    Descriptors,
+    /// `fdinfo`.
+    DescriptorDetails,
+    /// `task`.
+    Threads,
+}
+
+impl Numbered {
+    /// The kind and the inode number of one of its names, which both `fs` and the shim report.
+    pub fn member(self, pid: Pid, number: u32) -> (FileKind, u64) {
+        let (process, number) = (u64::from(pid.0) << 32, u64::from(number));
+        match self {
+            Self::Descriptors => (FileKind::Symlink, process | 1 << 31 | number),
+            Self::DescriptorDetails => (FileKind::Regular, process | 1 << 30 | number),
+            Self::Threads => (FileKind::Directory, number << 32 | 1 << 29),
+        }
+    }
 }
 
 /// One word, because every [`View`](super::View) has room for several.

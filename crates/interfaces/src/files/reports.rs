@@ -12,6 +12,8 @@ pub enum Report {
     Setting(Setting),
     /// About a process or a thread.
     Process(Subject, ProcessReport),
+    /// About a descriptor of a process.
+    Descriptor(Pid, u32),
     /// The numbers of the cores, as a range.
     Cores,
 }
@@ -23,6 +25,13 @@ pub struct Subject {
     pub pid: Pid,
     /// The thread, in `/proc/PID/task/TID`.
     pub thread: Option<Pid>,
+}
+
+impl Subject {
+    /// The thread, or else the process's first.
+    pub fn tid(self) -> Pid {
+        self.thread.unwrap_or(self.pid)
+    }
 }
 
 macro_rules! reports {
@@ -50,6 +59,9 @@ reports! {
         Memory = "meminfo" 0o444,
         Statistics = "stat" 0o444,
         Swaps = "swaps" 0o444,
+        Queues = "sysvipc/msg" 0o444,
+        Sets = "sysvipc/sem" 0o444,
+        Segments = "sysvipc/shm" 0o444,
         Uptime = "uptime" 0o444,
         Version = "version" 0o444,
         Paging = "vmstat" 0o444,
@@ -60,12 +72,18 @@ reports! {
     /// A file of `/proc/sys`. It is writable only if a new value takes effect.
     Setting {
         FileLimit = "fs/file-max" 0o444,
+        NamedMessages = "fs/mqueue/msg_max" 0o644,
+        NamedMessageBytes = "fs/mqueue/msgsize_max" 0o644,
+        NamedQueues = "fs/mqueue/queues_max" 0o644,
         DescriptorLimit = "fs/nr_open" 0o444,
         PipeLimit = "fs/pipe-max-size" 0o444,
         Machine = "kernel/arch" 0o444,
         LastCapability = "kernel/cap_last_cap" 0o444,
         DomainName = "kernel/domainname" 0o644,
         HostName = "kernel/hostname" 0o644,
+        MessageBytes = "kernel/msgmax" 0o644,
+        QueueBytes = "kernel/msgmnb" 0o644,
+        Queues = "kernel/msgmni" 0o644,
         GroupLimit = "kernel/ngroups_max" 0o444,
         Release = "kernel/osrelease" 0o444,
         System = "kernel/ostype" 0o444,
@@ -74,6 +92,10 @@ reports! {
         Entropy = "kernel/random/entropy_avail" 0o444,
         PoolSize = "kernel/random/poolsize" 0o444,
         Uuid = "kernel/random/uuid" 0o444,
+        Semaphores = "kernel/sem" 0o644,
+        SegmentPages = "kernel/shmall" 0o644,
+        SegmentBytes = "kernel/shmmax" 0o644,
+        Segments = "kernel/shmmni" 0o644,
         Tainted = "kernel/tainted" 0o444,
         Version = "kernel/version" 0o444,
         MappingLimit = "vm/max_map_count" 0o444,
@@ -85,9 +107,15 @@ reports! {
 reports! {
     /// A file of `/proc/PID`, and of each of its threads.
     ProcessReport {
+        Auxiliary = "auxv" 0o400,
         CommandLine = "cmdline" 0o444,
         Name = "comm" 0o644,
+        Environment = "environ" 0o400,
         Limits = "limits" 0o444,
+        Maps = "maps" 0o444,
+        Mounts = "mountinfo" 0o444,
+        MapDetails = "smaps" 0o444,
+        MapTotals = "smaps_rollup" 0o444,
         Statistics = "stat" 0o444,
         Memory = "statm" 0o444,
         Status = "status" 0o444,

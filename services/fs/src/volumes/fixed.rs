@@ -8,6 +8,7 @@ use core::fmt::Write;
 use mortise_fallible::Arc;
 use mortise_interfaces::files::{DeviceNumber, DirectoryRecord, FileKind, Report, Target};
 use mortise_interfaces::nodes::{Nodes, TERMINAL_MAJOR};
+use mortise_interfaces::processes::Pid;
 use mortise_service::{Context, Error, Result, Short};
 
 const PROCESSORS: &str = "devices/system/cpu";
@@ -16,7 +17,7 @@ const PROCESSORS: &str = "devices/system/cpu";
 pub struct Fixed;
 
 impl Driver for Fixed {
-    fn look_up(&self, _: &Context, _: &Arc<Entry>, _: &[u8]) -> Result<Arc<Entry>> {
+    fn look_up(&self, _: &Context, _: Pid, _: &Arc<Entry>, _: &[u8]) -> Result<Arc<Entry>> {
         Err(Error::NOENT)
     }
 

@@ -26,7 +26,7 @@ use mortise_interfaces::disks::Disks;
 use mortise_interfaces::files::{
     DISK_KINDS, DeviceNumber, DirectoryRecord, FileKind, MountFlags, VolumeUsage,
 };
-use mortise_interfaces::processes::Processes;
+use mortise_interfaces::processes::{Pid, Processes};
 use mortise_service::system::Frame;
 use mortise_service::{Context, Error, Mutex, PAGE_BYTES, Result};
 use quota::Quota;
@@ -34,8 +34,14 @@ use quota::Quota;
 /// What stands behind the cache of a volume, usually as a client of another service. It is called
 /// with no node locked. Programs cannot change the names or attributes of such a volume.
 pub trait Driver: Send + Sync {
-    /// Finds a name that `directory` does not hold in memory.
-    fn look_up(&self, cx: &Context, directory: &Arc<Entry>, name: &[u8]) -> Result<Arc<Entry>>;
+    /// Finds a name that `directory` does not hold in memory, for the caller's `thread`.
+    fn look_up(
+        &self,
+        cx: &Context,
+        thread: Pid,
+        directory: &Arc<Entry>,
+        name: &[u8],
+    ) -> Result<Arc<Entry>>;
 
     /// Passes those names to `emit`, from `position` on, until it fails. Positions are the
     /// driver's own, start at zero, and stay below 2^62.

@@ -8,8 +8,8 @@ use crate::node::{Attributes, Node, Role};
 use core::fmt::Write;
 use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::files::{
-    DirectoryRecord, FileKind, Link, LinkKind, ProcessReport, Report, Setting, Subject,
-    SystemReport, Target, descriptor_inode,
+    DirectoryRecord, FileKind, Link, LinkKind, Numbered, ProcessReport, Report, Setting, Subject,
+    SystemReport, Target,
 };
 use mortise_interfaces::processes::{Pid, Processes};
 use mortise_interfaces::supervisor;
@@ -27,38 +27,45 @@ const SUPERVISOR_FILES: [(supervisor::Report, &str, u16); 4] = [
 enum Member {
     Report(ProcessReport, u16),
     Link(LinkKind),
-    Descriptors,
+    Numbered(Numbered),
     Mounts,
 }
 
-fn members() -> impl Iterator<Item = (&'static str, Member)> {
+fn members(subject: Subject) -> impl Iterator<Item = (&'static str, Member)> {
     let reports = ProcessReport::ALL.iter();
-    reports.map(|&(report, name, mode)| (name, Member::Report(report, mode))).chain([
-        ("cwd", Member::Link(LinkKind::WorkingDirectory)),
-        ("exe", Member::Link(LinkKind::Executable)),
-        ("fd", Member::Descriptors),
-        ("mounts", Member::Mounts),
-        ("root", Member::Link(LinkKind::Root)),
-    ])
+    reports
+        .map(|&(report, name, mode)| (name, Member::Report(report, mode)))
+        .chain([
+            ("cwd", Member::Link(LinkKind::WorkingDirectory)),
+            ("exe", Member::Link(LinkKind::Executable)),
+            ("fd", Member::Numbered(Numbered::Descriptors)),
+            ("fdinfo", Member::Numbered(Numbered::DescriptorDetails)),
+            ("mounts", Member::Mounts),
+            ("root", Member::Link(LinkKind::Root)),
+        ])
+        .chain(subject.thread.is_none().then_some(("task", Member::Numbered(Numbered::Threads))))
 }
 
-/// The number of `/proc/self`. Those of the fixed names are lower, and a process's are higher.
-const SELF_NUMBER: u64 = u32::MAX as u64;
+/// The links that lead to the caller, with their numbers. Those of the fixed names are lower, and
+/// a process's are higher.
+const SELVES: [(&[u8], u64); 2] = [(b"self", (1 << 32) - 2), (b"thread-self", (1 << 32) - 1)];
 
-/// The number of `/proc/PID`. Its members follow it.
-fn process_number(pid: Pid) -> u64 {
-    u64::from(pid.0) << 32
+/// The number of a subject's directory. Its members follow it.
+fn directory_number(Subject { pid, thread }: Subject) -> u64 {
+    thread.map_or(u64::from(pid.0) << 32, |tid| Numbered::Threads.member(pid, tid.0).1)
 }
 
 impl Member {
-    fn describe(self, pid: Pid) -> (FileKind, u16, Role) {
+    fn describe(self, subject @ Subject { pid, .. }: Subject) -> (FileKind, u16, Role) {
         match self {
             Self::Report(report, mode) => {
-                let report = Report::Process(Subject { pid, thread: None }, report);
-                (FileKind::Regular, mode, redirect(report))
+                (FileKind::Regular, mode, redirect(Report::Process(subject, report)))
             }
             Self::Link(kind) => (FileKind::Symlink, 0o777, Role::Link(Link { pid, kind })),
-            Self::Descriptors => (FileKind::Directory, 0o500, Role::Descriptors(pid)),
+            Self::Numbered(what) => {
+                let mode = if what == Numbered::Threads { 0o555 } else { 0o500 };
+                (FileKind::Directory, mode, Role::Numbered(pid, what))
+            }
             Self::Mounts => (FileKind::Regular, 0o444, Role::MountTable),
         }
     }
@@ -93,33 +100,64 @@ pub struct ProcessTree {
 }
 
 impl Driver for ProcessTree {
-    fn look_up(&self, cx: &Context, directory: &Arc<Entry>, name: &[u8]) -> Result<Arc<Entry>> {
+    fn look_up(
+        &self,
+        cx: &Context,
+        thread: Pid,
+        directory: &Arc<Entry>,
+        name: &[u8],
+    ) -> Result<Arc<Entry>> {
         // A process's files belong to whoever its directory does.
         let mut parent = directory.node.lock(cx).attributes;
+        let mut process_of = |tid| {
+            let described = self.proc.describe(cx, tid).map_err(|_| Error::NOENT)?;
+            let ids = described.credentials;
+            (parent.user, parent.group) = (ids.user.effective, ids.group.effective);
+            Ok::<_, Error>(described.pid)
+        };
+        let about = |subject| {
+            (directory_number(subject), (FileKind::Directory, 0o555, Role::Process(subject)))
+        };
         let (number, (kind, mode, role)) = match directory.node.role {
-            Role::Processes if name == b"self" => {
-                let mut pid = Vec::new();
-                write!(pid, "{}", Pid::of_caller(cx))?;
-                (SELF_NUMBER, (FileKind::Symlink, 0o777, Role::Symlink(pid)))
+            Role::Processes
+                if let Some(index) = SELVES.iter().position(|(link, _)| *link == name) =>
+            {
+                let mut target = Vec::new();
+                write!(target, "{}", Pid::of_caller(cx))?;
+                if index != 0 {
+                    write!(target, "/task/{thread}")?;
+                }
+                (SELVES[index].1, (FileKind::Symlink, 0o777, Role::Symlink(target)))
             }
+            // A thread is found here too, although it is not listed.
             Role::Processes => {
-                let pid = Pid(decimal(name)?);
-                let described = self.proc.describe(cx, pid);
-                let ids = described.map_err(|_| Error::NOENT)?.credentials;
-                (parent.user, parent.group) = (ids.user.effective, ids.group.effective);
-                (process_number(pid), (FileKind::Directory, 0o555, Role::Process(pid)))
+                let tid = Pid(decimal(name)?);
+                let pid = process_of(tid)?;
+                about(Subject { pid, thread: (tid != pid).then_some(tid) })
             }
-            Role::Process(pid) => {
-                let mut members = (process_number(pid) + 1..).zip(members());
+            Role::Process(subject) => {
+                let mut members = (directory_number(subject) + 1..).zip(members(subject));
                 let found = members.find(|(_, (known, _))| known.as_bytes() == name);
                 found
-                    .map(|(number, (_, member))| (number, member.describe(pid)))
+                    .map(|(number, (_, member))| (number, member.describe(subject)))
                     .ok_or(Error::NOENT)?
             }
-            Role::Descriptors(pid) => {
-                let descriptor = decimal(name)?;
-                let link = Link { pid, kind: LinkKind::Descriptor(descriptor) };
-                (descriptor_inode(pid, descriptor), (FileKind::Symlink, 0o700, Role::Link(link)))
+            Role::Numbered(pid, what) => {
+                let number = decimal(name)?;
+                let (kind, inode) = what.member(pid, number);
+                match what {
+                    Numbered::Descriptors => {
+                        let link = Link { pid, kind: LinkKind::Descriptor(number) };
+                        (inode, (kind, 0o700, Role::Link(link)))
+                    }
+                    Numbered::DescriptorDetails => {
+                        (inode, (kind, 0o444, redirect(Report::Descriptor(pid, number))))
+                    }
+                    Numbered::Threads if process_of(Pid(number))? != pid => {
+                        return Err(Error::NOENT);
+                    }
+                    Numbered::Threads => about(Subject { pid, thread: Some(Pid(number)) }),
+                }
             }
             _ => return Err(Error::NOENT),
         };
@@ -140,26 +178,27 @@ impl Driver for ProcessTree {
         emit: &mut dyn FnMut(DirectoryRecord<'_>) -> Result<()>,
     ) -> Result<()> {
         match directory.role {
-            // `self` is at zero, and each process at its pid.
+            // The links come first, and each process is at one more than its pid.
             Role::Processes => {
-                if position == 0 {
-                    let kind = FileKind::Symlink;
-                    emit(DirectoryRecord { inode: SELF_NUMBER, next: 1, kind, name: b"self" })?;
+                for (next, (name, inode)) in (1..).zip(SELVES).skip(position as usize) {
+                    emit(DirectoryRecord { inode, next, kind: FileKind::Symlink, name })?;
                 }
-                let mut last = Pid(position.saturating_sub(1).try_into().unwrap_or(u32::MAX));
+                let mut last = Pid(position.saturating_sub(2).try_into().unwrap_or(u32::MAX));
                 while let Some(pid) =
                     self.proc.next(cx, last)?.filter(|&pid| last < pid && pid < Pid::END)
                 {
                     let mut name = Short::<10>::default();
                     write!(name, "{pid}")?;
-                    let (inode, next) = (process_number(pid), u64::from(pid.0) + 1);
+                    let (inode, next) =
+                        (directory_number(Subject { pid, thread: None }), u64::from(pid.0) + 2);
                     emit(DirectoryRecord { inode, next, kind: FileKind::Directory, name: &name })?;
                     last = pid;
                 }
             }
-            Role::Process(pid) => {
-                for (next, (name, member)) in (1..).zip(members()).skip(position as usize) {
-                    let (inode, (kind, ..)) = (process_number(pid) + next, member.describe(pid));
+            Role::Process(subject) => {
+                for (next, (name, member)) in (1..).zip(members(subject)).skip(position as usize) {
+                    let (inode, (kind, ..)) =
+                        (directory_number(subject) + next, member.describe(subject));
                     emit(DirectoryRecord { inode, next, kind, name: name.as_bytes() })?;
                 }
             }

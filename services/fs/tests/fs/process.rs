@@ -51,7 +51,7 @@ impl Process {
         let fs = Box::leak(Box::new(mortise_fs::Server::start(&system, peers)?));
         let cx = machine.context(Identity { client: proc.fork(&system)?.0, ..Identity::default() });
         let root = fs.root(&cx)?;
-        let view = View { root, start: root, links: KnownLinks::default() };
+        let view = View { root, start: root, links: KnownLinks::default(), thread: Pid::INIT };
         Ok(Self { machine, proc, fs, cx, view })
     }
 

@@ -80,7 +80,10 @@ fn proc_cannot_be_changed_and_only_root_controls_services() {
     let user = process.acting_as(1);
     assert_eq!(target(&user, "/proc/mortise/log"), Ok(Target::Supervisor(Supervised::Log)));
     assert_eq!(target(&user, "/proc/mortise/control"), Err(Error::ACCES));
-    assert_eq!(target(&process, "/proc/mortise/control"), Ok(Target::Supervisor(Supervised::Control)));
+    assert_eq!(
+        target(&process, "/proc/mortise/control"),
+        Ok(Target::Supervisor(Supervised::Control))
+    );
 }
 
 #[test]
@@ -118,7 +121,10 @@ fn listing_descriptors_is_left_to_the_caller() {
     let directory = process.open("/dev/fd", OpenFlags::READ).unwrap();
     assert_eq!(process.list_some(directory, 512).unwrap(), [".", ".."]);
     let rest = process.fs.list(&process.cx, directory, (&mut [0; 512][..]).into());
-    assert_eq!(rest, Ok(Listing::Descriptors { pid: Pid::INIT, base: 2, next: 0 }));
+    assert_eq!(
+        rest,
+        Ok(Listing::Numbered { pid: Pid::INIT, what: Numbered::Descriptors, base: 2, next: 0 })
+    );
 }
 
 #[test]
@@ -139,7 +145,7 @@ fn the_longest_paths_fit_one_call_across_a_boundary() {
     (&PROC).start(cx).and_then(|_| (&FS).start(cx)).unwrap();
     let fs: &dyn Files = &Remote::new(0);
     let root = fs.root(cx).unwrap();
-    let view = View { root, start: root, links: KnownLinks::default() };
+    let view = View { root, start: root, links: KnownLinks::default(), thread: Pid::INIT };
     let [from, to] = ["a", "b"].map(|name| "/".repeat(MAX_PATH_BYTES - 2) + name);
     let (from, to) = (from.as_bytes(), to.as_bytes());
     assert_eq!(fs.symlink(cx, view, from, to), Ok(Answer::Done(())));

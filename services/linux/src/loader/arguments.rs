@@ -111,6 +111,7 @@ impl Arguments {
     }
 
     /// The arguments, each followed by a NUL.
+    #[cfg(test)]
     pub fn command_line(&self) -> &[u8] {
         &self.words.bytes
     }

@@ -62,7 +62,8 @@ impl Task {
             return Reached::nameless(start);
         }
         let links = KnownLinks::default();
-        let mut view = View { root: handle_of(&root)?, start: handle_of(&start)?, links };
+        let mut view =
+            View { root: handle_of(&root)?, start: handle_of(&start)?, links, thread: self.tid };
         // Keeps open the files whose handles are in the view.
         let mut linked = Vec::new();
         loop {
@@ -113,23 +114,13 @@ impl Task {
         }
     }
 
-    /// The file behind `link`. Only root may look into a process that is not wholly its own.
+    /// The file behind `link`. It takes the right to look into that process.
     fn follow(&self, Link { pid, kind }: Link) -> Result<FileRef> {
         let cx = &self.cx;
         let gone = |error| if error == Error::SRCH { Error::NOENT } else { error };
-        if pid != self.process.pid && !self.is_privileged() {
-            let theirs = self.shim.peers.proc.describe(cx, pid).map_err(gone)?.credentials;
-            let pairs =
-                [(theirs.user, self.credentials.user), (theirs.group, self.credentials.group)];
-            if pairs
-                .iter()
-                .any(|(ids, own)| [ids.real, ids.effective, ids.saved] != [own.effective; 3])
-            {
-                return Err(Error::ACCES);
-            }
-        }
         let process = self.shim.process(cx, pid).map_err(gone)?;
         let resources = process.resources.lock(cx);
+        crate::procfs::check_insight(self, &process).map_err(gone)?;
         let resources = resources.as_ref().ok_or(Error::NOENT)?;
         match kind {
             LinkKind::Executable => {

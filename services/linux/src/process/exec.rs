@@ -11,14 +11,10 @@ use crate::task::Task;
 use core::mem::replace;
 use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general::{S_ISGID, S_ISUID, S_IXGRP};
-use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::files::{Metadata, MountFlags};
 use mortise_interfaces::processes::Change;
 use mortise_service::programs::FpState;
 use mortise_service::{Error, Result};
-
-/// How much of its command line a process keeps for `/proc`.
-const COMMAND_LINE_BYTES: usize = 32 << 10;
 
 impl Task {
     /// Runs the program at `path`. `arguments` is asked for once the file has been found.
@@ -29,9 +25,6 @@ impl Task {
     ) -> Result<()> {
         let file = open_executable(self, Fd::CWD, path)?;
         let prepared = loader::prepare(self, file, path, arguments(self)?)?;
-        let words = prepared.arguments.command_line();
-        let command_line =
-            Arc::new(Vec::from_slice(&words[..words.len().min(COMMAND_LINE_BYTES)])?)?;
         if self.process.shares_files.load(Relaxed) {
             self.unshare_files()?;
         }
@@ -39,7 +32,7 @@ impl Task {
 
         let name = Name::new(path.rsplit(|&byte| byte == b'/').next().unwrap_or(path));
         self.with_thread(|thread| thread.name = name);
-        if self.become_program(&prepared, command_line).is_err() {
+        if self.become_program(&prepared).is_err() {
             self.end_process(Change::Killed(Signal::SEGV.number()));
         }
         Ok(())
@@ -118,7 +111,7 @@ impl Task {
         self.publish_resources()
     }
 
-    fn become_program(&mut self, prepared: &Prepared, command_line: Arc<Vec<u8>>) -> Result<()> {
+    fn become_program(&mut self, prepared: &Prepared) -> Result<()> {
         let Metadata { mode, mount, user, group, .. } = prepared.metadata;
         let has = |bits| u32::from(mode) & bits == bits && !mount.contains(MountFlags::NO_SET_ID);
         let (user, group) = (has(S_ISUID).then_some(user), has(S_ISGID | S_IXGRP).then_some(group));
@@ -127,10 +120,7 @@ impl Task {
         self.release_parent();
 
         let start = loader::commit(self, prepared)?;
-        let old = self.with_resources(|own| {
-            own.command_line = command_line;
-            own.executable.replace(prepared.executable.share())
-        })?;
+        let old = self.with_resources(|own| own.executable.replace(prepared.executable.share()))?;
         drop(old.map(|file| FileRef::adopt(self.shim, &self.cx, file)));
         self.files.close_on_exec(&self.cx);
 

@@ -91,6 +91,7 @@ impl Process {
         shim.alarms.cancel(cx, self.pid);
         crate::terminal::leader_exited(shim, cx, self);
         self.release(shim, cx);
+        crate::ipc::process_ended(shim, cx, self.pid);
         self.become_zombie(shim, cx, end)
     }
 

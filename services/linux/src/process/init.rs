@@ -9,7 +9,6 @@ use crate::signal::{Actions, Signals};
 use crate::task::Task;
 use crate::{NAME, Server};
 use core::fmt;
-use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::processes::{Change, Pid, Resource};
 use mortise_service::programs::Shutdown;
 use mortise_service::{Context, Result};
@@ -34,7 +33,6 @@ impl Server {
             paths: Paths::new(self, cx)?,
             memory: AddressSpace::new(self, cx)?,
             executable: None,
-            command_line: Arc::new(Vec::new())?,
         };
         *process.resources.lock(cx) = Some(resources);
         let holdings = Holdings::of_process(self, cx, &process)?;

@@ -68,8 +68,6 @@ pub struct Resources {
     pub memory: Arc<AddressSpace>,
     /// The file that it runs.
     pub executable: Option<Arc<OpenFile>>,
-    /// The arguments that it was started with, each followed by a NUL.
-    pub command_line: Arc<Vec<u8>>,
 }
 
 /// Gives up a reference to `files`, and closes them if it was the last.
@@ -126,10 +124,6 @@ impl Process {
     /// The name of its first thread.
     pub fn name(&self, cx: &Context) -> Name {
         self.signals.lock(cx).threads[0].name
-    }
-
-    pub fn set_name(&self, cx: &Context, name: &[u8]) {
-        self.signals.lock(cx).threads[0].name = Name::new(name);
     }
 
     /// The ids of its threads, in order.

@@ -1,12 +1,16 @@
 //! The contents of `/proc` that only the shim can put together. `fs` owns the names, and redirects
 //! here.
 
+mod memory;
 mod process;
 mod processor;
 mod report;
 mod settings;
+mod status;
 mod system;
 
+pub use memory::regions;
+pub use process::check_insight;
 pub use report::OpenReport;
 pub use settings::BootId;
 
@@ -14,7 +18,7 @@ use crate::task::Task;
 use crate::user::UserAddr;
 use core::fmt::Write;
 use mortise_fallible::Vec;
-use mortise_interfaces::files::{DirectoryRecord, FileKind, descriptor_inode};
+use mortise_interfaces::files::{DirectoryRecord, Numbered};
 use mortise_interfaces::processes::Pid;
 use mortise_service::{Error, PAGE_BYTES, Result, Short, Sink};
 
@@ -33,11 +37,11 @@ fn fetch(text: &mut Vec<u8>, call: impl Fn(Sink<'_>) -> Result<usize>) -> Result
     }
 }
 
-/// Lists `/proc/PID/fd` from descriptor `first`, where descriptor zero has the offset `base`.
+/// Lists a directory of `/proc/PID` from the name `first`, where zero has the offset `base`.
 /// It returns how many bytes it wrote, and the offset to go on from.
-pub fn list_descriptors(
+pub fn list_numbered(
     task: &Task,
-    pid: Pid,
+    (pid, what): (Pid, Numbered),
     base: u64,
     first: u64,
     into: UserAddr,
@@ -45,16 +49,23 @@ pub fn list_descriptors(
 ) -> Result<(usize, u64)> {
     let cx = &task.cx;
     let process = task.shim.process(cx, pid).map_err(|_| Error::NOENT)?;
-    let find = |first: u64| process.resources.lock(cx).as_ref()?.files.next(cx, first as usize);
+    let threads = (what == Numbered::Threads).then(|| process.thread_ids(cx)).transpose()?;
+    let find = |first: u64| match &threads {
+        Some(ids) => ids.get(ids.partition_point(|tid| u64::from(tid.0) < first)).map(|tid| tid.0),
+        None => {
+            let fd = process.resources.lock(cx).as_ref()?.files.next(cx, first as usize)?;
+            Some(fd.0.cast_unsigned())
+        }
+    };
     let (mut written, mut first) = (0, first);
-    while let Some(fd) = find(first) {
-        let number = fd.0.cast_unsigned();
+    while let Some(number) = find(first) {
+        let (kind, inode) = what.member(pid, number);
         let (mut name, mut buffer) = (Short::<10>::default(), [0; 32]);
         write!(name, "{number}")?;
         let record = DirectoryRecord {
-            inode: descriptor_inode(pid, number),
+            inode,
             next: base.saturating_add(u64::from(number) + 1),
-            kind: FileKind::Symlink,
+            kind,
             name: &name,
         };
         let room = buffer.len().min(length - written);

@@ -1,17 +1,19 @@
-//! The files of `/proc/PID`. Where a format is positional, what is not counted is zero.
+//! The files of `/proc/PID` and of its threads, and who may read them.
 
-use super::kib;
-use crate::process::{Activity, Name, Process, Status};
-use crate::signal::{Action, Signal, SignalSet};
+use super::status::Facts;
+use super::{fetch, memory};
+use crate::descriptor::{Fd, OnExec, OpenFlags};
+use crate::memory::AddressSpace;
+use crate::paths::Anchor;
+use crate::process::{Name, Process};
 use crate::task::Task;
-use crate::time::ticks;
 use core::fmt::Write;
 use mortise_fallible::Vec;
 use mortise_interfaces::files::{ProcessReport, Subject};
 use mortise_interfaces::pager::Usage;
-use mortise_interfaces::processes::{Description, Ids, Limit, MAX_GROUPS, Pid, Resource};
-use mortise_service::{Error, PAGE_BYTES, Result};
-use zerocopy::IntoBytes;
+use mortise_interfaces::processes::{Limit, Pid, Resource};
+use mortise_interfaces::stream::Seek;
+use mortise_service::{Error, Result};
 
 /// The name and the unit of each limit, by Linux's numbers.
 const LIMITS: [(&str, &str); Resource::COUNT] = [
@@ -33,9 +35,19 @@ const LIMITS: [(&str, &str); Resource::COUNT] = [
     ("realtime timeout", "us"),
 ];
 
-/// Fails with `ACCES` if `report` tells more than the task may know of that process.
-pub fn check_access(task: &Task, subject: Subject, _report: ProcessReport) -> Result<()> {
-    task.shim.process(&task.cx, subject.pid).map(drop)
+/// Fails with `ACCES` unless the task may look into `process`.
+pub fn check_insight(task: &Task, process: &Process) -> Result<()> {
+    task.require_insight(process)
+        .map_err(|error| if error == Error::PERM { Error::ACCES } else { error })
+}
+
+/// Fails with `ACCES` if `report` tells more than the task may know of `process`.
+pub fn check_access(task: &Task, process: &Process, report: ProcessReport) -> Result<()> {
+    use ProcessReport::{Auxiliary, Environment, MapDetails, MapTotals, Maps};
+    match report {
+        Auxiliary | Environment | Maps | MapDetails | MapTotals => check_insight(task, process),
+        _ => Ok(()),
+    }
 }
 
 /// Only `comm` can be written, and only from inside its process.
@@ -43,7 +55,69 @@ pub fn change(task: &Task, subject: Subject, report: ProcessReport, value: &[u8]
     if report != ProcessReport::Name || subject.pid != task.process.pid {
         return Err(Error::INVAL);
     }
-    task.process.set_name(&task.cx, value.split(|&byte| byte == 0).next().unwrap_or_default());
+    let (mut signals, tid) = (task.process.signals.lock(&task.cx), subject.tid());
+    let thread = signals.threads.get_mut(tid).ok_or(Error::SRCH)?;
+    thread.name = Name::new(value.split(|&byte| byte == 0).next().unwrap_or_default());
+    Ok(())
+}
+
+pub fn describe(
+    task: &Task,
+    subject: Subject,
+    report: ProcessReport,
+    text: &mut Vec<u8>,
+) -> Result<()> {
+    let (cx, process) = (&task.cx, &*task.shim.process(&task.cx, subject.pid)?);
+    // Under the lock that `exec` takes, so that the check is about the memory that is then read.
+    let mut from_memory = |write: &dyn Fn(&Task, &AddressSpace, &mut Vec<u8>) -> Result<()>| {
+        let resources = process.resources.lock(cx);
+        check_access(task, process, report)?;
+        resources.as_ref().map_or(Ok(()), |resources| write(task, &resources.memory, text))
+    };
+    match report {
+        ProcessReport::Auxiliary => {
+            from_memory(&|_, space, text| Ok(text.extend_from_slice(&space.startup(cx).auxiliary)?))
+        }
+        ProcessReport::CommandLine => from_memory(&command_line),
+        ProcessReport::Environment => from_memory(&|task, space, text| {
+            memory::read(task, space, space.startup(cx).environment.clone(), text)
+        }),
+        ProcessReport::Maps => from_memory(&memory::maps),
+        ProcessReport::MapDetails => from_memory(&memory::smaps),
+        ProcessReport::MapTotals => from_memory(&memory::rollup),
+        ProcessReport::Limits => limits(task, process.pid, text),
+        ProcessReport::Memory => {
+            let Usage { mapped_pages, resident_pages, code_pages, data_pages, stack_pages, .. } =
+                super::status::memory_of(task, process)?.unwrap_or_default().0;
+            let writable = data_pages.saturating_add(stack_pages);
+            Ok(writeln!(text, "{mapped_pages} {resident_pages} 0 {code_pages} 0 {writable} 0")?)
+        }
+        ProcessReport::Mounts => {
+            let resources = process.resources.lock(cx);
+            let root = resources.as_ref().ok_or(Error::INVAL)?.paths.get(cx, Anchor::Root)?;
+            let root = root.node().ok_or(Error::NOENT)?;
+            fetch(text, |into| task.shim.peers.fs.mount_info(cx, root, into))
+        }
+        ProcessReport::Name => {
+            let thread = process.thread_report(task.shim, cx, subject.tid()).ok_or(Error::SRCH)?;
+            text.extend_from_slice(&thread.name)?;
+            Ok(text.push(b'\n')?)
+        }
+        ProcessReport::Statistics => Facts::gather(task, process, subject)?.write_stat(task, text),
+        ProcessReport::Status => Facts::gather(task, process, subject)?.write_status(task, text),
+    }
+}
+
+/// The arguments as they are now. A program that has written a title over the end of them has
+/// gone on into its environment.
+fn command_line(task: &Task, space: &AddressSpace, text: &mut Vec<u8>) -> Result<()> {
+    let startup = space.startup(&task.cx);
+    memory::read(task, space, startup.arguments.clone(), text)?;
+    if text.last().is_some_and(|&last| last != 0) {
+        let end = startup.environment.end.min(startup.arguments.start + crate::memory::PAGE);
+        memory::read(task, space, startup.arguments.start..end, text)?;
+        text.truncate(text.iter().position(|&byte| byte == 0).map_or(usize::MAX, |end| end + 1));
+    }
     Ok(())
 }
 
@@ -66,179 +140,20 @@ fn limits(task: &Task, pid: Pid, text: &mut Vec<u8>) -> Result<()> {
     Ok(())
 }
 
-pub fn describe(
-    task: &Task,
-    subject: Subject,
-    report: ProcessReport,
-    text: &mut Vec<u8>,
-) -> Result<()> {
-    let (cx, pid) = (&task.cx, subject.pid);
-    let process = task.shim.process(cx, pid)?;
-    match report {
-        ProcessReport::CommandLine => {
-            if let Some(resources) = &*process.resources.lock(cx) {
-                text.extend_from_slice(&resources.command_line)?;
-            }
-        }
-        ProcessReport::Name => {
-            text.extend_from_slice(&process.name(cx))?;
-            text.push(b'\n')?;
-        }
-        ProcessReport::Limits => limits(task, pid, text)?,
-        ProcessReport::Memory => {
-            let Usage { mapped_pages, resident_pages, code_pages, data_pages, stack_pages, .. } =
-                memory_of(task, &process)?.unwrap_or_default();
-            let writable = data_pages.saturating_add(stack_pages);
-            writeln!(text, "{mapped_pages} {resident_pages} 0 {code_pages} 0 {writable} 0")?;
-        }
-        ProcessReport::Statistics => Facts::gather(task, &process)?.write_stat(task, text)?,
-        ProcessReport::Status => Facts::gather(task, &process)?.write_status(task, text)?,
-    }
-    Ok(())
-}
-
-/// `None` for a process that has ended.
-fn memory_of(task: &Task, process: &Process) -> Result<Option<Usage>> {
-    let resources = process.resources.lock(&task.cx);
-    resources.as_ref().map(|resources| resources.memory.usage(task)).transpose()
-}
-
-/// What `stat` and `status` both tell.
-struct Facts {
-    name: Name,
-    ids: Description,
-    status: Status,
-    nice: i32,
-    started_ticks: u64,
-    memory: Option<Usage>,
-    umask: Option<u16>,
-    /// Pending for its first thread, pending for all, blocked, ignored and caught.
-    signals: [SignalSet; 5],
-}
-
-impl Facts {
-    fn gather(task: &Task, process: &Process) -> Result<Self> {
-        let cx = &task.cx;
-        let signals = {
-            let signals = process.signals.lock(cx);
-            let first = signals.threads.first();
-            [
-                first.map_or(SignalSet::EMPTY, |thread| thread.pending.set),
-                signals.pending.set,
-                first.map_or(SignalSet::EMPTY, |thread| thread.blocked),
-                signals.with_handler(|handler| handler == Action::IGNORE),
-                signals
-                    .with_handler(|handler| !matches!(handler, Action::DEFAULT | Action::IGNORE)),
-            ]
-        };
-        let umask = process.resources.lock(cx).as_ref().map(|resources| resources.paths.umask());
-        let nice = process.signals.lock(cx).threads[0].scheduling.nice;
-        Ok(Self {
-            name: process.name(cx),
-            ids: task.shim.peers.proc.describe(cx, process.pid)?,
-            status: process.status(task.shim, cx),
-            nice,
-            started_ticks: ticks(process.started.since_boot()),
-            memory: memory_of(task, process)?,
-            umask,
-            signals,
-        })
-    }
-
-    fn state(&self) -> (char, &'static str) {
-        match self.status.activity {
-            Activity::Running => ('R', "running"),
-            Activity::Sleeping => ('S', "sleeping"),
-            Activity::Stopped => ('T', "stopped"),
-            Activity::Zombie => ('Z', "zombie"),
-        }
-    }
-
-    /// The 52 fields of `proc_pid_stat(5)`.
-    fn write_stat(&self, task: &Task, text: &mut Vec<u8>) -> Result<()> {
-        let Description { pid, parent, group, session, children, .. } = self.ids;
-        write!(text, "{pid} (")?;
-        text.extend_from_slice(&self.name)?;
-        write!(text, ") {} {parent} {group} {session}", self.state().0)?;
-        match task.shim.controlling_terminal(&task.cx, session) {
-            Some((device, foreground)) => write!(text, " {} {foreground}", device.encode())?,
-            None => text.write_str(" 0 -1")?,
-        }
-        // Flags, and four counts of page faults.
-        text.write_str(" 0 0 0 0 0")?;
-        let Status { usage, threads, core, .. } = self.status;
-        for time in [usage.user, usage.system, children.user, children.system] {
-            write!(text, " {}", ticks(time))?;
-        }
-        write!(
-            text,
-            " {} {} {} 0 {}",
-            20 + self.nice,
-            self.nice,
-            threads.max(1),
-            self.started_ticks
-        )?;
-        let memory = self.memory.unwrap_or_default();
-        let bytes = memory.mapped_pages.saturating_mul(PAGE_BYTES as u64);
-        // Five addresses follow the limit, which Linux also hides from most readers.
-        write!(text, " {bytes} {} {} 0 0 0 0 0", memory.resident_pages, Limit::INFINITY)?;
-        let [pending, _, blocked, ignored, caught] = self.signals;
-        for set in [pending, blocked, ignored, caught] {
-            write!(text, " {}", set.0 & 0x7fff_ffff)?;
-        }
-        Ok(writeln!(text, " 0 0 0 {} {core} 0 0 0 0 0 0 0 0 0 0 0 0 0", Signal::CHLD.number())?)
-    }
-
-    fn write_status(&self, task: &Task, text: &mut Vec<u8>) -> Result<()> {
-        let Description { pid, parent, credentials, .. } = self.ids;
-        text.write_str("Name:\t")?;
-        for &byte in self.name.iter() {
-            match byte {
-                b'\n' | b'\\' => write!(text, "{}", byte.escape_ascii())?,
-                _ => text.push(byte)?,
-            }
-        }
-        text.push(b'\n')?;
-        if let Some(umask) = self.umask {
-            writeln!(text, "Umask:\t{umask:04o}")?;
-        }
-        let (letter, word) = self.state();
-        writeln!(text, "State:\t{letter} ({word})\nTgid:\t{pid}\nPid:\t{pid}\nPPid:\t{parent}")?;
-        for (label, Ids { real, effective, saved }) in
-            [("Uid", credentials.user), ("Gid", credentials.group)]
-        {
-            writeln!(text, "{label}:\t{real}\t{effective}\t{saved}\t{effective}")?;
-        }
-        text.write_str("Groups:\t")?;
-        groups_of(task, pid)?.iter().try_for_each(|group| write!(text, "{group} "))?;
-        text.push(b'\n')?;
-        if let Some(memory) = self.memory {
-            for (label, pages) in [
-                ("VmSize", memory.mapped_pages),
-                ("VmRSS", memory.resident_pages),
-                ("VmData", memory.data_pages),
-                ("VmStk", memory.stack_pages),
-                ("VmExe", memory.code_pages),
-            ] {
-                writeln!(text, "{label}:\t{:>8} kB", kib(pages))?;
-            }
-        }
-        writeln!(text, "Threads:\t{}", self.status.threads.max(1))?;
-        for (label, set) in
-            ["SigPnd", "ShdPnd", "SigBlk", "SigIgn", "SigCgt"].iter().zip(self.signals)
-        {
-            writeln!(text, "{label}:\t{:016x}", set.0)?;
-        }
-        Ok(())
-    }
-}
-
-fn groups_of(task: &Task, pid: Pid) -> Result<Vec<u32>> {
-    let mut groups = Vec::<u32>::new();
-    let fetch =
-        |into: &mut [u32]| task.shim.peers.proc.groups(&task.cx, pid, into.as_mut_bytes().into());
-    groups.resize_with(fetch(&mut [])?.min(MAX_GROUPS), || 0)?;
-    let count = fetch(&mut groups)?;
-    groups.truncate(count);
-    Ok(groups)
+/// The text of `/proc/PID/fdinfo/N`.
+pub fn describe_descriptor(task: &Task, pid: Pid, fd: Fd, text: &mut Vec<u8>) -> Result<()> {
+    let (cx, process) = (&task.cx, task.shim.process(&task.cx, pid)?);
+    check_insight(task, &process)?;
+    let find = |own: &crate::process::Resources| {
+        own.files.on_exec(cx, fd).ok().zip(own.files.get(cx, fd).ok())
+    };
+    let (on_exec, file) = process.resources.lock(cx).as_ref().and_then(find).ok_or(Error::NOENT)?;
+    let (kind, mut flags) = (file.kind(), file.flags());
+    flags.set(OpenFlags::CLOSE_ON_EXEC, on_exec == OnExec::Close);
+    let offset = if kind.is_stream() { 0 } else { kind.seek(task, Seek::Current(0)).unwrap_or(0) };
+    let inode = match file.node() {
+        Some(node) => task.shim.peers.fs.describe(cx, node)?.inode,
+        None => kind.label().inode(),
+    };
+    Ok(writeln!(text, "pos:\t{offset}\nflags:\t0{:o}\nino:\t{inode}", flags.bits())?)
 }

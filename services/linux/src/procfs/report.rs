@@ -2,7 +2,7 @@
 //! the reads that follow, so a reader sees one moment and a rewind brings the next.
 
 use super::{process, settings, system};
-use crate::descriptor::Kind;
+use crate::descriptor::{Fd, Kind};
 use crate::io;
 use crate::task::Task;
 use mortise_fallible::Vec;
@@ -28,18 +28,26 @@ struct State {
 
 impl OpenReport {
     pub fn new(task: &Task, report: Report) -> Result<Self> {
-        if let Report::Process(subject, report) = report {
-            process::check_access(task, subject, report)?;
+        match report {
+            Report::Process(subject, report) => {
+                process::check_access(task, &*task.shim.process(&task.cx, subject.pid)?, report)?;
+            }
+            // Only the shim knows whether there is such a descriptor.
+            Report::Descriptor(..) => drop(Self::compose(task, report)?),
+            _ => {}
         }
         Ok(Self { report, state: Mutex::default() })
     }
 
-    fn compose(&self, task: &Task) -> Result<Vec<u8>> {
+    fn compose(task: &Task, report: Report) -> Result<Vec<u8>> {
         let mut text = Vec::new();
-        match self.report {
+        match report {
             Report::System(report) => system::describe(task, report, &mut text),
             Report::Setting(setting) => settings::show(task, setting, &mut text),
             Report::Process(subject, report) => process::describe(task, subject, report, &mut text),
+            Report::Descriptor(pid, fd) => {
+                process::describe_descriptor(task, pid, Fd(fd.cast_signed()), &mut text)
+            }
             Report::Cores => system::cores(task, &mut text),
         }
         .map(|()| text)
@@ -57,7 +65,7 @@ impl Kind for OpenReport {
         let start = if let Position::At(start) = position { start } else { state.offset };
         if start == 0 || state.text.is_none() {
             drop(state);
-            let text = self.compose(task)?;
+            let text = Self::compose(task, self.report)?;
             state = self.state.lock(cx);
             state.text = Some(text);
         }
@@ -77,7 +85,7 @@ impl Kind for OpenReport {
         match self.report {
             Report::Setting(setting) => settings::change(task, setting, value),
             Report::Process(subject, report) => process::change(task, subject, report, value),
-            Report::System(_) | Report::Cores => Err(Error::IO),
+            _ => Err(Error::IO),
         }
         .map(|()| from.len())
     }

@@ -6,6 +6,7 @@ use crate::uname::{self, Field};
 use core::fmt::{Display, Write};
 use mortise_fallible::Vec;
 use mortise_interfaces::files::Setting;
+use mortise_interfaces::ipc::Tunable;
 use mortise_interfaces::pager::{LOWEST_ADDRESS, MAX_REGIONS};
 use mortise_interfaces::processes::{MAX_GROUPS, Pid};
 use mortise_service::{Error, Mutex, Result};
@@ -44,6 +45,25 @@ impl Display for Uuid {
     }
 }
 
+/// The limits of `ipc` that a file holds, in their order there.
+fn tunables(setting: Setting) -> &'static [Tunable] {
+    match setting {
+        Setting::NamedMessages => &[Tunable::NamedMessages],
+        Setting::NamedMessageBytes => &[Tunable::NamedMessageBytes],
+        Setting::NamedQueues => &[Tunable::NamedQueues],
+        Setting::MessageBytes => &[Tunable::MessageBytes],
+        Setting::QueueBytes => &[Tunable::QueueBytes],
+        Setting::Queues => &[Tunable::Queues],
+        Setting::Semaphores => {
+            &[Tunable::SemaphoresPerSet, Tunable::Semaphores, Tunable::Operations, Tunable::Sets]
+        }
+        Setting::SegmentPages => &[Tunable::SegmentPages],
+        Setting::SegmentBytes => &[Tunable::SegmentBytes],
+        Setting::Segments => &[Tunable::Segments],
+        _ => &[],
+    }
+}
+
 pub fn show(task: &Task, setting: Setting, text: &mut Vec<u8>) -> Result<()> {
     let (cx, shim) = (&task.cx, task.shim);
     let mut put = |value: &dyn Display| write!(text, "{value}");
@@ -70,6 +90,12 @@ pub fn show(task: &Task, setting: Setting, text: &mut Vec<u8>) -> Result<()> {
         Setting::LowestAddress => put(&LOWEST_ADDRESS)?,
         // A mapping is never refused for want of memory to back it.
         Setting::Overcommit => put(&1)?,
+        _ => {
+            for (index, &tunable) in tunables(setting).iter().enumerate() {
+                put(&if index == 0 { "" } else { "\t" })?;
+                put(&shim.peers.ipc.tune(cx, tunable, None)?)?;
+            }
+        }
     }
     Ok(text.push(b'\n')?)
 }
@@ -80,7 +106,14 @@ pub fn change(task: &Task, setting: Setting, value: &[u8]) -> Result<()> {
     match setting {
         Setting::DomainName => *task.shim.names.domain.lock(&task.cx) = Field::new(line),
         Setting::HostName => *task.shim.names.host.lock(&task.cx) = Field::new(line),
-        _ => return Err(Error::PERM),
+        _ if tunables(setting).is_empty() => return Err(Error::PERM),
+        _ => {
+            let words = str::from_utf8(line).map_err(|_| Error::INVAL)?.split_ascii_whitespace();
+            for (&tunable, word) in tunables(setting).iter().zip(words) {
+                let value = word.parse().map_err(|_| Error::INVAL)?;
+                task.shim.peers.ipc.tune(&task.cx, tunable, Some(value))?;
+            }
+        }
     }
     Ok(())
 }

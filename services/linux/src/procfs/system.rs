@@ -5,11 +5,12 @@ use crate::alarm::LOAD_ONE;
 use crate::process::Activity;
 use crate::task::Task;
 use crate::time::ticks;
-use crate::uname;
+use crate::{ipc, uname};
 use core::fmt::{Display, Write};
 use core::time::Duration;
 use mortise_fallible::Vec;
 use mortise_interfaces::files::SystemReport;
+use mortise_interfaces::ipc::Family;
 use mortise_service::Result;
 
 pub fn describe(task: &Task, report: SystemReport, text: &mut Vec<u8>) -> Result<()> {
@@ -25,6 +26,9 @@ pub fn describe(task: &Task, report: SystemReport, text: &mut Vec<u8>) -> Result
         SystemReport::Memory => memory(task, text)?,
         SystemReport::Statistics => statistics(task, text)?,
         SystemReport::Swaps => writeln!(text, "Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority")?,
+        SystemReport::Queues => ipc::list(task, Family::Queue, text)?,
+        SystemReport::Sets => ipc::list(task, Family::Set, text)?,
+        SystemReport::Segments => ipc::list(task, Family::Segment, text)?,
         SystemReport::Uptime => {
             let uptime = task.cx.now().since_boot();
             let [.., idle] = total(core_ticks(task, uptime));
@@ -43,10 +47,22 @@ pub fn describe(task: &Task, report: SystemReport, text: &mut Vec<u8>) -> Result
 }
 
 pub fn cores(task: &Task, text: &mut Vec<u8>) -> Result<()> {
-    Ok(match task.shim.peers.programs.cores() {
-        ..=1 => writeln!(text, "0"),
-        cores => writeln!(text, "0-{}", cores - 1),
-    }?)
+    write_cores(text, ((1u16 << task.shim.peers.programs.cores()) - 1) as u8)
+}
+
+/// Writes a line such as `0-2,5` for the `cores`, which have one bit each.
+pub fn write_cores(text: &mut Vec<u8>, cores: u8) -> Result<()> {
+    let (mut rest, mut separator) = (u32::from(cores), "");
+    while rest != 0 {
+        let first = rest.trailing_zeros();
+        let end = first + (rest >> first).trailing_ones();
+        write!(text, "{separator}{first}")?;
+        if end > first + 1 {
+            write!(text, "-{}", end - 1)?;
+        }
+        (rest, separator) = (rest >> end << end, ",");
+    }
+    Ok(text.push(b'\n')?)
 }
 
 /// Shown with two decimals.

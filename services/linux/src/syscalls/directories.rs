@@ -20,8 +20,8 @@ pub fn getdents64(task: &mut Task, fd: Fd, into: UserAddr, length: u32) -> Resul
             peers.programs.take_copy_fault();
             within(count, length)
         }
-        Listing::Descriptors { pid, base, next } => {
-            let (count, next) = procfs::list_descriptors(task, pid, base, next, into, length)?;
+        Listing::Numbered { pid, what, base, next } => {
+            let (count, next) = procfs::list_numbered(task, (pid, what), base, next, into, length)?;
             peers.fs.seek(&task.cx, directory.handle, Seek::Start(next)).map(|_| count)
         }
     }

@@ -39,6 +39,7 @@ mod xattrs;
 
 pub use locks::LockOwner;
 
+use crate::ipc;
 use crate::task::Task;
 use crate::user::UserAddr;
 use crate::{NAME, arch};

@@ -6,15 +6,21 @@ use crate::task::Task;
 use crate::user::UserAddr;
 use linux_raw_sys::general as linux;
 use mortise_interfaces::files::{DISK_KINDS, Lookup, MountFlags, OpenFlags, Unmount};
-use mortise_service::{Error, Result};
+use mortise_interfaces::mounting::{Binding, Extent};
+use mortise_service::{Error, Handle, Result};
 
-/// Flags that ask for another operation than mounting a volume. None of them is supported.
-const OTHER_OPERATIONS: u32 = linux::MS_BIND
-    | linux::MS_MOVE
-    | linux::MS_SHARED
-    | linux::MS_PRIVATE
-    | linux::MS_SLAVE
-    | linux::MS_UNBINDABLE;
+const PROPAGATION: u32 =
+    linux::MS_SHARED | linux::MS_PRIVATE | linux::MS_SLAVE | linux::MS_UNBINDABLE;
+
+/// No mount passes events on, so none can be made shared, and making one a slave changes nothing.
+fn set_propagation(task: &Task, mount: Handle, extent: Extent, flags: u32) -> Result<()> {
+    let binding = match flags & !(linux::MS_REC | linux::MS_SILENT) {
+        linux::MS_PRIVATE | linux::MS_SLAVE => Binding::Allowed,
+        linux::MS_UNBINDABLE => Binding::Refused,
+        _ => return Err(Error::INVAL),
+    };
+    task.shim.peers.fs.set_binding(&task.cx, mount, extent, binding)
+}
 
 pub fn mount(
     task: &mut Task,
@@ -36,10 +42,30 @@ pub fn mount(
     let handle = point.node().ok_or(Error::NOTDIR)?;
     let (options, restrictions) =
         (first.read_optional(task, options)?, MountFlags::from_bits_truncate(flags as u8));
-    if flags & linux::MS_REMOUNT != 0 {
-        return fs.remount(cx, handle, restrictions, options);
+    let has = |flag| flags & flag != 0;
+    let extent = if has(linux::MS_REC) { Extent::Recursive } else { Extent::Single };
+    match (has(linux::MS_REMOUNT), has(linux::MS_BIND)) {
+        (true, true) => return fs.restrict(cx, handle, restrictions),
+        (true, false) => return fs.remount(cx, handle, restrictions, options),
+        (false, false) if has(PROPAGATION) => return set_propagation(task, handle, extent, flags),
+        (false, false) if !has(linux::MS_MOVE) => {}
+        (false, binds) => {
+            let path = Some(second.read_optional(task, source)?).filter(|path| !path.is_empty());
+            let file = task.open_in_fs(
+                Fd::CWD,
+                path.ok_or(Error::INVAL)?,
+                Lookup::FOLLOW,
+                OpenFlags::empty(),
+            )?;
+            let source = file.node().ok_or(Error::INVAL)?;
+            return if binds {
+                fs.bind(cx, source, handle, extent)
+            } else {
+                fs.relocate(cx, source, handle)
+            };
+        }
     }
-    if flags & OTHER_OPERATIONS != 0 || kind.is_null() {
+    if kind.is_null() {
         return Err(Error::INVAL);
     }
     let (source, kind) = (second.read_optional(task, source)?, third.read(task, kind)?);

@@ -197,6 +197,26 @@ table! {
 
     // Memory.
 
+    // System V IPC and POSIX message queues.
+    __NR_msgget => ipc::messages::msgget,
+    __NR_msgsnd => ipc::messages::msgsnd,
+    __NR_msgrcv => ipc::messages::msgrcv,
+    __NR_msgctl => ipc::messages::msgctl,
+    __NR_semget => ipc::semaphores::semget,
+    __NR_semop => ipc::semaphores::semop,
+    __NR_semtimedop => ipc::semaphores::semtimedop,
+    __NR_semctl => ipc::semaphores::semctl,
+    __NR_shmget => ipc::segments::shmget,
+    __NR_shmat => ipc::segments::shmat,
+    __NR_shmdt => ipc::segments::shmdt,
+    __NR_shmctl => ipc::segments::shmctl,
+    __NR_mq_open => ipc::named::mq_open,
+    __NR_mq_unlink => ipc::named::mq_unlink,
+    __NR_mq_timedsend => ipc::named::mq_timedsend,
+    __NR_mq_timedreceive => ipc::named::mq_timedreceive,
+    __NR_mq_notify => ipc::named::mq_notify,
+    __NR_mq_getsetattr => ipc::named::mq_getsetattr,
+
     // Processes.
     #[cfg(target_arch = "x86_64")]
     __NR_arch_prctl => process::arch_prctl,

@@ -41,12 +41,15 @@ impl Rig {
         let proc = start::<mortise_proc::Server>(cx, mortise_proc::Peers {});
         let (ext4, virtio_blk) = (leak(Remote::new(0)), leak(Remote::new(0)));
         let fs = start::<mortise_fs::Server>(cx, mortise_fs::Peers { proc, ext4, virtio_blk });
+        let ipc = start::<mortise_ipc::Server>(cx, mortise_ipc::Peers { proc });
         let mem = start::<mortise_mem::Server>(cx, mortise_mem::Peers { fs });
         let pipe = start::<mortise_pipe::Server>(cx, mortise_pipe::Peers {});
         let (supervisor, programs) = (leak(Remote::new(0)), leak(Kernel(machine)));
         let stdio = start::<mortise_pipe::Server>(cx, mortise_pipe::Peers {});
-        let shim =
-            start::<Server>(cx, Peers { supervisor, proc, fs, mem, pipe, stdio, tty, programs });
+        let shim = start::<Server>(
+            cx,
+            Peers { supervisor, proc, ipc, fs, mem, pipe, stdio, tty, programs },
+        );
         shim.start_init(cx).unwrap();
 
         let rig = Self { machine, tty, shim };

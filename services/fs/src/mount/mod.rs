@@ -1,16 +1,20 @@
 //! Which tree is shown where.
 
+mod bind;
+mod table;
+
 use crate::entry::{Entry, Tree};
 use crate::location::Location;
-use core::fmt::Write;
 use core::sync::atomic::Ordering::SeqCst;
-use core::sync::atomic::{AtomicU8, AtomicU32};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
 use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::files::{MountFlags, Unmount};
 use mortise_service::{Context, Error, Mutex, Result};
 
-/// A tree, shown at one point.
+/// A tree, or a part of one, shown at one point.
 pub struct Mount {
+    /// The top of what it shows. It is dropped before the tree.
+    pub root: Arc<Entry>,
     pub tree: Arc<Tree>,
     /// How many handles may write through it.
     pub writers: AtomicU32,
@@ -18,6 +22,7 @@ pub struct Mount {
     serial: u64,
     source: Vec<u8>,
     flags: AtomicU8,
+    unbindable: AtomicBool,
     /// `None` for the first mount, and for one that has been detached.
     point: Mutex<Option<Location>>,
     /// The mounts on its entries. An idle mount has no other reference than the one in here.
@@ -25,9 +30,17 @@ pub struct Mount {
 }
 
 impl Mount {
-    fn new(tree: Arc<Tree>, serial: u64, source: &[u8], flags: MountFlags) -> Result<Arc<Self>> {
+    fn new(
+        tree: Arc<Tree>,
+        root: Option<Arc<Entry>>,
+        serial: u64,
+        source: &[u8],
+        flags: MountFlags,
+    ) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
+            root: root.unwrap_or_else(|| tree.root.clone()),
             tree,
+            unbindable: AtomicBool::new(false),
             writers: AtomicU32::new(0),
             serial,
             source: Vec::from_slice(source)?,
@@ -61,6 +74,23 @@ impl Mount {
         Ok(all)
     }
 
+    /// Takes what is mounted at `point` out of its parent. The caller has a reference to it.
+    fn uncover(cx: &Context, point: &Location) {
+        point.mount.children.lock(cx).retain(|(entry, _)| !Arc::ptr_eq(entry, &point.entry));
+        point.entry.covers.fetch_sub(1, SeqCst);
+    }
+
+    /// Undoes [`Mounts::attach`], if that was done.
+    fn detach(cx: &Context, mount: &Arc<Self>) {
+        let point = mount.point.lock(cx).take();
+        point.inspect(|point| Self::uncover(cx, point));
+    }
+
+    /// Whether `entry` is still below its root, from where a rename may have moved it.
+    pub fn shows(&self, cx: &Context, entry: &Arc<Entry>) -> bool {
+        Arc::ptr_eq(&self.root, &self.tree.root) || Entry::contains(cx, &self.root, entry)
+    }
+
     /// Lets go of the point, once the parent has let go of this mount.
     fn uproot(&self, cx: &Context) {
         let point = self.point.lock(cx).take();
@@ -80,8 +110,8 @@ pub struct Mounts {
 impl Mounts {
     pub fn new(root: Arc<Tree>) -> Result<Self> {
         Ok(Self {
-            root: Mount::new(root, 0, b"rootfs", MountFlags::empty())?,
-            changes: Mutex::new(0),
+            root: Mount::new(root, None, 1, b"rootfs", MountFlags::empty())?,
+            changes: Mutex::new(1),
         })
     }
 
@@ -98,24 +128,32 @@ impl Mounts {
         flags: MountFlags,
     ) -> Result<()> {
         let mut serial = self.changes.lock(cx);
-        let point = point.enter_mounts(cx);
-        let parent = &point.mount;
-        if !point.node().is_directory() {
+        *serial += 1;
+        self.attach(cx, &Mount::new(tree, None, *serial, source, flags)?, &point.enter_mounts(cx))
+    }
+
+    /// Whether `mount` is in the tree. The caller holds `changes`.
+    fn holds(&self, cx: &Context, mount: &Arc<Mount>) -> bool {
+        Arc::ptr_eq(mount, &self.root) || mount.point(cx).is_some()
+    }
+
+    /// Shows `mount` at `point`, where nothing is mounted. The caller holds `changes`.
+    fn attach(&self, cx: &Context, mount: &Arc<Mount>, point: &Location) -> Result<()> {
+        if point.node().is_directory() != mount.root.node.is_directory() {
             return Err(Error::NOTDIR);
         }
         // A driver's entries are made afresh for each walk, so none would find the mount again.
-        let detached = !Arc::ptr_eq(parent, &self.root) && parent.point(cx).is_none();
-        if detached || point.node().volume.driver.is_some() {
+        if !self.holds(cx, &point.mount) || point.node().volume.driver.is_some() {
             return Err(Error::INVAL);
         }
-        *serial += 1;
-        let mount = Mount::new(tree, *serial, source, flags)?;
-        *mount.point.lock(cx) = Some(point.clone());
-        let directory = point.node().lock(cx);
-        if directory.attributes.links == 0 {
+        let state = point.node().lock(cx);
+        if state.attributes.links == 0 || point.entry.is_removed(cx) {
             return Err(Error::NOENT);
         }
-        parent.children.lock(cx).push((point.entry.clone(), mount))?;
+        // With room made first, no walk can enter a mount that does not know its point.
+        point.mount.children.lock(cx).reserve(1)?;
+        *mount.point.lock(cx) = Some(point.clone());
+        point.mount.children.lock(cx).push((point.entry.clone(), mount.clone()))?;
         point.entry.covers.fetch_add(1, SeqCst);
         Ok(())
     }
@@ -156,46 +194,4 @@ impl Mounts {
         }
         Ok(())
     }
-
-    /// The text of `/proc/mounts`, for a reader whose root is `root`.
-    pub fn table(&self, cx: &Context, root: &Location) -> Result<Vec<u8>> {
-        const FLAGS: [(MountFlags, &str); 3] = [
-            (MountFlags::NO_SET_ID, ",nosuid"),
-            (MountFlags::NO_DEVICES, ",nodev"),
-            (MountFlags::NO_EXECUTE, ",noexec"),
-        ];
-        let _changes = self.changes.lock(cx);
-        let mut mounts = Mount::family(cx, self.root.clone())?;
-        mounts.sort_unstable_by_key(|mount| mount.serial);
-        let mut text = Vec::new();
-        for mount in &mounts {
-            let route = Location::root_of(mount.clone()).route_from(cx, root)?;
-            if !route.reachable {
-                continue;
-            }
-            let (volume, flags) = (mount.tree.volume(), mount.flags());
-            append_field(&mut text, if mount.source.is_empty() { b"none" } else { &mount.source })?;
-            append_field(&mut text, &route.text)?;
-            let access = if flags.contains(MountFlags::READ_ONLY) { "ro" } else { "rw" };
-            write!(text, "{} {access}", volume.kind.name())?;
-            for (_, word) in FLAGS.iter().filter(|(flag, _)| flags.contains(*flag)) {
-                text.write_str(word)?;
-            }
-            text.write_str(",relatime")?;
-            volume.write_options(&mut text)?;
-            text.write_str(" 0 0\n")?;
-        }
-        Ok(text)
-    }
-}
-
-/// Appends a field and a space, escaped as `getmntent` expects.
-fn append_field(text: &mut Vec<u8>, field: &[u8]) -> Result<()> {
-    for &byte in field {
-        match byte {
-            b' ' | b'\t' | b'\n' | b'\\' => write!(text, "\\{byte:03o}")?,
-            _ => text.push(byte)?,
-        }
-    }
-    Ok(text.push(b' ')?)
 }

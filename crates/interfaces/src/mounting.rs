@@ -1,0 +1,49 @@
+//! Showing again, and moving, what is mounted. Every mount is private: none passes events on.
+
+use crate::files::MountFlags;
+use mortise_service::{Context, Handle, Result, Sink, Wire, interface};
+
+/// How much of the tree an operation is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub enum Extent {
+    /// One mount.
+    Single,
+    /// That, and the mounts below it.
+    Recursive,
+}
+
+/// Whether a mount may be the source of [`Mounting::bind`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub enum Binding {
+    /// It may.
+    Allowed,
+    /// It gives `INVAL`, and a recursive bind leaves it out.
+    Refused,
+}
+
+/// Changes take root. Where a handle stands for a `mount`, it must be open at that mount's root,
+/// or the error is `INVAL`.
+#[interface]
+pub trait Mounting {
+    /// Shows `source` at `point` too. Both are directories, or neither is.
+    fn bind(&self, cx: &Context, source: Handle, point: Handle, extent: Extent) -> Result<()>;
+
+    /// Moves a mount, with those below it, to `point`.
+    fn relocate(&self, cx: &Context, mount: Handle, point: Handle) -> Result<()>;
+
+    /// Sets the flags of one mount, and leaves its volume as it is.
+    fn restrict(&self, cx: &Context, mount: Handle, flags: MountFlags) -> Result<()>;
+
+    /// Says whether a mount can be bound.
+    fn set_binding(
+        &self,
+        cx: &Context,
+        mount: Handle,
+        extent: Extent,
+        binding: Binding,
+    ) -> Result<()>;
+
+    /// Copies as much as fits of the text of `mountinfo`, for a process whose root is `root`, and
+    /// returns its whole length.
+    fn mount_info(&self, cx: &Context, root: Handle, into: Sink<'_>) -> Result<usize>;
+}
