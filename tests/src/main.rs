@@ -3,14 +3,17 @@
 //! `cargo xtask test [--full] [FILTER]` runs them. A test's name is `suite::behaviour::system`.
 //! Those on a `linux-` system run on Linux, and so check the tests themselves.
 
+mod disk;
 mod guest;
+mod running;
 mod suites;
 mod system;
 mod terminal;
+mod verdicts;
 mod xtask;
 
 use anyhow::Result;
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::{Arguments, Completion, Trial};
 use std::process::ExitCode;
 use system::System;
 
@@ -33,6 +36,12 @@ impl Suite {
         let run = || test().map_err(|error| format!("{error:#}").into());
         let trial = Trial::test(format!("{}::{name}", self.name), run);
         self.trials.push(trial.with_ignored_flag(set == Set::Full));
+    }
+
+    /// Adds a test that cannot run here, and says why.
+    fn skip(&mut self, name: &str, reason: String) {
+        let skip = || Ok(Completion::ignored_with(reason));
+        self.trials.push(Trial::ignorable_test(format!("{}::{name}", self.name), skip));
     }
 
     /// Adds a test for each of `systems`.

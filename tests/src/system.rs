@@ -1,7 +1,9 @@
 //! The systems that tests boot.
 
 use crate::xtask::Xtask;
+use anyhow::Result;
 use mortise::arch::Arch;
+use std::{fs, path::Path};
 
 /// Every service that can be placed.
 pub const SERVICES: [&str; 9] =
@@ -9,6 +11,8 @@ pub const SERVICES: [&str; 9] =
 
 /// How long a guest may run. It ends a hang, and is far more than a slow host needs.
 const TIMEOUT_SECONDS: &str = "300";
+/// The same, for a compiler or an outside suite.
+const LONG_TIMEOUT_SECONDS: &str = "2400";
 
 /// A board and the options that go with it.
 #[derive(Clone)]
@@ -55,6 +59,15 @@ impl System {
         self.with("--place", &place, &place)
     }
 
+    /// This system on a board that adds `tables` to its own, written to `file`.
+    pub fn extended(&self, file: &Path, tables: &str) -> Result<System> {
+        let mut system = self.clone();
+        let board = &mut system.options[1];
+        fs::write(file, format!("extends = \"{board}\"\n{tables}"))?;
+        *board = file.display().to_string();
+        Ok(system)
+    }
+
     pub fn cores(self, cores: u8) -> System {
         self.with("--smp", &cores.to_string(), &format!("smp={cores}"))
     }
@@ -76,5 +89,10 @@ impl System {
     /// `xtask run` for this system, with a time limit.
     pub fn run(&self) -> Xtask {
         self.xtask("run").args(["--timeout", TIMEOUT_SECONDS])
+    }
+
+    /// [`System::run`] for work that takes minutes.
+    pub fn run_long(&self) -> Xtask {
+        self.xtask("run").args(["--timeout", LONG_TIMEOUT_SECONDS])
     }
 }

@@ -14,6 +14,7 @@ mod qemu;
 pub mod root;
 mod run;
 pub mod setup;
+pub mod syscalls;
 mod test;
 pub mod tool;
 

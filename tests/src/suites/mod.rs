@@ -4,11 +4,17 @@ mod bench;
 mod build;
 mod busybox;
 mod command;
+mod conformance;
 mod isolation;
+mod ltp;
 mod manifest;
 mod programs;
 mod resources;
+mod root;
+mod scale;
 mod shell;
+mod software;
+mod storage;
 
 use crate::Suite;
 use libtest_mimic::Trial;
@@ -25,6 +31,12 @@ pub fn all() -> Vec<Trial> {
         suite("shell", shell::add),
         suite("programs", programs::add),
         suite("busybox", busybox::add),
+        suite("root", root::add),
+        suite("storage", storage::add),
+        suite("scale", scale::add),
+        suite("software", software::add),
+        suite("conformance", conformance::add),
+        suite("ltp", ltp::add),
         suite("isolation", isolation::add),
         suite("resources", resources::add),
         suite("build", build::add),

@@ -263,3 +263,36 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_program_and_the_root_are_overridden_key_by_key() {
+    let folder = Folder::new();
+    let base = "extends = \"qemu-x86_64\"\nroot = { packages = [\"bash\"], overlay = \"safe\" }\n\
+                programs.web = { command = [\"a\", \"b c\"], restart = \"always\" }";
+    folder.write("base.toml", base);
+    let own = "extends = \"base.toml\"\nroot.packages = []\nprograms.web.user = \"nobody\"";
+    let Board { root, programs, .. } = folder.load(own).unwrap();
+    assert_eq!((root.packages, root.overlay), (vec![], Some(folder.0.path().join("safe"))));
+    let [web] = &programs[..] else { panic!("{programs:?}") };
+    assert_eq!(web.command, ["a", "b c"]);
+    assert_eq!((&*web.user.value, web.restart), ("nobody", mortise_init::Restart::Always));
+}
+
+#[test]
+fn a_mistake_in_the_root_or_a_program_is_refused_at_its_line() {
+    for (text, cause) in [
+        ("root.package = []", "did you mean `packages`"),
+        ("root.packages = [\"bash=5\"]", "not the name of a Debian package"),
+        ("root.overlay = \"absent\"", "absent is not a folder"),
+        ("root.users = [\"a:b\"]", "user name `a:b`"),
+        ("root.read_only = \"yes\"", "must be true or false"),
+        ("[programs.web]", "has no `command`"),
+        ("[programs.\"a b\"]", "program name `a b`"),
+        ("programs.web.command = []", "names no program"),
+        ("programs.web.command = \"a b\"", "must be a list"),
+        ("programs.web.command = [\"a\\u0000\"]", "zero byte"),
+        ("programs.web.restart = \"allways\"", "did you mean `always`"),
+    ] {
+        assert_refused(Folder::new().extend(text), &["b.toml:2: ", cause]);
+    }
+}

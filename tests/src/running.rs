@@ -1,0 +1,58 @@
+//! A run that a test follows line by line, and may cut short.
+
+use crate::xtask::Xtask;
+use anyhow::{Context, Result, anyhow};
+use std::{
+    io::{BufRead, BufReader, Read},
+    process::{Child, Stdio},
+    sync::mpsc::{self, Receiver},
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+/// Long enough to build the system and boot it.
+pub const FIRST_LINE_LIMIT: Duration = Duration::from_secs(900);
+
+pub struct Running {
+    xtask: Child,
+    lines: Receiver<String>,
+    log: JoinHandle<String>,
+}
+
+impl Running {
+    pub fn start(xtask: &Xtask) -> Result<Running> {
+        let mut command = xtask.command()?;
+        let mut xtask =
+            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let (stdout, mut stderr) =
+            xtask.stdout.take().zip(xtask.stderr.take()).context("no pipes")?;
+        let (sender, lines) = mpsc::channel();
+        thread::spawn(move || {
+            BufReader::new(stdout)
+                .lines()
+                .map_while(Result::ok)
+                .try_for_each(|line| sender.send(line))
+        });
+        let log = thread::spawn(move || {
+            let mut log = Vec::new();
+            // What came before an error is still the log.
+            let _ = stderr.read_to_end(&mut log);
+            String::from_utf8_lossy(&log).into_owned()
+        });
+        Ok(Running { xtask, lines, log })
+    }
+
+    /// The next line of standard output, unless the run ends or stays silent for `limit`.
+    pub fn line(&self, limit: Duration) -> Option<String> {
+        self.lines.recv_timeout(limit).ok()
+    }
+
+    /// Kills `xtask`, and with it QEMU. Returns the lines not yet taken, and standard error.
+    pub fn kill(mut self) -> Result<(Vec<String>, String)> {
+        self.xtask.kill()?;
+        self.xtask.wait()?;
+        // QEMU has the same standard error, so when that ends QEMU has let go of its disks.
+        let log = self.log.join().map_err(|_| anyhow!("cannot read the log"))?;
+        Ok((self.lines.iter().collect(), log))
+    }
+}

@@ -1,0 +1,148 @@
+//! `--disk`: what is written persists, is sound to e2fsprogs, and survives a crash.
+
+use crate::{
+    Set, Suite,
+    disk::Disk,
+    guest,
+    running::{FIRST_LINE_LIMIT, Running},
+    system::System,
+    xtask::{Xtask, tail},
+};
+use anyhow::{Context, Result, ensure};
+use mortise::{arch::Arch, tool};
+use std::{
+    fs::{self, File},
+    os::unix::fs::FileExt,
+    process::Command,
+    thread,
+    time::Duration,
+};
+
+/// The layouts that today's tools and older ones make.
+const LAYOUTS: [(&str, &[&str]); 4] = [
+    ("ext4_4k", &["-t", "ext4", "-b", "4096"]),
+    ("ext4_1k", &["-t", "ext4", "-b", "1024"]),
+    ("ext3", &["-t", "ext3"]),
+    ("ext2", &["-t", "ext2"]),
+];
+
+pub fn add(suite: &mut Suite) {
+    let usual = || [System::fast(Arch::X86_64)];
+    let others = || System::boards().skip(1).chain([System::linux(Arch::X86_64)]);
+    let name = "a_disk_persists_and_is_left_clean";
+    suite.add_on(Set::Default, usual(), name, persists);
+    suite.add_on(Set::Full, others(), name, persists);
+    suite.add(Set::Default, "a_missing_locked_or_blank_disk_fails_before_boot", unusable);
+    suite.add_on(Set::Full, usual(), "an_unknown_feature_is_refused_by_name", refused);
+    suite.add_on(
+        Set::Full,
+        usual().into_iter().chain(others()),
+        "a_partition_is_mounted",
+        partition,
+    );
+
+    for (layout, options) in LAYOUTS {
+        let name = format!("debugfs_reads_back_a_mixed_workload_on_{layout}");
+        let systems = usual().into_iter().chain(others().filter(|_| layout == LAYOUTS[0].0));
+        suite.add_on(Set::Full, systems, &name, |system| mixed(system, options));
+    }
+    suite.add_on(Set::Full, usual(), "synced_files_survive_30_crashes", |system| {
+        crashes(30, system, system)
+    });
+    suite.add_on(Set::Full, usual(), "linux_replays_its_journal", |system| {
+        crashes(3, system, &System::linux(system.arch))
+    });
+    suite.add_on(Set::Full, usual(), "it_replays_the_journal_of_linux", |system| {
+        crashes(3, &System::linux(system.arch), system)
+    });
+}
+
+fn persists(system: &System) -> Result<()> {
+    let disk = Disk::new(32)?;
+    let run = |script| system.run().path("--disk", &disk.path).shell(script)?.exits(0);
+    // What is left running keeps the disk busy until init ends it.
+    run("mkdir /data/d && cd /data/d && seq 20000 >file && exec 3<file && { sleep 1000 & }")?;
+    disk.check()?;
+    run("seq 20000 | cmp - /data/d/file && rm -r /data/d && ls /data")?.prints("lost+found\n")?;
+    disk.check()
+}
+
+fn unusable() -> Result<()> {
+    let disk = Disk::new(8)?;
+    let fails = |why| {
+        let run = Xtask::new("run").path("--disk", &disk.path).guest(&["echo"])?;
+        run.exits(125)?.prints("")?.logs(why).map(drop)
+    };
+    let holder = File::open(&disk.path)?;
+    holder.lock()?;
+    fails("another run is using it")?;
+    holder.unlock()?;
+    fs::write(&disk.path, [0; 4096])?;
+    fails("no ext4 file system")?;
+    fs::remove_file(&disk.path)?;
+    fails("No such file")
+}
+
+fn refused(system: &System) -> Result<()> {
+    let disk = Disk::with(8, &["-t", "ext4", "-O", "casefold"])?;
+    let before = fs::read(&disk.path)?;
+    let run = system.run().path("--disk", &disk.path).guest(&["echo"])?;
+    run.exits(125)?.prints("")?.logs("casefold")?.logs("cannot mount")?;
+    ensure!(fs::read(&disk.path)? == before, "the image has changed");
+    Ok(())
+}
+
+fn partition(system: &System) -> Result<()> {
+    let disk = Disk::with(32, &["-t", "ext4", "-E", "offset=2097152"])?;
+    let image = File::options().write(true).open(&disk.path)?;
+    image.set_len(34 << 20)?;
+    // An MBR with an empty partition, and then the file system. Sizes are in sectors.
+    for (at, start, size) in [(446, 2048u32, 2048u32), (462, 4096, 65536)] {
+        image.write_all_at(&[0x83], at + 4)?;
+        image.write_all_at(&[start.to_le_bytes(), size.to_le_bytes()].concat(), at + 8)?;
+    }
+    image.write_all_at(&[0x55, 0xaa], 510)?;
+    let run = system.run().path("--disk", &disk.path);
+    let run = run.shell("ls /data; grep -o '^[^ ]* /data' /proc/mounts")?;
+    run.exits(0)?.prints("lost+found\n/dev/vda2 /data\n").map(drop)
+}
+
+fn mixed(system: &System, options: &[&str]) -> Result<()> {
+    const SUMS: &str = "find . -type f | sort | xargs md5sum";
+    let disk = Disk::with(128, options)?;
+    let run = system.run().path("--disk", &disk.path).copy(&guest::file("storage/mixed.sh"), "/");
+    let run = run.shell(&format!("cd /data && sh -e /mixed.sh && {SUMS}"))?.exits(0)?;
+    run.check(run.text().lines().count() > 500, "expected a sum for every file")?;
+    disk.check()?;
+    let mut sums = Command::new("sh");
+    sums.args(["-c", SUMS]).env("LC_ALL", "C").current_dir(disk.dump()?);
+    run.prints(tool::output(&mut sums)?).map(drop)
+}
+
+/// Kills `writer` this many times on one disk, and each time has `reader` replay and verify.
+fn crashes(rounds: u32, writer: &System, reader: &System) -> Result<()> {
+    let (disk, program) = (Disk::new(512)?, guest::compile("storage/durable", writer.arch)?);
+    let durable = |system: &System, arguments: &[&str]| {
+        let run = system.run().path("--disk", &disk.path).copy(&program, "/durable");
+        run.args(["--", "/durable"]).args(arguments)
+    };
+    let mut seed = 1u64;
+    let mut random = |limit: u64| {
+        seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (seed >> 33) % limit
+    };
+    let mut whole = 0;
+    for round in 0..rounds {
+        let running = Running::start(&durable(writer, &["write", &whole.to_string()]))?;
+        let wanted = 1 + random(20) as usize;
+        let seen = (0..wanted).map_while(|_| running.line(FIRST_LINE_LIMIT)).count();
+        thread::sleep(Duration::from_micros(random(50_000)));
+        let (later, log) = running.kill()?;
+        ensure!(seen == wanted, "the writer stopped in round {round}:\n{}", tail(&log));
+        ensure!(disk.needs_replay()?, "round {round} left no journal to replay");
+        whole += seen + later.len();
+        let verified = durable(reader, &["verify", &whole.to_string()]).finish()?.exits(0);
+        verified.and_then(|_| disk.check()).with_context(|| format!("in round {round}"))?;
+    }
+    Ok(())
+}
