@@ -5,7 +5,7 @@ use anyhow::Result;
 use mortise::arch::Arch;
 
 /// Each program, and the numbers of cores that it needs to show anything.
-const PROGRAMS: [(&str, &[u8]); 18] = [
+const PROGRAMS: &[(&str, &[u8])] = &[
     ("pointers", &[2]),
     ("exec", &[2]),
     ("locks", &[2]),
@@ -28,7 +28,7 @@ const PROGRAMS: [(&str, &[u8]); 18] = [
 ];
 
 pub fn add(suite: &mut Suite) {
-    for (name, cores) in PROGRAMS {
+    for &(name, cores) in PROGRAMS {
         let test = move |system: &System| run(system, &[name]).map(drop);
         for &cores in cores {
             suite.add_on(Set::Default, System::boards().map(|s| s.cores(cores)), name, test);
@@ -37,7 +37,7 @@ pub fn add(suite: &mut Suite) {
         }
     }
     suite.add_on(Set::Default, Arch::ALL.map(System::linux), "all", |system| {
-        run(system, &PROGRAMS.map(|(name, _)| name)).map(drop)
+        run(system, &PROGRAMS.iter().map(|&(name, _)| name).collect::<Vec<_>>()).map(drop)
     });
     let name = "a_missing_call_is_logged_once_by_name";
     suite.add_on(Set::Default, Arch::ALL.map(System::fast), name, |system| {
