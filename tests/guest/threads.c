@@ -30,16 +30,18 @@ static long futex(void *word, int operation, int value, long fourth, void *secon
 	return syscall(SYS_futex, word, operation, value, fourth, second, last);
 }
 
-static void *idle(void *unused)
+static void *idle([[maybe_unused]] void *unused)
 {
 	for (;;)
 		pause();
+	return NULL;
 }
 
 static void *spin(void *counter)
 {
 	for (;;)
 		atomic_fetch_add((atomic_long *)counter, 1);
+	return NULL;
 }
 
 static long total;
@@ -112,7 +114,7 @@ CASE(sleepers_are_requeued_and_woken_by_the_count)
 	long moved = 0;
 	for (size_t i = 0; i < LENGTH(threads); i++)
 		threads[i] = start(sleep_on, &first);
-	for (; moved < LENGTH(threads); sched_yield())
+	for (; moved < (long)LENGTH(threads); sched_yield())
 		moved += futex(&first, FUTEX_CMP_REQUEUE_PRIVATE, 0, 50, &second, 0);
 	FAILS(futex(&first, FUTEX_CMP_REQUEUE_PRIVATE, 0, 1, &second, 1), EAGAIN);
 	CHECK(futex(&first, FUTEX_WAKE_PRIVATE, 1, 0, NULL, 0) == 0);
@@ -126,7 +128,7 @@ CASE(sleepers_are_requeued_and_woken_by_the_count)
 
 static int condition, owned;
 
-static void *wait_to_own(void *unused)
+static void *wait_to_own([[maybe_unused]] void *unused)
 {
 	CHECK(futex(&condition, FUTEX_WAIT_REQUEUE_PI_PRIVATE, 0, 0, &owned, 0) == 0);
 	CHECK((owned & FUTEX_TID_MASK) == gettid());
@@ -166,12 +168,12 @@ static void *outlive(void *first)
 	exit(7);
 }
 
-static void *exit_group(void *unused)
+static void *exit_group([[maybe_unused]] void *unused)
 {
 	_exit(8);
 }
 
-static void *run_shell(void *unused)
+static void *run_shell([[maybe_unused]] void *unused)
 {
 	char script[64];
 	sprintf(script, "test $$ = %d && exit 9", getpid());
@@ -208,12 +210,12 @@ CASE(a_stop_is_reported_when_every_thread_has_stopped)
 
 static atomic_int handled_by;
 
-static void note_thread(int signal)
+static void note_thread([[maybe_unused]] int signal)
 {
 	handled_by = gettid();
 }
 
-static void *await_handler(void *unused)
+static void *await_handler([[maybe_unused]] void *unused)
 {
 	while (!handled_by)
 		usleep(1000);
@@ -232,7 +234,7 @@ CASE(a_signal_for_the_process_goes_to_a_thread_that_does_not_block_it)
 	CHECK(tid == handled_by);
 }
 
-static void *become_user(void *unused)
+static void *become_user([[maybe_unused]] void *unused)
 {
 	CHECK(syscall(SYS_setuid, 5) == 0);
 	FAILS(kill(getppid(), 0), EPERM);
@@ -245,7 +247,7 @@ CASE(a_thread_has_credentials_of_its_own)
 	CHECK(getuid() == 0 && kill(getppid(), 0) == 0);
 }
 
-static int end_at_once(void *unused)
+static int end_at_once([[maybe_unused]] void *unused)
 {
 	return 3;
 }

@@ -1,19 +1,26 @@
-//! The shim's own clock: processes' real-time timers, and the load average.
+//! The shim's own thread, which sees to processes' timers and limits of processor time, to the
+//! load average and to fresh entropy.
+//!
+//! Nothing interrupts a thread when it has used a certain time. So a timer on a processor clock is
+//! looked at when it could first be due, and again until it is.
 
 use crate::Server;
-use crate::process::{Activity, Process};
+use crate::process::{Activity, Family, Process};
 use crate::signal::{Info, Signal};
+use crate::time::Clock;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
-use mortise_fallible::{Arc, Vec};
-use mortise_interfaces::processes::Pid;
+use mortise_fallible::{Arc, HashMap};
+use mortise_interfaces::processes::{Limit, Pid, Resource};
 use mortise_service::system::Notification;
 use mortise_service::{Context, Error, Instant, Mutex, Result};
 
-/// The least time between two expiries of a timer. They are served above every program's
-/// priority, so a tiny interval would take a core for itself.
+/// The least time between two looks at a process. They are taken above every program's priority,
+/// so a tiny interval would take a core for itself.
 const MIN_PAUSE: Duration = Duration::from_millis(1);
+/// The same for a processor clock, which may stand still just short of a deadline.
+const MIN_PROCESSOR_PAUSE: Duration = Duration::from_millis(4);
 
 /// A load average of one.
 pub const LOAD_ONE: u64 = 1 << 11;
@@ -21,31 +28,10 @@ const LOAD_PERIOD: Duration = Duration::from_secs(5);
 /// What is left after one period of the averages over 1, 5 and 15 minutes.
 const LOAD_DECAYS: [u64; 3] = [1884, 2014, 2037];
 
-/// The state of a timer.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Setting {
-    /// The time until it expires. Zero means that it does not run.
-    pub remaining: Duration,
-    /// The time between expiries after that. Zero means that there are none.
-    pub interval: Duration,
-}
-
-struct Alarm {
-    process: Arc<Process>,
-    deadline: Instant,
-    interval: Duration,
-}
-
-impl Alarm {
-    fn setting(&self, now: Instant) -> Setting {
-        let remaining = self.deadline.since(now).max(Duration::from_micros(1));
-        Setting { remaining, interval: self.interval }
-    }
-}
-
-/// The timers that are running.
+/// When to look at which process.
 pub struct Alarms {
-    running: Mutex<Vec<Alarm>>,
+    /// An entry stays until its process ends, so that only the first booking can fail.
+    bookings: Mutex<HashMap<Pid, (Instant, Arc<Process>)>>,
     changed: Notification,
     loads: [AtomicU64; 3],
 }
@@ -53,48 +39,119 @@ pub struct Alarms {
 impl Alarms {
     pub fn new(cx: &Context) -> Result<Self> {
         Ok(Self {
-            running: Mutex::default(),
+            bookings: Mutex::default(),
             changed: cx.notification_new()?,
             loads: Default::default(),
         })
     }
 
-    pub fn get(&self, cx: &Context, pid: Pid) -> Setting {
-        let running = self.running.lock(cx);
-        let alarm = running.iter().find(|alarm| alarm.process.pid == pid);
-        alarm.map(|alarm| alarm.setting(cx.now())).unwrap_or_default()
-    }
-
-    /// Stops a process's timer, and returns how it stood.
-    pub fn cancel(&self, cx: &Context, pid: Pid) -> Setting {
-        let mut running = self.running.lock(cx);
-        let index = running.iter().position(|alarm| alarm.process.pid == pid);
-        index.map(|index| running.swap_remove(index).setting(cx.now())).unwrap_or_default()
-    }
-
-    /// Sets a process's timer, and returns how it stood.
-    pub fn set(&self, cx: &Context, process: &Arc<Process>, new: Setting) -> Result<Setting> {
-        let old = self.cancel(cx, process.pid);
-        if !new.remaining.is_zero() {
-            let deadline = cx.now() + new.remaining;
-            let alarm = Alarm { process: process.clone(), deadline, interval: new.interval };
-            self.running.lock(cx).push(alarm)?;
-            cx.notification_signal(self.changed)?;
+    /// Has a process that has not ended looked at no later than `due`.
+    pub fn book(&self, cx: &Context, process: &Arc<Process>, due: Instant) -> Result<()> {
+        let mut bookings = self.bookings.lock(cx);
+        match bookings.get_mut(&process.pid) {
+            Some((booked, _)) if *booked <= due => return Ok(()),
+            Some((booked, _)) => *booked = due,
+            None => drop(bookings.insert(process.pid, (due, process.clone()))?),
         }
-        Ok(old)
+        drop(bookings);
+        cx.notification_signal(self.changed)
     }
 
-    /// Signals the owners of the timers that are due, and returns when the next will be.
-    fn expire(&self, shim: &Server, cx: &Context, now: Instant) -> Result<Instant> {
-        let mut running = self.running.lock(cx);
-        for alarm in running.iter_mut().filter(|alarm| alarm.deadline <= now) {
-            alarm.process.post(shim, cx, None, Info::from_system(Signal::ALRM))?;
-            if !alarm.interval.is_zero() {
-                alarm.deadline = (alarm.deadline + alarm.interval).max(now + MIN_PAUSE);
+    /// Forgets a process that has ended.
+    pub fn cancel(&self, cx: &Context, pid: Pid) {
+        self.bookings.lock(cx).remove(&pid);
+    }
+
+    /// Has every process looked at now, because the date has been set.
+    pub fn review(&self, cx: &Context) -> Result<()> {
+        self.bookings.lock(cx).values_mut().for_each(|(due, _)| *due = Instant(0));
+        cx.notification_signal(self.changed)
+    }
+
+    /// Looks at the processes that are due, and returns when the next will be.
+    fn serve(&self, shim: &Server, cx: &Context) -> Result<Instant> {
+        let now = cx.now();
+        loop {
+            let mut bookings = self.bookings.lock(cx);
+            let Some((due, process)) = bookings.values_mut().min_by_key(|(due, _)| *due) else {
+                return Ok(Instant::NEVER);
+            };
+            if *due > now {
+                return Ok(*due);
+            }
+            *due = Instant::NEVER;
+            let (process, mut as_process) = (process.clone(), *cx);
+            drop(bookings);
+            as_process.caller.identity.client = process.pid.0;
+            let family = shim.family(&as_process);
+            // It fails only for a process that is gone.
+            let over_limit = family.limit_time(&process).unwrap_or(Instant::NEVER);
+            let next = family.expire_timers(&process).min(over_limit);
+            if let Some((due, _)) = self.bookings.lock(cx).get_mut(&process.pid) {
+                *due = next.max(cx.now() + MIN_PAUSE).min(*due);
             }
         }
-        running.retain(|alarm| alarm.deadline > now);
-        Ok(running.iter().map(|alarm| alarm.deadline).min().unwrap_or(Instant::NEVER))
+    }
+}
+
+impl Clock {
+    /// When this clock may first have advanced by `left`.
+    pub fn soonest(self, shim: &Server, cx: &Context, left: Duration) -> Instant {
+        cx.now()
+            + match self {
+                Self::Date | Self::SinceBoot => left,
+                Self::Thread(..) => left.max(MIN_PROCESSOR_PAUSE),
+                Self::Process(..) => {
+                    (left / shim.peers.programs.cores() as u32).max(MIN_PROCESSOR_PAUSE)
+                }
+            }
+    }
+}
+
+impl Family<'_> {
+    /// Sends the signals of the timers that have expired, and returns when another may have.
+    fn expire_timers(&self, process: &Process) -> Instant {
+        let (shim, cx, mut due) = (self.shim, self.cx, Instant::NEVER);
+        // Sending takes the lock. A timer that is deleted meanwhile may make this skip another, and
+        // so whoever deletes one books a new look.
+        for index in 0.. {
+            let mut signals = process.signals.lock(cx);
+            let Some(&(mut timer)) = signals.timers.all.get(index) else { break };
+            let Some((clock, _)) = timer.next.filter(|_| timer.notice.is_some()) else { continue };
+            let Ok(now) = clock.read_within(shim, cx, &signals) else { continue };
+            let count = timer.advance(now);
+            signals.timers.all[index] = timer;
+            drop(signals);
+            if let Some((tid, info)) = timer.announcement(count) {
+                // The thread may be gone, or the queue full.
+                let _ = self.signal(process, tid, info);
+            }
+            if let Some((_, next)) = timer.next {
+                due = due.min(clock.soonest(shim, cx, next.saturating_sub(now)));
+            }
+        }
+        due
+    }
+
+    /// Holds `process`, which is the caller, to `RLIMIT_CPU`, and returns when it may next be over.
+    fn limit_time(&self, process: &Process) -> Result<Instant> {
+        let (soft, clock) =
+            (process.limit(Resource::CPU_SECONDS), Clock::process_time(process.pid));
+        let signals = process.signals.lock(self.cx);
+        if soft == Limit::INFINITY || signals.end.is_some() {
+            return Ok(Instant::NEVER);
+        }
+        let used = clock.read_within(self.shim, self.cx, &signals)?;
+        drop(signals);
+        if used.as_secs() >= soft {
+            let hard = self.limit(process.pid, Resource::CPU_SECONDS, None)?.hard;
+            let signal = if used.as_secs() >= hard { Signal::KILL } else { Signal::XCPU };
+            self.signal(process, None, Info::from_system(signal))?;
+            // As on Linux, the next warning comes a second later because the limit itself moves.
+            let later = Limit { soft: hard.min(soft + 1), hard };
+            self.limit(process.pid, Resource::CPU_SECONDS, Some(later))?;
+        }
+        Ok(clock.soonest(self.shim, self.cx, Duration::from_secs(soft).saturating_sub(used)))
     }
 }
 
@@ -105,25 +162,32 @@ impl Server {
     }
 
     fn sample_load(&self, cx: &Context) {
-        let family = self.family(cx);
-        let running = family.all().filter(|all| all.status(self, cx).activity == Activity::Running);
-        let sample = running.count() as u64 * LOAD_ONE;
+        let running = |process: &Arc<Process>| {
+            let signals = process.signals.lock(cx);
+            signals
+                .threads
+                .iter()
+                .filter(|thread| thread.report(self).activity == Activity::Running)
+                .count()
+        };
+        let sample = self.family(cx).all().map(running).sum::<usize>() as u64 * LOAD_ONE;
         for (load, decay) in self.alarms.loads.iter().zip(LOAD_DECAYS) {
             let sum = load.load(Relaxed) * decay + sample * (LOAD_ONE - decay);
             load.store(sum / LOAD_ONE, Relaxed);
         }
     }
 
-    /// The body of the thread that serves the timers. It returns only with an error.
+    /// The body of the thread. It returns only with an error.
     pub(crate) fn keep_time(&self, cx: &Context) -> Result<()> {
         let mut next_sample = cx.now() + LOAD_PERIOD;
         loop {
             let now = cx.now();
             if next_sample <= now {
                 self.sample_load(cx);
+                self.random.reseed(cx, self.peers.programs);
                 next_sample = now + LOAD_PERIOD;
             }
-            let deadline = self.alarms.expire(self, cx, now)?.min(next_sample);
+            let deadline = self.alarms.serve(self, cx)?.min(next_sample);
             match cx.notification_wait(self.alarms.changed, deadline) {
                 Ok(()) | Err(Error::TIMEDOUT) => {}
                 Err(error) => return Err(error),

@@ -1,7 +1,7 @@
 //! The Linux ABI shim. It decodes syscalls, keeps what Linux keeps for each process and thread,
 //! and does all the waiting. Files, memory and the family of processes belong to other services.
 //!
-//! Its locks nest in this order: futex buckets, the family of processes, the alarms, a process's
+//! Its locks nest in this order: futex buckets, the family of processes, a process's
 //! resources, a process's signals. Any other is taken last, or under a process's resources.
 
 #![no_std]

@@ -1,4 +1,4 @@
-//! Random bytes: one ChaCha20 stream, seeded at boot.
+//! Random bytes: one ChaCha20 stream, seeded at boot and again every few seconds.
 
 use crate::task::Task;
 use crate::user::UserAddr;
@@ -22,6 +22,18 @@ impl Generator {
             seed
         });
         Self(Mutex::new(ChaCha20Rng::from_seed(seed)))
+    }
+
+    /// Takes a key from the stream itself, from the machine and from the time. What came before
+    /// cannot be had from the new key, and what follows cannot be had from the old.
+    pub fn reseed(&self, cx: &Context, programs: &dyn Programs) {
+        let (fresh, time) = (programs.entropy().unwrap_or_default(), cx.now().0.to_le_bytes());
+        let (mut stream, mut seed) = (self.0.lock(cx), [0; 32]);
+        stream.fill_bytes(&mut seed);
+        for source in [&fresh[..], &time] {
+            seed.iter_mut().zip(source).for_each(|(byte, other)| *byte ^= other);
+        }
+        *stream = ChaCha20Rng::from_seed(seed);
     }
 }
 

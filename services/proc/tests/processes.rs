@@ -11,7 +11,12 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use zerocopy::IntoBytes;
 
-const SECOND: Usage = Usage { user: Duration::from_secs(1), system: Duration::ZERO };
+const SECOND: Usage = Usage {
+    user: Duration::from_secs(1),
+    system: Duration::ZERO,
+    faults: 1,
+    peak_resident_pages: 1,
+};
 const STOP: Change = Change::Stopped(20);
 
 struct World {
@@ -270,6 +275,66 @@ fn a_user_can_lower_a_limit_and_is_then_held_to_it() {
     assert_eq!(w.proc.limit(&w.cx(user), user, Resource(16), None), Err(Error::INVAL));
     let child = w.fork(user);
     assert_eq!(w.proc.fork(&w.cx(child)), Err(Error::AGAIN));
+}
+
+#[test]
+fn a_thread_has_its_own_credentials_and_bequeaths_them_by_fork_and_exec() {
+    let w = World::new();
+    let pid = w.fork(Pid::INIT);
+    let tid = w.proc.add_thread(&w.cx(pid)).unwrap();
+    let user = |id| w.describe(id).map(|each| (each.pid, each.credentials.user.real));
+    w.set_user(tid, IdChange::One(5)).unwrap();
+    assert_eq!((user(pid), user(tid)), (Ok((pid, 0)), Ok((pid, 5))));
+    let child = w.fork(tid);
+    assert_eq!((user(child), w.describe(child).unwrap().parent), (Ok((child, 5)), pid));
+    w.proc.exec(&w.cx(tid), None, None).unwrap();
+    assert_eq!((user(pid), user(tid)), (Ok((pid, 5)), Err(Error::SRCH)));
+}
+
+#[test]
+fn threads_count_towards_the_limit_on_processes() {
+    let w = World::new();
+    let pid = w.user(5);
+    let cx = w.cx(pid);
+    w.proc.limit(&cx, pid, Resource::PROCESSES, Some(Limit { soft: 2, hard: 2 })).unwrap();
+    let tid = w.proc.add_thread(&cx).unwrap();
+    assert_eq!((w.proc.add_thread(&cx), w.proc.fork(&cx)), (Err(Error::AGAIN), Err(Error::AGAIN)));
+    w.proc.remove_thread(&cx, tid).unwrap();
+    assert!(w.proc.fork(&cx).is_ok());
+}
+
+#[test]
+fn an_orphan_goes_to_the_nearest_ancestor_that_adopts() {
+    let w = World::new();
+    let guardian = w.fork(Pid::INIT);
+    w.proc.set_adopting(&w.cx(guardian), true).unwrap();
+    let parent = w.fork(w.fork(guardian));
+    let orphan = w.fork(parent);
+    assert_eq!(w.exit(parent)[0].parent, guardian);
+    w.exit(guardian);
+    assert_eq!(w.describe(orphan).unwrap().parent, Pid::INIT);
+}
+
+#[test]
+fn a_set_user_program_gives_privileges_unless_they_were_sworn_off() {
+    let w = World::new();
+    let (plain, sworn) = (w.user(5), w.user(5));
+    w.proc.change_privileges(&w.cx(sworn), PrivilegeChange::GainNothing).unwrap();
+    let run = |pid| {
+        let credentials = w.proc.exec(&w.cx(pid), Some(0), None).unwrap();
+        (credentials.user.effective, credentials.privileges.permitted)
+    };
+    assert_eq!(run(plain), (0, Privileges::all()));
+    assert_eq!(run(sworn), (5, Privileges::empty()));
+}
+
+#[test]
+fn root_does_not_get_back_what_has_left_its_bounding_set() {
+    let w = World::new();
+    let cx = w.cx(w.fork(Pid::INIT));
+    w.proc.change_privileges(&cx, PrivilegeChange::Unbound(Privileges::SETUID)).unwrap();
+    w.proc.exec(&cx, None, None).unwrap();
+    assert_eq!(w.proc.change_ids(&cx, IdKind::User, IdChange::One(5)), Err(Error::PERM));
 }
 
 proptest! {

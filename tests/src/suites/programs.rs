@@ -18,6 +18,8 @@ const PROGRAMS: &[(&str, &[u8])] = &[
     ("loader", &[2]),
     ("signals", &[4]),
     ("threads", &[1, 4]),
+    ("timers", &[2]),
+    ("processes", &[2]),
     ("vectors", &[1, 4]),
     ("pipes", &[4]),
     ("events", &[4]),

@@ -80,13 +80,17 @@ impl Limit {
     pub const INFINITY: u64 = u64::MAX;
 }
 
-/// Time spent on cores.
+/// What has been used of the machine.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Wire)]
 pub struct Usage {
-    /// In programs.
+    /// Time on cores, in programs.
     pub user: Duration,
     /// In the kernel and in services.
     pub system: Duration,
+    /// How many page faults programs have had served.
+    pub faults: u64,
+    /// The most pages that one address space has had at once. Adding keeps the greater.
+    pub peak_resident_pages: u64,
 }
 
 impl core::ops::Add for Usage {
@@ -96,6 +100,8 @@ impl core::ops::Add for Usage {
         Self {
             user: self.user.saturating_add(other.user),
             system: self.system.saturating_add(other.system),
+            faults: self.faults.saturating_add(other.faults),
+            peak_resident_pages: self.peak_resident_pages.max(other.peak_resident_pages),
         }
     }
 }

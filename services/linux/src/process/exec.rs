@@ -3,27 +3,42 @@
 
 use super::{Name, Resources, release_files, release_paths};
 use crate::arch;
-use crate::descriptor::{Fd, FileRef};
+use crate::descriptor::{Fd, FileRef, OnExec};
 use crate::loader::{self, Arguments, Prepared};
-use crate::paths::open_executable;
 use crate::signal::{self, AlternateStack, Signal};
 use crate::task::Task;
+use core::fmt::Write;
 use core::mem::replace;
 use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general::{S_ISGID, S_ISUID, S_IXGRP};
-use mortise_interfaces::files::{Metadata, MountFlags};
+use mortise_fallible::Vec;
+use mortise_interfaces::files::{self, Lookup, Metadata, MountFlags};
 use mortise_interfaces::processes::Change;
+use mortise_interfaces::stream::Position;
 use mortise_service::programs::FpState;
 use mortise_service::{Error, Result};
+
+/// The flag of a personality that asks for the same addresses in every run.
+const ADDR_NO_RANDOMIZE: u32 = 0x4_0000;
+
+/// The effective user and group that running `program` sets.
+fn set_ids(program: &Metadata) -> (Option<u32>, Option<u32>) {
+    let Metadata { mode, mount, user, group, .. } = *program;
+    let has = |bits| u32::from(mode) & bits == bits && !mount.contains(MountFlags::NO_SET_ID);
+    (has(S_ISUID).then_some(user), has(S_ISGID | S_IXGRP).then_some(group))
+}
 
 impl Task {
     /// Runs the program at `path`. `arguments` is asked for once the file has been found.
     pub fn exec(
         &mut self,
+        directory: Fd,
         path: &[u8],
+        lookup: Lookup,
         arguments: impl FnOnce(&Self) -> Result<Arguments>,
     ) -> Result<()> {
-        let file = open_executable(self, Fd::CWD, path)?;
+        let file = self.open_in_fs(directory, path, lookup, files::OpenFlags::EXECUTE)?;
+        let path = &self.path_for_program(directory, path, &file)?[..];
         let prepared = loader::prepare(self, file, path, arguments(self)?)?;
         if self.process.shares_files.load(Relaxed) {
             self.unshare_files()?;
@@ -36,6 +51,21 @@ impl Task {
             self.end_process(Change::Killed(Signal::SEGV.number()));
         }
         Ok(())
+    }
+
+    /// The path by which the new program, and so the interpreter of a script, can find `file`.
+    fn path_for_program(&self, directory: Fd, path: &[u8], file: &FileRef) -> Result<Vec<u8>> {
+        let mut whole = Vec::new();
+        if directory != Fd::CWD && !path.starts_with(b"/") {
+            let (mut head, node) = ([0; 2], file.node().ok_or(Error::ACCES)?);
+            self.shim.peers.fs.read(&self.cx, node, Position::At(0), (&mut head[..]).into())?;
+            if &head == b"#!" && self.files.on_exec(&self.cx, directory)? == OnExec::Close {
+                return Err(Error::NOENT);
+            }
+            write!(whole, "/dev/fd/{}{}", directory.0, if path.is_empty() { "" } else { "/" })?;
+        }
+        whole.extend_from_slice(path)?;
+        Ok(whole)
     }
 
     pub(super) fn with_resources<T>(&self, change: impl FnOnce(&mut Resources) -> T) -> Result<T> {
@@ -112,10 +142,12 @@ impl Task {
     }
 
     fn become_program(&mut self, prepared: &Prepared) -> Result<()> {
-        let Metadata { mode, mount, user, group, .. } = prepared.metadata;
-        let has = |bits| u32::from(mode) & bits == bits && !mount.contains(MountFlags::NO_SET_ID);
-        let (user, group) = (has(S_ISUID).then_some(user), has(S_ISGID | S_IXGRP).then_some(group));
+        let (user, group) = set_ids(&prepared.metadata);
+        if user.or(group).is_some() {
+            self.personality &= !ADDR_NO_RANDOMIZE;
+        }
         self.release_futexes();
+        self.process.note_peak(self.shim, &self.cx);
         self.take_over(user, group)?;
         self.release_parent();
 

@@ -88,7 +88,7 @@ impl Process {
         if self.pid == Pid::INIT {
             shim.init_ended(cx, end);
         }
-        shim.alarms.cancel(cx, self.pid);
+        self.note_peak(shim, cx);
         crate::terminal::leader_exited(shim, cx, self);
         self.release(shim, cx);
         crate::ipc::process_ended(shim, cx, self.pid);
@@ -109,6 +109,7 @@ impl Process {
         let usage = self.status(shim, cx).usage;
         let mut family = shim.family(cx);
         self.signals.lock(cx).become_zombie(cx);
+        shim.alarms.cancel(cx, self.pid);
         loop {
             let step = shim.peers.proc.exit(cx, end, usage)?;
             if step.subject != self.pid {

@@ -25,8 +25,8 @@ pub(super) struct Members {
 
 /// The locked [`Table`].
 pub struct Family<'a> {
-    pub(super) shim: &'a Server,
-    pub(super) cx: &'a Context,
+    pub shim: &'a Server,
+    pub cx: &'a Context,
     pub(super) members: MutexGuard<'a, Members>,
 }
 
@@ -123,6 +123,7 @@ impl Family<'_> {
     /// Forgets a process that nobody will wait for.
     pub(super) fn discard(&mut self, pid: Pid) -> Result<()> {
         self.members.processes.remove(&pid);
+        self.shim.alarms.cancel(self.cx, pid);
         self.shim.peers.proc.discard(self.cx, pid)
     }
 
@@ -151,11 +152,25 @@ impl Family<'_> {
         Ok(())
     }
 
+    /// Has `process` held to its limit of processor time, if it has one.
+    pub(super) fn watch_time(&self, process: &Arc<Process>) -> Result<()> {
+        if process.limit(Resource::CPU_SECONDS) == Limit::INFINITY
+            || process.signals.lock(self.cx).zombie
+        {
+            return Ok(());
+        }
+        self.shim.alarms.book(self.cx, process, self.cx.now())
+    }
+
     /// Returns a limit of `pid`, and then replaces it with `new`.
     pub fn limit(&self, pid: Pid, resource: Resource, new: Option<Limit>) -> Result<Limit> {
         let old = self.shim.peers.proc.limit(self.cx, pid, resource, new)?;
-        let copy = self.of_thread(pid)?.soft_limits.get(resource.0 as usize).ok_or(Error::INVAL)?;
+        let process = self.of_thread(pid)?;
+        let copy = process.soft_limits.get(resource.0 as usize).ok_or(Error::INVAL)?;
         copy.store(new.unwrap_or(old).soft, Relaxed);
+        if new.is_some() && resource == Resource::CPU_SECONDS {
+            self.watch_time(process)?;
+        }
         Ok(old)
     }
 }

@@ -5,6 +5,7 @@
 
 use super::{Family, Holdings, Process, Resources, Start};
 use crate::arch;
+use crate::descriptor::OpenFlags;
 use crate::signal::{self, AlternateStack, Signal, Signals};
 use crate::task::Task;
 use crate::user::UserAddr;
@@ -24,6 +25,7 @@ bitflags::bitflags! {
         const SHARE_FILES = linux::CLONE_FILES as u64;
         const SHARE_ACTIONS = linux::CLONE_SIGHAND as u64;
         const HOLD_PARENT = linux::CLONE_VFORK as u64;
+        const OPEN_CHILD = linux::CLONE_PIDFD as u64;
         const SIBLING = linux::CLONE_PARENT as u64;
         const THREAD = linux::CLONE_THREAD as u64;
         const SET_THREAD_POINTER = linux::CLONE_SETTLS as u64;
@@ -45,6 +47,8 @@ pub struct CloneRequest {
     pub parent_word: UserAddr,
     pub child_word: UserAddr,
     pub thread_pointer: u64,
+    /// Where the parent wants a pidfd for the child.
+    pub pidfd: UserAddr,
 }
 
 impl Family<'_> {
@@ -67,6 +71,8 @@ impl Family<'_> {
             is_dumpable: AtomicBool::new(true),
             adopts: AtomicBool::new(false),
             end_signal: Default::default(),
+            faults: AtomicU64::new(0),
+            peak_resident_pages: AtomicU64::new(0),
             parent: AtomicU32::new(Pid::NONE.0),
             group: AtomicU32::new(pid.0),
             session: AtomicU32::new(pid.0),
@@ -88,7 +94,9 @@ impl Task {
     pub fn fork(&self, request: CloneRequest) -> Result<Pid> {
         use CloneFlags as Flags;
         let has = |flags| request.flags.contains(flags);
-        if (has(Flags::THREAD) && (!has(Flags::SHARE_ACTIONS) || has(Flags::HOLD_PARENT)))
+        if (has(Flags::THREAD)
+            && (!has(Flags::SHARE_ACTIONS)
+                || request.flags.intersects(Flags::HOLD_PARENT | Flags::OPEN_CHILD)))
             || (has(Flags::SHARE_ACTIONS)
                 && (!has(Flags::SHARE_MEMORY) || has(Flags::FORGET_HANDLERS)))
             || (has(Flags::SIBLING) && self.process.pid == Pid::INIT)
@@ -127,10 +135,7 @@ impl Task {
 
     fn add_process(&self, request: CloneRequest) -> Result<Pid> {
         let child = self.conceive(request)?;
-        let started = self
-            .bequeath(&child, request.flags)
-            .and_then(|holdings| self.start_child(&child, child.pid, holdings, request));
-        if let Err(error) = started {
+        if let Err(error) = self.start_process(&child, request) {
             child.release(self.shim, &self.cx);
             self.shim.family(&self.cx).discard(child.pid)?;
             return Err(error);
@@ -139,6 +144,17 @@ impl Task {
             self.sleep_while(|_| child.held_parent.load(Acquire) != 0);
         }
         Ok(child.pid)
+    }
+
+    fn start_process(&self, child: &Arc<Process>, request: CloneRequest) -> Result<()> {
+        let holdings = self.bequeath(child, request.flags)?;
+        if !request.flags.contains(CloneFlags::OPEN_CHILD) {
+            return self.start_child(child, child.pid, holdings, request);
+        }
+        let fd = self.open_process(child, OpenFlags::empty())?;
+        self.write(request.pidfd, &fd.0)
+            .and_then(|()| self.start_child(child, child.pid, holdings, request))
+            .or_else(|error| self.files.close(&self.cx, fd).and(Err(error)))
     }
 
     fn conceive(
@@ -179,6 +195,7 @@ impl Task {
         if kinship != (Kinship { parent: maker.pid, is_plain: true }) {
             self.shim.peers.proc.set_kinship(cx, child.pid, kinship)?;
         }
+        family.watch_time(&child).or_else(|error| family.discard(child.pid).and(Err(error)))?;
         Ok(child)
     }
 

@@ -7,6 +7,7 @@ mod exec;
 mod exit;
 mod family;
 mod fork;
+mod handle;
 mod init;
 mod run;
 mod start;
@@ -31,6 +32,9 @@ use mortise_service::{Context, Instant, Mutex, Result, Short};
 /// The longest name of a process.
 pub const NAME_BYTES: usize = 15;
 
+/// Linux's slack for the timers of the first process.
+pub const DEFAULT_TIMER_SLACK_NS: u64 = 50_000;
+
 /// The name of a process, as `ps` shows it.
 pub type Name = Short<NAME_BYTES>;
 
@@ -50,6 +54,10 @@ pub struct Process {
     pub adopts: AtomicBool,
     /// What its parent is sent when it ends.
     end_signal: SignalCell,
+    /// The page faults of all its threads.
+    faults: AtomicU64,
+    /// The most pages that it was seen to have had.
+    peak_resident_pages: AtomicU64,
     parent: AtomicU32,
     group: AtomicU32,
     session: AtomicU32,
@@ -143,13 +151,26 @@ impl Process {
         Some(report)
     }
 
+    /// Brings the peak of its memory, as [`Process::status`] gives it, up to date.
+    pub fn note_peak(&self, shim: &Server, cx: &Context) {
+        if let Some(resources) = &*self.resources.lock(cx)
+            && let Ok(usage) = shim.peers.mem.usage(cx, resources.memory.layout())
+        {
+            self.peak_resident_pages.fetch_max(usage.peak_resident_pages, Relaxed);
+        }
+    }
+
     pub fn status(&self, shim: &Server, cx: &Context) -> Status {
         let signals = self.signals.lock(cx);
         let mut status = Status {
             activity: Activity::Sleeping,
             threads: signals.threads.len(),
             core: 0,
-            usage: signals.ended_threads,
+            usage: Usage {
+                faults: self.faults.load(Relaxed),
+                peak_resident_pages: self.peak_resident_pages.load(Relaxed),
+                ..signals.ended_threads
+            },
         };
         for thread in signals.threads.iter().map(|thread| thread.report(shim)) {
             status.usage = status.usage + thread.usage;

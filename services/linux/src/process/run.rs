@@ -3,6 +3,7 @@
 use crate::signal::{self, Info, Signal};
 use crate::task::Task;
 use crate::{NAME, arch, syscalls};
+use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general as linux;
 use mortise_interfaces::processes::Change;
 use mortise_service::Error;
@@ -49,7 +50,10 @@ impl Task {
     #[inline(never)]
     fn page_fault(&self, fault: PageFault) {
         let (signal, code) = match self.memory.fault(self, fault) {
-            Ok(()) => return,
+            Ok(()) => {
+                self.process.faults.fetch_add(1, Relaxed);
+                return;
+            }
             Err(Error::FAULT) => (Signal::SEGV, linux::SEGV_MAPERR),
             Err(Error::ACCES) => (Signal::SEGV, linux::SEGV_ACCERR),
             Err(Error::NOMEM) => {

@@ -129,7 +129,7 @@ impl Thread {
             (None, None) => (Activity::Running, Usage::default()),
             (Some(status), None) => (
                 if status.runnable { Activity::Running } else { Activity::Sleeping },
-                Usage { user: status.time.user, system: status.time.system },
+                Usage { user: status.time.user, system: status.time.system, ..Usage::default() },
             ),
         };
         let core = status.map_or(0, |status| status.core);

@@ -17,6 +17,8 @@ impl Task {
     pub fn deliver_signals(&mut self, mut restart: Option<Error>) -> ControlFlow<()> {
         // Lowered before looking, so that a signal which this misses raises it again.
         self.shim.peers.programs.take_interrupt();
+        // Another thread may have called `setsid`.
+        self.cx.caller.identity.session = self.process.session().0;
         loop {
             let mut signals = self.process.signals.lock(&self.cx);
             if signals.dooms(self.tid) || self.exit_status.is_some() {

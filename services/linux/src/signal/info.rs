@@ -46,6 +46,32 @@ impl Info {
         Self { signal, code: code as i32, details: [address, 0, 0, 0] }
     }
 
+    /// The expiry of the timer `id`, which also stands for `overruns` others.
+    pub fn from_timer(signal: Signal, id: i32, overruns: i32, value: u64) -> Self {
+        let counts = u64::from(overruns.cast_unsigned()) << 32 | u64::from(id.cast_unsigned());
+        Self { signal, code: linux::SI_TIMER, details: [counts, value, 0, 0] }
+    }
+
+    /// The id of the timer that sent it, and its overruns.
+    pub fn timer(&self) -> Option<(i32, i32)> {
+        (self.code == linux::SI_TIMER)
+            .then_some((self.details[0] as i32, (self.details[0] >> 32) as i32))
+    }
+
+    /// Counts `later` among its overruns if both come from one timer, and says whether it did.
+    pub fn absorb(&mut self, later: &Self) -> bool {
+        match (self.timer(), later.timer()) {
+            (Some((id, overruns)), Some((same, more)))
+                if id == same && self.signal == later.signal =>
+            {
+                let overruns = overruns.saturating_add(more).saturating_add(1);
+                *self = Self::from_timer(self.signal, id, overruns, self.details[1]);
+                true
+            }
+            _ => false,
+        }
+    }
+
     pub fn from_child(signal: Signal, event: &Event) -> Self {
         let (code, status) = match event.change {
             Change::Exited(status) => (linux::CLD_EXITED, status),

@@ -12,12 +12,14 @@ mod stack;
 mod state;
 #[cfg(test)]
 mod tests;
+mod timer;
 
 pub use actions::{Action, Actions};
 pub use info::{Info, Siginfo};
 pub use set::{Signal, SignalCell, SignalSet};
 pub use stack::{AlternateStack, StackRecord};
 pub use state::{Pending, Posted, Signals};
+pub use timer::{Notice, Setting, Timer, TimerId, Timers};
 
 use mortise_service::Error;
 

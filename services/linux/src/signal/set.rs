@@ -32,6 +32,9 @@ impl Signal {
     pub const TTIN: Self = Self(linux::SIGTTIN as u8);
     pub const TTOU: Self = Self(linux::SIGTTOU as u8);
     pub const URG: Self = Self(linux::SIGURG as u8);
+    pub const XCPU: Self = Self(linux::SIGXCPU as u8);
+    pub const VTALRM: Self = Self(linux::SIGVTALRM as u8);
+    pub const PROF: Self = Self(linux::SIGPROF as u8);
     pub const WINCH: Self = Self(linux::SIGWINCH as u8);
 
     /// The signal numbered `number`, or `INVAL`.

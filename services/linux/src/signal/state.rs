@@ -1,7 +1,8 @@
-//! The signal state of a process and its threads. It is plain data: nothing here wakes a thread
+//! The signal state of a process and its threads. Nothing here wakes a thread
 //! or touches a program's memory.
 
-use super::{Action, Actions, Info, Signal, SignalSet};
+use super::{Action, Actions, Info, Signal, SignalSet, TimerId, Timers};
+use crate::io::watch::Beacon;
 use crate::process::{Thread, Threads};
 use linux_raw_sys::general::{SA_NOCLDSTOP, SA_NOCLDWAIT, SI_USER};
 use mortise_fallible::Vec;
@@ -37,7 +38,11 @@ pub struct Pending {
 
 impl Pending {
     fn add(&mut self, info: Info, limit: u64) -> Result<()> {
-        let real_time = info.signal.is_real_time();
+        if info.timer().is_some() && self.queue.iter_mut().any(|queued| queued.absorb(&info)) {
+            return Ok(());
+        }
+        // Each timer is heard from, whatever its signal.
+        let real_time = info.signal.is_real_time() || info.timer().is_some();
         if !real_time && self.set.contains(info.signal) {
             return Ok(());
         }
@@ -89,6 +94,9 @@ pub struct Signals {
     pub unannounced_stop: Option<Signal>,
     /// Changes whenever a signal becomes pending. It is made when somebody first asks.
     pub arrivals: Option<Token>,
+    /// What its pidfds wait on, once there has been one.
+    pub ending: Option<Beacon>,
+    pub timers: Timers,
     /// Whether it has said that it will call `membarrier`.
     pub uses_barriers: bool,
     /// Whether a thread has taken a signal that stops the process, and no SIGCONT has come since.
@@ -110,14 +118,17 @@ impl Signals {
             parked: 0,
             unannounced_stop: None,
             arrivals: None,
+            ending: None,
+            timers: Timers::default(),
             uses_barriers: false,
             stopping: false,
         })
     }
 
-    /// Forgets the handlers, whose code is gone.
+    /// Forgets what belonged to the old program, such as its handlers.
     pub fn exec(&mut self) -> Result<()> {
         self.uses_barriers = false;
+        self.timers.exec();
         self.actions.without_handlers().map(|actions| self.actions = actions)
     }
 
@@ -262,6 +273,13 @@ impl Signals {
 
     /// Takes one of the `wanted` signals that are pending for the thread `tid`.
     pub fn take(&mut self, tid: Pid, wanted: SignalSet) -> Option<Info> {
-        self.thread_mut(tid).pending.take(wanted).or_else(|| self.pending.take(wanted))
+        let info =
+            self.thread_mut(tid).pending.take(wanted).or_else(|| self.pending.take(wanted))?;
+        if let Some((id, overruns)) = info.timer()
+            && let Ok(timer) = self.timers.get(TimerId::Posix(id))
+        {
+            timer.overruns = overruns;
+        }
+        Some(info)
     }
 }

@@ -50,7 +50,8 @@ pub fn setpgid(task: &mut Task, pid: Pid, group: Pid) -> Result<()> {
 
 pub fn setsid(task: &mut Task) -> Result<Pid> {
     task.shim.family(&task.cx).new_session(&task.process)?;
-    task.cx.caller.identity.session = task.process.pid.0;
+    // Every thread learns of its session before it next runs the program.
+    task.process.signals.lock(&task.cx).interrupt_all(task.shim);
     Ok(task.process.pid)
 }
 

@@ -1,14 +1,15 @@
-//! Making, replacing and ending processes, and the settings of a thread.
+//! Making, replacing and ending processes and threads.
 
 use crate::arch;
+use crate::descriptor::Fd;
 use crate::loader::Arguments;
 use crate::paths::PathBuffer;
-use crate::process::{CloneFlags, CloneRequest, NAME_BYTES, Name};
+use crate::process::{CloneFlags, CloneRequest};
 use crate::signal::Signal;
 use crate::task::Task;
 use crate::user::UserAddr;
 use linux_raw_sys::general as linux;
-use linux_raw_sys::prctl::{PR_GET_NAME, PR_SET_NAME};
+use mortise_interfaces::files::Lookup;
 use mortise_interfaces::processes::{Change, Pid};
 use mortise_service::system::Space;
 use mortise_service::{Error, Result};
@@ -37,7 +38,20 @@ pub fn clone(
     let end_signal = Signal::new(flags & linux::CSIGNAL).ok();
     let flags = clone_flags((flags & !linux::CSIGNAL).into())?;
     let (child_word, thread_pointer) = arch::clone_arguments(fourth, fifth);
-    task.fork(CloneRequest { flags, end_signal, stack, parent_word, child_word, thread_pointer })
+    // One argument serves for both.
+    if flags.contains(CloneFlags::OPEN_CHILD | CloneFlags::TELL_PARENT) {
+        return Err(Error::INVAL);
+    }
+    let pidfd = parent_word;
+    task.fork(CloneRequest {
+        flags,
+        end_signal,
+        stack,
+        parent_word,
+        child_word,
+        thread_pointer,
+        pidfd,
+    })
 }
 
 /// `struct clone_args`.
@@ -62,7 +76,7 @@ pub fn clone3(task: &mut Task, from: UserAddr, bytes: usize) -> Result<Pid> {
         return Err(Error::INVAL);
     }
     let given: CloneArguments = task.read_extensible(from, bytes)?;
-    let CloneArguments { parent_word, child_word, thread_pointer, .. } = given;
+    let CloneArguments { parent_word, child_word, thread_pointer, pidfd, .. } = given;
     let (flags, stack) = (clone_flags(given.flags)?, given.stack.offset(given.stack_bytes));
     let end_signal = Signal::optional(given.end_signal.try_into().map_err(|_| Error::INVAL)?)?;
     if given.flags & u64::from(linux::CLONE_DETACHED) != 0
@@ -73,7 +87,15 @@ pub fn clone3(task: &mut Task, from: UserAddr, bytes: usize) -> Result<Pid> {
     {
         return Err(Error::INVAL);
     }
-    task.fork(CloneRequest { flags, end_signal, stack, parent_word, child_word, thread_pointer })
+    task.fork(CloneRequest {
+        flags,
+        end_signal,
+        stack,
+        parent_word,
+        child_word,
+        thread_pointer,
+        pidfd,
+    })
 }
 
 /// What only a process with one thread may ask for, it has already.
@@ -111,9 +133,25 @@ pub fn execve(
     arguments: UserAddr,
     environment: UserAddr,
 ) -> Result<()> {
-    let mut buffer = PathBuffer::new();
+    execveat(task, Fd::CWD, path, arguments, environment, 0)
+}
+
+pub fn execveat(
+    task: &mut Task,
+    directory: Fd,
+    path: UserAddr,
+    arguments: UserAddr,
+    environment: UserAddr,
+    flags: u32,
+) -> Result<()> {
+    if flags & !(linux::AT_EMPTY_PATH | linux::AT_SYMLINK_NOFOLLOW) != 0 {
+        return Err(Error::INVAL);
+    }
+    let (mut buffer, mut lookup) = (PathBuffer::new(), Lookup::empty());
+    lookup.set(Lookup::FOLLOW, flags & linux::AT_SYMLINK_NOFOLLOW == 0);
+    lookup.set(Lookup::EMPTY, flags & linux::AT_EMPTY_PATH != 0);
     let path = buffer.read(task, path)?;
-    task.exec(path, |task| Arguments::read(task, arguments, environment))
+    task.exec(directory, path, lookup, |task| Arguments::read(task, arguments, environment))
 }
 
 pub fn exit(task: &mut Task, status: u32) -> Result<()> {
@@ -129,34 +167,4 @@ pub fn exit_group(task: &mut Task, status: u32) -> Result<()> {
 pub fn set_tid_address(task: &mut Task, word: UserAddr) -> Result<Pid> {
     task.clear_tid = word;
     Ok(task.tid)
-}
-
-pub fn prctl(task: &mut Task, option: u32, name: UserAddr) -> Result<()> {
-    match option {
-        PR_SET_NAME => {
-            let mut buffer = [0; NAME_BYTES];
-            let length = match task.read_path(name, &mut buffer) {
-                Err(Error::NAMETOOLONG) => NAME_BYTES,
-                read => read?.len(),
-            };
-            task.with_thread(|thread| thread.name = Name::new(&buffer[..length]));
-            Ok(())
-        }
-        PR_GET_NAME => {
-            let (text, mut buffer) = (task.with_thread(|thread| thread.name), [0; NAME_BYTES + 1]);
-            buffer[..text.len()].copy_from_slice(&text);
-            task.write(name, &buffer)
-        }
-        _ => Err(Error::INVAL),
-    }
-}
-
-#[cfg(target_arch = "x86_64")]
-pub fn arch_prctl(task: &mut Task, option: u32, address: UserAddr) -> Result<()> {
-    const ARCH_GET_FS: u32 = 0x1003;
-    match option {
-        linux::ARCH_SET_FS => task.shim.peers.programs.set_thread_pointer(address.0),
-        ARCH_GET_FS => task.write(address, &task.shim.peers.programs.thread_pointer()),
-        _ => Err(Error::INVAL),
-    }
 }

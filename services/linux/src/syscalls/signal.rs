@@ -1,6 +1,7 @@
 //! Catching, blocking, awaiting and sending signals.
 
 use crate::arch;
+use crate::descriptor::Fd;
 use crate::signal::{self, Action, Info, Siginfo, Signal, SignalSet, StackRecord};
 use crate::task::Task;
 use crate::time::Timespec;
@@ -229,4 +230,22 @@ pub fn rt_tgsigqueueinfo(
     info: UserAddr,
 ) -> Result<()> {
     send_to_thread(task, Some(pid), tid, number, read_cause(task, info, Pid(tid.cast_unsigned()))?)
+}
+
+pub fn pidfd_send_signal(
+    task: &mut Task,
+    pidfd: Fd,
+    number: u32,
+    info: UserAddr,
+    flags: u32,
+) -> Result<()> {
+    if flags != 0 {
+        return Err(Error::INVAL);
+    }
+    let pid = task.process_behind(pidfd)?.pid;
+    match task.read_optional::<u32>(info)? {
+        None => kill(task, pid.0.cast_signed(), number),
+        Some(same) if same == number => rt_sigqueueinfo(task, pid, number, info),
+        Some(_) => Err(Error::INVAL),
+    }
 }

@@ -6,6 +6,7 @@ use crate::task::Task;
 use crate::uname::{self, Field};
 use crate::user::UserAddr;
 use linux_raw_sys::general as linux;
+use mortise_interfaces::processes::Privileges;
 use mortise_service::programs::Shutdown;
 use mortise_service::{Error, Mutex, PAGE_BYTES, Result};
 use zerocopy::{Immutable, IntoBytes};
@@ -88,7 +89,7 @@ pub fn reboot(task: &mut Task, magic: u32, second_magic: u32, command: u32) -> R
         linux::LINUX_REBOOT_MAGIC2B,
         linux::LINUX_REBOOT_MAGIC2C,
     ];
-    task.require_privilege()?;
+    task.require(Privileges::SYS_BOOT)?;
     if magic != linux::LINUX_REBOOT_MAGIC1 || !SECOND_MAGICS.contains(&second_magic) {
         return Err(Error::INVAL);
     }

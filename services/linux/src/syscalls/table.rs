@@ -219,16 +219,20 @@ table! {
 
     // Processes.
     #[cfg(target_arch = "x86_64")]
-    __NR_arch_prctl => process::arch_prctl,
+    __NR_arch_prctl => settings::arch_prctl,
     __NR_clone => process::clone,
     __NR_clone3 => process::clone3,
     __NR_unshare => process::unshare,
     __NR_execve => process::execve,
+    __NR_execveat => process::execveat,
     __NR_exit => process::exit,
     __NR_exit_group => process::exit_group,
     #[cfg(target_arch = "x86_64")]
     __NR_fork => process::fork,
-    __NR_prctl => process::prctl,
+    __NR_prctl => settings::prctl,
+    __NR_personality => settings::personality,
+    __NR_pidfd_getfd => pidfd::pidfd_getfd,
+    __NR_pidfd_open => pidfd::pidfd_open,
     __NR_set_tid_address => process::set_tid_address,
     #[cfg(target_arch = "x86_64")]
     __NR_vfork => process::vfork,
@@ -269,9 +273,12 @@ table! {
     __NR_setrlimit => ids::setrlimit,
     __NR_setsid => ids::setsid,
     __NR_setuid => ids::setuid,
+    __NR_capget => privileges::capget,
+    __NR_capset => privileges::capset,
 
     // Signals.
     __NR_kill => signal::kill,
+    __NR_pidfd_send_signal => signal::pidfd_send_signal,
     #[cfg(target_arch = "x86_64")]
     __NR_pause => signal::pause,
     __NR_rt_sigaction => signal::rt_sigaction,
@@ -288,16 +295,21 @@ table! {
 
     // Time.
     #[cfg(target_arch = "x86_64")]
-    __NR_alarm => time::alarm,
+    __NR_alarm => timers::alarm,
     __NR_clock_getres => time::clock_getres,
     __NR_clock_gettime => time::clock_gettime,
     __NR_clock_nanosleep => time::clock_nanosleep,
     __NR_clock_settime => time::clock_settime,
-    __NR_getitimer => time::getitimer,
+    __NR_getitimer => timers::getitimer,
     __NR_gettimeofday => time::gettimeofday,
     __NR_nanosleep => time::nanosleep,
-    __NR_setitimer => time::setitimer,
+    __NR_setitimer => timers::setitimer,
     __NR_settimeofday => time::settimeofday,
+    __NR_timer_create => timers::timer_create,
+    __NR_timer_delete => timers::timer_delete,
+    __NR_timer_getoverrun => timers::timer_getoverrun,
+    __NR_timer_gettime => timers::timer_gettime,
+    __NR_timer_settime => timers::timer_settime,
     #[cfg(target_arch = "x86_64")]
     __NR_time => time::time,
 

@@ -1,58 +1,23 @@
-//! Clocks, sleeps and the real-time timer.
+//! Clocks and sleeps.
 
-use crate::alarm::Setting;
 use crate::signal;
 use crate::task::Task;
-use crate::time::{Timespec, Timeval};
+use crate::time::{Clock, Timespec, Timeval};
 use crate::user::UserAddr;
 use core::time::Duration;
 use linux_raw_sys::general as linux;
+use mortise_interfaces::processes::Privileges;
 use mortise_service::{Error, Instant, Result};
 
 /// Linux refuses later dates, so that its clock cannot overflow within thirty years.
 const LATEST_DATE: Duration = Duration::from_secs(8_277_292_036);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Clock {
-    Date,
-    SinceBoot,
-    /// The time that the process has spent on cores.
-    Processor,
+pub fn clock_gettime(task: &mut Task, clock: i32, into: UserAddr) -> Result<()> {
+    task.write(into, &Timespec::from(Clock::new(task, clock)?.read(task)?))
 }
 
-impl Clock {
-    fn new(id: u32) -> Result<Self> {
-        match id {
-            linux::CLOCK_REALTIME | linux::CLOCK_REALTIME_COARSE | linux::CLOCK_TAI => {
-                Ok(Self::Date)
-            }
-            linux::CLOCK_MONOTONIC
-            | linux::CLOCK_MONOTONIC_RAW
-            | linux::CLOCK_MONOTONIC_COARSE
-            | linux::CLOCK_BOOTTIME => Ok(Self::SinceBoot),
-            linux::CLOCK_PROCESS_CPUTIME_ID | linux::CLOCK_THREAD_CPUTIME_ID => Ok(Self::Processor),
-            _ => Err(Error::INVAL),
-        }
-    }
-
-    fn read(self, task: &Task) -> Duration {
-        match self {
-            Self::Date => task.cx.date(),
-            Self::SinceBoot => task.cx.now().since_boot(),
-            Self::Processor => {
-                let usage = task.process.status(task.shim, &task.cx).usage;
-                usage.user + usage.system
-            }
-        }
-    }
-}
-
-pub fn clock_gettime(task: &mut Task, clock: u32, into: UserAddr) -> Result<()> {
-    task.write(into, &Timespec::from(Clock::new(clock)?.read(task)))
-}
-
-pub fn clock_getres(task: &mut Task, clock: u32, into: UserAddr) -> Result<()> {
-    Clock::new(clock)?;
+pub fn clock_getres(task: &mut Task, clock: i32, into: UserAddr) -> Result<()> {
+    Clock::new(task, clock)?.read(task)?;
     task.write_optional(into, &Timespec::from(Duration::from_nanos(1)))
 }
 
@@ -72,14 +37,14 @@ fn set_date(task: &Task, date: Duration) -> Result<()> {
     if date >= LATEST_DATE {
         return Err(Error::INVAL);
     }
-    task.require_privilege()?;
+    task.require(Privileges::SYS_TIME)?;
     if date < task.cx.now().since_boot() {
         return Err(Error::INVAL);
     }
     task.shim.set_date(&task.cx, date)?;
     // Those who sleep until a date have a new deadline.
     task.shim.family(&task.cx).all().for_each(|process| process.wake(task.shim, &task.cx));
-    Ok(())
+    task.shim.alarms.review(&task.cx)
 }
 
 pub fn clock_settime(task: &mut Task, clock: u32, date: UserAddr) -> Result<()> {
@@ -95,14 +60,13 @@ pub fn settimeofday(task: &mut Task, date: UserAddr, zone: UserAddr) -> Result<(
     }
     match task.read_optional::<Timeval>(date)? {
         Some(date) => set_date(task, date.duration()?),
-        None => task.require_privilege(),
+        None => task.require(Privileges::SYS_TIME),
     }
 }
 
-/// Sleeps until the instant that `deadline` gives, which is asked anew after each wake-up.
-fn sleep(task: &Task, deadline: impl Fn() -> Instant) -> Result<()> {
+fn sleep(task: &Task, deadline: Instant) -> Result<()> {
     loop {
-        match task.wait(&[], deadline()) {
+        match task.wait(&[], deadline) {
             Ok(()) => {}
             Err(Error::TIMEDOUT) => return Ok(()),
             Err(_) => return Err(signal::RESTART_NO_HANDLER),
@@ -112,7 +76,7 @@ fn sleep(task: &Task, deadline: impl Fn() -> Instant) -> Result<()> {
 
 pub fn nanosleep(task: &mut Task, request: UserAddr, remainder: UserAddr) -> Result<()> {
     let timeout = task.read::<Timespec>(request)?.duration()?;
-    let slept = task.with_timeout(Some(timeout), |task, deadline| sleep(task, || deadline));
+    let slept = task.with_timeout(Some(timeout), |task, deadline| sleep(task, deadline));
     if let Some((_, deadline)) = task.resumed {
         let left = deadline.since(task.cx.now());
         task.resumed = Some((if remainder == request { left } else { timeout }, deadline));
@@ -124,59 +88,35 @@ pub fn nanosleep(task: &mut Task, request: UserAddr, remainder: UserAddr) -> Res
 
 pub fn clock_nanosleep(
     task: &mut Task,
-    clock: u32,
+    id: i32,
     flags: u32,
     request: UserAddr,
     remainder: UserAddr,
 ) -> Result<()> {
-    let can_sleep = matches!(
-        clock,
-        linux::CLOCK_REALTIME | linux::CLOCK_TAI | linux::CLOCK_MONOTONIC | linux::CLOCK_BOOTTIME
-    );
-    let clock = Clock::new(clock)?;
-    if !can_sleep {
-        return Err(Error::OPNOTSUPP);
+    let (clock, is_relative) = (Clock::for_waiting(task, id)?, flags & linux::TIMER_ABSTIME == 0);
+    match clock {
+        Clock::Date | Clock::SinceBoot if is_relative => {
+            return nanosleep(task, request, remainder);
+        }
+        Clock::Thread(..) if id >= 0 => return Err(Error::OPNOTSUPP),
+        Clock::Thread(tid, _) if tid == task.tid => return Err(Error::INVAL),
+        _ => {}
     }
-    if flags & linux::TIMER_ABSTIME == 0 {
-        return nanosleep(task, request, remainder);
+    let origin = if is_relative { clock.read(task)? } else { Duration::ZERO };
+    let end = origin.saturating_add(task.read::<Timespec>(request)?.duration()?);
+    loop {
+        let left = end.saturating_sub(clock.read(task)?);
+        if left.is_zero() {
+            return Ok(());
+        }
+        match task.wait(&[], clock.soonest(task.shim, &task.cx, left)) {
+            Ok(()) | Err(Error::TIMEDOUT) => {}
+            Err(_) if is_relative => {
+                return task
+                    .write_optional(remainder, &Timespec::from(left))
+                    .and(Err(signal::RESTART_NO_HANDLER));
+            }
+            Err(_) => return Err(signal::RESTART_NO_HANDLER),
+        }
     }
-    let end = task.read::<Timespec>(request)?.duration()?;
-    sleep(task, || {
-        // Read in this order, the clocks cannot make the sleep too short.
-        let left = end.saturating_sub(clock.read(task));
-        task.cx.now() + left
-    })
-}
-
-/// `struct itimerval`: the interval, and the time that remains.
-type Itimerval = [Timeval; 2];
-
-fn encode(setting: Setting) -> Itimerval {
-    [setting.interval.into(), setting.remaining.into()]
-}
-
-/// The timers that count processor time give `EINVAL`.
-pub fn getitimer(task: &mut Task, which: u32, into: UserAddr) -> Result<()> {
-    if which != linux::ITIMER_REAL {
-        return Err(Error::INVAL);
-    }
-    task.write(into, &encode(task.shim.alarms.get(&task.cx, task.process.pid)))
-}
-
-pub fn setitimer(task: &mut Task, which: u32, new: UserAddr, old: UserAddr) -> Result<()> {
-    let [interval, remaining] = task.read_optional::<Itimerval>(new)?.unwrap_or_default();
-    let new = Setting { remaining: remaining.duration()?, interval: interval.duration()? };
-    if which != linux::ITIMER_REAL {
-        return Err(Error::INVAL);
-    }
-    let previous = task.shim.alarms.set(&task.cx, &task.process, new)?;
-    task.write_optional(old, &encode(previous))
-}
-
-#[cfg(target_arch = "x86_64")]
-pub fn alarm(task: &mut Task, seconds: u32) -> Result<u64> {
-    let new = Setting { remaining: Duration::from_secs(seconds.into()), interval: Duration::ZERO };
-    let left = task.shim.alarms.set(&task.cx, &task.process, new)?.remaining;
-    // To the nearest second, except that a timer which was running never reads zero.
-    Ok((left + Duration::from_millis(500)).as_secs().max((!left.is_zero()).into()))
 }

@@ -1,12 +1,13 @@
 //! Waiting for children, and the time that they and the caller have used.
 
+use crate::descriptor::{Fd, OpenFlags};
 use crate::signal::{Info, Siginfo, Signal};
 use crate::task::Task;
 use crate::time::{Timeval, ticks};
 use crate::user::UserAddr;
 use linux_raw_sys::general as linux;
 use mortise_interfaces::processes::{Awaited, Change, Event, Pid, Selector, Usage};
-use mortise_service::{Error, Instant, Result};
+use mortise_service::{Error, Instant, PAGE_BYTES, Result};
 use zerocopy::{Immutable, IntoBytes};
 
 /// The options that both syscalls have.
@@ -21,13 +22,24 @@ const WAITID_INFO_BYTES: usize = 28;
 struct Rusage {
     user: Timeval,
     system: Timeval,
+    peak_resident_kib: u64,
+    /// Sizes that Linux does not keep either.
+    sizes: [u64; 3],
+    faults: u64,
     /// Counts that are not kept.
-    others: [u64; 14],
+    others: [u64; 9],
 }
 
 impl From<Usage> for Rusage {
     fn from(usage: Usage) -> Self {
-        Self { user: usage.user.into(), system: usage.system.into(), others: [0; 14] }
+        Self {
+            user: usage.user.into(),
+            system: usage.system.into(),
+            peak_resident_kib: usage.peak_resident_pages.saturating_mul(PAGE_BYTES as u64 / 1024),
+            sizes: [0; 3],
+            faults: usage.faults,
+            others: [0; 9],
+        }
     }
 }
 
@@ -99,13 +111,27 @@ pub fn waitid(
     if options & !(COMMON_OPTIONS | Awaited::all().bits()) != 0 || !has_subject {
         return Err(Error::INVAL);
     }
+    let mut is_impatient = false;
     let children = match (kind, id) {
         (linux::P_ALL, _) => Selector::Any,
         (linux::P_PID, 1..) | (linux::P_PGID, 0) => task.selector(id),
+        (linux::P_PIDFD, 0..) => {
+            is_impatient = task.file(Fd(id))?.flags().contains(OpenFlags::NONBLOCK);
+            let process = task.process_behind(Fd(id));
+            Selector::Process(
+                process
+                    .map_err(|error| if error == Error::SRCH { Error::CHILD } else { error })?
+                    .pid,
+            )
+        }
         (linux::P_PGID, 1..) => Selector::Group(Pid(id.cast_unsigned())),
         _ => return Err(Error::INVAL),
     };
-    let event = wait(task, children, options, usage)?;
+    let event =
+        wait(task, children, options | if is_impatient { linux::WNOHANG } else { 0 }, usage)?;
+    if event.is_none() && options & linux::WNOHANG == 0 {
+        return Err(Error::AGAIN);
+    }
     if into.is_null() {
         return Ok(());
     }
@@ -123,7 +149,10 @@ fn children_usage(task: &Task) -> Result<Usage> {
 
 pub fn getrusage(task: &mut Task, who: i32, into: UserAddr) -> Result<()> {
     let usage = match who.cast_unsigned() {
-        linux::RUSAGE_SELF => own_usage(task),
+        linux::RUSAGE_SELF => {
+            task.process.note_peak(task.shim, &task.cx);
+            own_usage(task)
+        }
         linux::RUSAGE_THREAD => task.with_thread(|thread| thread.report(task.shim).usage),
         _ if who == linux::RUSAGE_CHILDREN => children_usage(task)?,
         _ => return Err(Error::INVAL),
