@@ -2,6 +2,7 @@
 
 #![allow(clippy::disallowed_types, clippy::disallowed_methods)]
 
+mod pseudo;
 mod rig;
 
 use core::time::Duration;
