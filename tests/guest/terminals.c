@@ -71,6 +71,17 @@ CASE(lines_are_edited_and_echoed)
 	CHECK(write(master, "\4", 1) == 1 && read(slave, bytes, 9) == 0);
 }
 
+CASE(the_old_structure_changes_only_the_modes_that_it_has)
+{
+	open_both();
+	struct termio old;
+	struct termios modes;
+	CHECK(ioctl(slave, TCGETA, &old) == 0 && old.c_lflag & ECHO && old.c_cc[VINTR] == 3);
+	old.c_lflag &= ~ECHO;
+	CHECK(ioctl(slave, TCSETAF, &old) == 0 && tcgetattr(slave, &modes) == 0);
+	CHECK(!(modes.c_lflag & ECHO) && modes.c_cc[VSUSP] == 26);
+}
+
 CASE(much_data_passes_either_way)
 {
 	open_both();
@@ -131,6 +142,8 @@ CASE(a_session_has_one_terminal_and_a_terminal_one_session)
 	FAILS(ioctl(slave, TIOCSCTTY, 0), EPERM);
 	FAILS(tcgetpgrp(slave), ENOTTY);
 	CHECK(finish(SPAWN(setsid(); FAILS(ioctl(first, TIOCSCTTY, 0), EPERM))) == 0);
+	CHECK(finish(SPAWN(CHECK(ioctl(first, TIOCNOTTY) == 0);
+			   FAILS(open("/dev/tty", O_RDWR), ENXIO))) == 0);
 	CHECK(ioctl(first, TIOCNOTTY) == 0 && ioctl(slave, TIOCSCTTY, 0) == 0);
 }
 

@@ -57,7 +57,8 @@ impl Rig {
     fn receive(&self, socket: Socket, most: usize) -> Result<(Vec<u8>, Option<Ticket>)> {
         let mut bytes = vec![0; most];
         let (address, into) = ([].as_mut_slice().into(), bytes.as_mut_slice().into());
-        let received = self.server.receive(&self.cx, socket.handle, Receipt::Take, address, into)?;
+        let received =
+            self.server.receive(&self.cx, socket.handle, Receipt::Take, address, into)?;
         Ok((bytes[..received.copied_bytes].to_vec(), received.ticket))
     }
 

@@ -70,6 +70,7 @@ impl Family<'_> {
             bereavement_signal: Default::default(),
             is_dumpable: AtomicBool::new(true),
             adopts: AtomicBool::new(false),
+            detached_from: AtomicU32::new(Pid::NONE.0),
             end_signal: Default::default(),
             faults: AtomicU64::new(0),
             peak_resident_pages: AtomicU64::new(0),
@@ -185,6 +186,7 @@ impl Task {
             child.is_dumpable = maker.is_dumpable.load(Relaxed).into();
             child.group = maker.group().0.into();
             child.session = maker.session().0.into();
+            child.detached_from = maker.detached_from.load(Relaxed).into();
             child.soft_limits =
                 maker.soft_limits.each_ref().map(|limit| AtomicU64::new(limit.load(Relaxed)));
             if flags.contains(CloneFlags::HOLD_PARENT) {

@@ -52,6 +52,8 @@ pub struct Process {
     pub is_dumpable: AtomicBool,
     /// Whether the orphans among its descendants become its children.
     pub adopts: AtomicBool,
+    /// The session whose terminal it has given up without being the leader, or zero.
+    pub detached_from: AtomicU32,
     /// What its parent is sent when it ends.
     end_signal: SignalCell,
     /// The page faults of all its threads.

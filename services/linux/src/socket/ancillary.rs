@@ -7,7 +7,7 @@ use crate::io::Buffer;
 use crate::task::Task;
 use linux_raw_sys::net::{SCM_CREDENTIALS, SCM_RIGHTS, SOL_SOCKET};
 use mortise_fallible::Vec;
-use mortise_interfaces::processes::{Ids, Pid};
+use mortise_interfaces::processes::{Ids, Pid, Privileges};
 use mortise_interfaces::sockets::Sender;
 use mortise_service::{Error, Result};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -84,11 +84,14 @@ fn vouch(task: &Task, [process, user, group]: [u32; 3]) -> Result<Sender> {
     }
     let has = |ids: Ids, id| [ids.real, ids.effective, ids.saved].contains(&id);
     let credentials = task.credentials;
-    if process != task.process.pid.0
-        || !has(credentials.user, user)
-        || !has(credentials.group, group)
-    {
-        task.require_privilege()?;
+    if !has(credentials.user, user) {
+        task.require(Privileges::SETUID)?;
+    }
+    if !has(credentials.group, group) {
+        task.require(Privileges::SETGID)?;
+    }
+    if process != task.process.pid.0 {
+        task.require(Privileges::SYS_ADMIN)?;
         task.shim.process(&task.cx, Pid(process))?;
     }
     Ok(Sender { process, user, group })

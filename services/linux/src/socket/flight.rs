@@ -12,7 +12,7 @@ use crate::Server;
 use crate::descriptor::{FileRef, OpenFile};
 use crate::task::Task;
 use mortise_fallible::{Arc, HashMap, Vec};
-use mortise_interfaces::processes::Resource;
+use mortise_interfaces::processes::{Privileges, Resource};
 use mortise_interfaces::sockets::{Receipt, Socket, Sockets, Ticket};
 use mortise_service::{Context, Error, Mutex, Result, Token};
 use zerocopy::IntoBytes;
@@ -96,14 +96,14 @@ impl Table {
         self.doomed = doomed;
     }
 
-    /// Whether the task may send `count` more files. As on Linux, a user other than root may have
+    /// Whether the task may send `count` more files. As on Linux, an unprivileged user may have
     /// as many in flight as a process may have open.
     fn admits(&self, task: &Task, count: usize) -> bool {
         let limit = task.process.limit(Resource::OPEN_FILES);
         let own = self.parcels.values().filter(|parcel| parcel.user == task.credentials.user.real);
         self.files + count <= MAX_FILES
             && (self.files as u64 <= limit
-                || task.is_privileged()
+                || task.credentials.has(Privileges::SYS_RESOURCE)
                 || own.map(|parcel| parcel.files.len() as u64).sum::<u64>() <= limit)
     }
 

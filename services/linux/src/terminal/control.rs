@@ -39,6 +39,34 @@ impl From<Termios> for Modes {
     }
 }
 
+/// The older `struct termio`, which has the lower half of each field and the first characters.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Termio {
+    flags: [u16; 4],
+    discipline: u8,
+    characters: [u8; 8],
+    padding: u8,
+}
+
+impl Termio {
+    fn new(modes: Modes) -> Self {
+        let Termios { flags, discipline, characters } = modes.into();
+        let characters = core::array::from_fn(|index| characters[index]);
+        Self { flags: flags.map(|field| field as u16), discipline, characters, padding: 0 }
+    }
+
+    /// `modes`, with what this structure has replaced.
+    fn over(self, modes: Modes) -> Modes {
+        let mut whole = Termios::from(modes);
+        for (field, lower) in whole.flags.iter_mut().zip(self.flags) {
+            *field = *field & !0xffff | u32::from(lower);
+        }
+        whole.characters[..self.characters.len()].copy_from_slice(&self.characters);
+        whole.into()
+    }
+}
+
 /// Serves `request`, whose `argument` is an address or a plain value.
 pub fn control(task: &Task, end: &End, request: u32, argument: UserAddr) -> Result<u64> {
     if end.is_hung_up() {
@@ -91,7 +119,13 @@ fn control_any(task: &Task, end: &End, request: u32, argument: UserAddr) -> Resu
     let settings = terminal.settings(task.shim, &task.cx);
     match request {
         TCGETS => task.write(argument, &Termios::from(settings.modes)),
-        TCSETS | TCSETSW | TCSETSF => set_modes(task, end, request, argument),
+        TCGETA => task.write(argument, &Termio::new(settings.modes)),
+        TCSETS | TCSETSW | TCSETSF => {
+            set_modes(task, end, request, task.read::<Termios>(argument)?.into())
+        }
+        TCSETA | TCSETAW | TCSETAF => {
+            set_modes(task, end, request, task.read::<Termio>(argument)?.over(settings.modes))
+        }
         TIOCGWINSZ => {
             let Window { rows, columns, width_pixels, height_pixels } = settings.window;
             task.write(argument, &[rows, columns, width_pixels, height_pixels])
@@ -128,13 +162,12 @@ fn control_any(task: &Task, end: &End, request: u32, argument: UserAddr) -> Resu
     }
 }
 
-fn set_modes(task: &Task, end: &End, request: u32, address: UserAddr) -> Result<()> {
+fn set_modes(task: &Task, end: &End, request: u32, modes: Modes) -> Result<()> {
     jobs::check_foreground(task, &end.terminal(), Signal::TTOU)?;
-    let modes = task.read::<Termios>(address)?.into();
-    if request != TCSETS {
+    if !matches!(request, TCSETS | TCSETA) {
         forward(task, end, TCSBRK, 0)?;
     }
-    if request == TCSETSF {
+    if matches!(request, TCSETSF | TCSETAF) {
         forward(task, end, TCFLSH, TCIFLUSH.into())?;
     }
     configure(task, end, |settings| settings.modes = modes)

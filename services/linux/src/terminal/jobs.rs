@@ -1,6 +1,7 @@
 //! Job control: whose terminal each one is, and the signals that come of that.
 //!
-//! A process has a controlling terminal exactly if one controls its session.
+//! A process has a controlling terminal if one controls its session, unless it or an ancestor has
+//! given that up.
 
 use super::Terminal;
 use crate::Server;
@@ -8,6 +9,7 @@ use crate::io::wait::RESTART_POLL;
 use crate::process::Process;
 use crate::signal::{self, Info, Signal};
 use crate::task::Task;
+use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general::TOSTOP;
 use mortise_interfaces::processes::Pid;
 use mortise_interfaces::terminal::{Line, Session};
@@ -28,16 +30,23 @@ pub(super) fn terminal_of(shim: &Server, cx: &Context, session: Pid) -> Option<T
     shim.terminals.sessions.lock(cx).get(&session).filter(|known| !known.is_hung_up()).cloned()
 }
 
+/// The session whose terminal is that of `process`.
+fn attached_session(process: &Process) -> Option<Pid> {
+    Some(process.session()).filter(|session| session.0 != process.detached_from.load(Relaxed))
+}
+
 /// The caller's controlling terminal.
 pub(super) fn own_terminal(task: &Task) -> Option<Terminal> {
-    terminal_of(task.shim, &task.cx, task.process.session())
+    terminal_of(task.shim, &task.cx, attached_session(&task.process)?)
 }
 
 /// The caller's session, or `NOTTY` if `terminal` does not control it.
 pub(super) fn own_session(task: &Task, terminal: &Terminal) -> Result<Session> {
     let session = terminal.settings(task.shim, &task.cx).session;
     session
-        .filter(|session| session.id == task.process.session() && !terminal.is_hung_up())
+        .filter(|session| {
+            Some(session.id) == attached_session(&task.process) && !terminal.is_hung_up()
+        })
         .ok_or(Error::NOTTY)
 }
 
@@ -79,7 +88,11 @@ fn release(shim: &Server, cx: &Context, leader: Pid) -> Result<(Terminal, Pid)> 
 
 /// Does as `TIOCNOTTY`.
 pub(super) fn give_up(task: &Task, terminal: &Terminal) -> Result<()> {
-    own_session(task, terminal)?;
+    let session = own_session(task, terminal)?;
+    if session.id != task.process.pid {
+        task.process.detached_from.store(session.id.0, Relaxed);
+        return Ok(());
+    }
     let (_, foreground) = release(task.shim, &task.cx, task.process.pid)?;
     task.shim.signal_group(&task.cx, foreground, Signal::CONT);
     Ok(())

@@ -16,7 +16,8 @@ fn write(rig: &Rig, line: Line, bytes: &[u8]) -> Result<usize> {
 
 fn read(rig: &Rig, line: Line) -> Result<Vec<u8>> {
     let mut bytes = vec![0; 1 << 16];
-    let count = rig.tty.read(&rig.cx, line.handle, Position::Current, bytes.as_mut_slice().into())?;
+    let count =
+        rig.tty.read(&rig.cx, line.handle, Position::Current, bytes.as_mut_slice().into())?;
     Ok(bytes[..count].to_vec())
 }
 
