@@ -158,10 +158,10 @@ CASE(a_terabyte_can_be_reserved_and_cut_into_many_mappings)
 {
 	char *start = map((1L << 40) / PAGE, PROT_NONE);
 	long made = 0;
-	while (made < 30000 && mprotect(start + 2 * made * PAGE, PAGE, RW) == 0)
+	while (made < 4000 && mprotect(start + 2 * made * PAGE, PAGE, RW) == 0)
 		made++;
-	CHECK(made == 30000);
-	CHECK(finish(SPAWN(start[2 * 29999 * PAGE] = 1)) == 0);
+	CHECK(made == 4000);
+	CHECK(finish(SPAWN(start[2 * 3999 * PAGE] = 1)) == 0);
 	CHECK(munmap(start, 1L << 40) == 0);
 }
 

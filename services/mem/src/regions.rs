@@ -3,7 +3,7 @@
 //! A change has two steps. [`Regions::edit`] checks it and allocates for it, and the [`Edit`] that
 //! it returns cannot fail. Page tables are changed between the two.
 
-use crate::region::{PAGE, Region, STACK_GAP_BYTES};
+use crate::region::{Entries, PAGE, Region, STACK_GAP_BYTES};
 use crate::sizes::Sizes;
 use crate::tree::Tree;
 use core::iter::successors;
@@ -127,9 +127,10 @@ impl Regions {
     /// Prepares a change to `range`, which is not empty. It fails with `NOMEM` if memory is short
     /// or the change could leave too many regions.
     pub fn edit(&mut self, range: PageRange, fate: Fate) -> Result<Edit<'_>> {
-        let (mut inside, mut cuts) = (0, 0);
+        let (mut inside, mut cuts, mut may_have_pages) = (0, 0, false);
         for region in self.overlapping(range) {
             inside += 1;
+            may_have_pages |= region.entries != Entries::None;
             cuts += usize::from(region.start < range.start) + usize::from(region.end > range.end);
         }
         let remaining = match fate {
@@ -139,7 +140,7 @@ impl Regions {
         };
         // Unmapping allocates only to cut a hole in a region, so it works when memory has run out.
         self.reserve((cuts + remaining).saturating_sub(inside))?;
-        Ok(Edit { regions: self, range, is_occupied: inside > 0 })
+        Ok(Edit { regions: self, range, may_have_pages })
     }
 
     fn take(&mut self, start: u64) -> Region {
@@ -186,8 +187,8 @@ impl Regions {
 pub struct Edit<'a> {
     regions: &'a mut Regions,
     range: PageRange,
-    /// Whether anything is mapped in the range.
-    pub is_occupied: bool,
+    /// Whether the page tables may hold anything in the range.
+    pub may_have_pages: bool,
 }
 
 impl Edit<'_> {

@@ -168,7 +168,7 @@ impl AddressSpace {
     ) -> Result<()> {
         let fate = if new.is_some() { Fate::Replaced } else { Fate::Removed };
         let edit = self.regions.edit(range, fate)?;
-        if edit.is_occupied {
+        if edit.may_have_pages {
             drop_pages(cx, self.space, range, &mut self.peak_resident_pages)?;
         }
         edit.replace(new, |old| supply.release(cx, old));
@@ -196,7 +196,9 @@ impl AddressSpace {
         let new = self.regions.parts(range).map(|part| Region { permissions, ..part });
         self.check_growth(new.sum(), self.regions.parts(range).sum(), limits)?;
         let edit = self.regions.edit(range, Fate::Altered)?;
-        cx.space_protect(self.space, range, permissions)?;
+        if edit.may_have_pages {
+            cx.space_protect(self.space, range, permissions)?;
+        }
         edit.alter(|region| region.protect(permissions));
         Ok(())
     }
