@@ -131,7 +131,8 @@ CASE(a_vectored_call_has_flags_of_its_own)
 	int file = file_with("abc");
 	struct iovec one = { "x", 1 }, into = { buffer, 1 };
 	CHECK(pwritev2(file, &one, 1, -1, RWF_DSYNC) == 1 && lseek(file, 0, SEEK_CUR) == 1);
-	CHECK(pwritev2(file, &one, 1, 0, RWF_APPEND) == 1 && holds(file, "xbcx"));
+	CHECK(pwritev2(file, &one, 1, 0, RWF_APPEND) == 1 && gives(file, "bcx"));
+	CHECK(holds(file, "xbcx"));
 	FAILS(preadv2(file, &into, 1, 0, 1 << 30), EOPNOTSUPP);
 	FAILS(pread(file, buffer, 2, INT64_MAX), EINVAL);
 	CHECK(pipe(ends) == 0);

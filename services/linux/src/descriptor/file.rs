@@ -22,8 +22,6 @@ bitflags::bitflags! {
         const APPEND = linux::O_APPEND;
         /// Fail with `AGAIN` rather than wait.
         const NONBLOCK = linux::O_NONBLOCK;
-        /// A write returns once its data is durable. `O_SYNC` includes it.
-        const DURABLE = linux::O_DSYNC;
         /// The owner is signalled when the file gets ready.
         const ASYNC = linux::FASYNC;
         /// Leave the time of last access alone.

@@ -1,4 +1,4 @@
-//! What a write to a file of `fs` adds to any other: the limit on its size, and `O_SYNC`.
+//! What a write to a file of `fs` adds to any other: the limit on its size, and flushing.
 
 use super::Transfer;
 use crate::descriptor::{Fd, Object, OpenFile, OpenFlags};
@@ -52,17 +52,12 @@ pub fn write(
     transfer: Transfer,
     sources: &[Source<'_>],
 ) -> Result<usize> {
-    let Object::File(opened) = file.object() else {
-        return file.kind().write(task, transfer, sources);
-    };
-    let written = match task.process.limit(Resource::FILE_BYTES) {
-        Limit::INFINITY => file.kind().write(task, transfer, sources),
-        limit => write_below(task, file, opened.handle, transfer, sources, limit),
-    }?;
-    if written > 0 && file.flags().contains(OpenFlags::DURABLE) {
-        flush(task, file)?;
+    match (task.process.limit(Resource::FILE_BYTES), file.object()) {
+        (limit @ ..Limit::INFINITY, Object::File(opened)) => {
+            write_below(task, file, opened.handle, transfer, sources, limit)
+        }
+        _ => file.kind().write(task, transfer, sources),
     }
-    Ok(written)
 }
 
 /// Makes what has been written to `file` durable, if it is one that can be.

@@ -178,6 +178,11 @@ fn write_buffers(
     {
         transfer.position = Position::End;
     }
+    // `fs` moves the offset when it appends, which a write at a position must not do.
+    let kept = match (position, transfer.position) {
+        (Position::At(_), Position::End) => Some(file.kind().seek(task, Seek::Current(0))?),
+        _ => None,
+    };
     let write = |sources: &[Source<'_>]| io::files::write(task, file, transfer, sources);
     let lend = |buffer: &Buffer| buffer.address.source(buffer.length);
     let total = io::total_bytes(buffers);
@@ -190,6 +195,9 @@ fn write_buffers(
     } else {
         write(&Vec::collect(buffers.iter().map(lend))?)
     }?;
+    if let Some(offset) = kept {
+        file.kind().seek(task, Seek::Start(offset))?;
+    }
     if flags & (RWF_DSYNC | RWF_SYNC) != 0 {
         io::files::flush(task, file)?;
     }
