@@ -189,7 +189,7 @@ pub fn commit(task: &mut Task, prepared: &Prepared) -> Result<Start> {
     let mut random = [0; 16];
     task.shim.random_bytes(&task.cx, &mut random);
     let facts = facts(task, prepared);
-    let Prepared { arguments, path, stack_top, heap, vdso, .. } = prepared;
+    let Prepared { arguments, path, stack_top, heap, .. } = prepared;
     let stack = stack::build(*stack_top, arguments, path, &random, &facts)?;
     task.write_bytes(UserAddr(stack.pointer), &stack.bytes)?;
     let startup = Startup {
@@ -200,7 +200,8 @@ pub fn commit(task: &mut Task, prepared: &Prepared) -> Result<Start> {
         arguments: stack.arguments,
         environment: stack.environment,
         auxiliary: Vec::from_slice(&stack.bytes[stack.auxiliary])?,
-        vdso: *vdso,
+        #[cfg(target_arch = "aarch64")]
+        vdso: prepared.vdso,
     };
     task.memory.set_startup(&task.cx, startup)?;
     let first = interpreter.unwrap_or(program);

@@ -33,6 +33,7 @@ pub struct Startup {
     /// The auxiliary vector, with its last entry.
     pub auxiliary: Vec<u8>,
     /// The vDSO's image.
+    #[cfg(target_arch = "aarch64")]
     pub vdso: u64,
 }
 
