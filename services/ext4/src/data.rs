@@ -73,6 +73,11 @@ impl Volume {
             self.reservations.release(file, offset / size..(offset + bytes).div_ceil(size));
             (offset, from) = (offset + bytes, from.skip(bytes as usize));
         }
+        // The last page was reserved whole, and has been written as far as the file goes.
+        if offset >= inode.bytes {
+            let page_end = offset.next_multiple_of(PAGE_BYTES as u64);
+            self.reservations.release(file, offset.div_ceil(size)..page_end / size);
+        }
         Ok(())
     }
 
