@@ -185,6 +185,7 @@ impl Volume {
             if let (block, 0) = self.inode_place(number)? {
                 self.new_block(block, Role::Inodes)?;
             }
+            self.slot_mut(number)?.fill(0);
         }
         self.store_group(group)?;
         Ok(number)

@@ -101,6 +101,9 @@ impl Server {
         let mut volume = volume.lock(cx);
         volume.device.cx = *cx;
         let result = work(&mut volume);
+        if matches!(result, Err(Error::NOMEM)) {
+            volume.cache.evict_clean_blocks();
+        }
         if volume.needs_commit() && !self.is_armed.swap(true, SeqCst) {
             cx.notification_signal(self.alarm)?;
         }

@@ -8,5 +8,6 @@ mod directories;
 mod files;
 mod image;
 mod journal;
+mod memory;
 mod rig;
 mod workload;

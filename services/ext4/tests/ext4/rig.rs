@@ -1,6 +1,7 @@
 //! The service on a disk in memory, with short ways to say common things.
 
 use crate::image::Image;
+use crate::memory::Ration;
 use mortise_ext4::{Peers, Server};
 use mortise_interfaces::disks::{Disk, Disks, Geometry, SECTOR_BYTES};
 use mortise_interfaces::files::{DeviceNumber, FileKind, Removal};
@@ -43,6 +44,7 @@ impl Disks for MemoryDisk {
     }
 
     fn read(&self, cx: &Context, _: Disk, offset: u64, into: Sink<'_>) -> Result<()> {
+        let _plenty = Ration::new(u64::MAX);
         self.check(offset, into.len());
         let mut drive = self.0.lock().unwrap();
         drive.reads += 1;
@@ -51,6 +53,7 @@ impl Disks for MemoryDisk {
     }
 
     fn write(&self, cx: &Context, _: Disk, offset: u64, from: Source<'_>) -> Result<()> {
+        let _plenty = Ration::new(u64::MAX);
         self.check(offset, from.len());
         let (mut drive, mut bytes) = (self.0.lock().unwrap(), vec![0; from.len()]);
         if drive.is_broken {
@@ -63,6 +66,7 @@ impl Disks for MemoryDisk {
     }
 
     fn flush(&self, _: &Context, _: Disk) -> Result<()> {
+        let _plenty = Ration::new(u64::MAX);
         self.0.lock().unwrap().history.push(Event::Flush);
         Ok(())
     }
