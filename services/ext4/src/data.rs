@@ -182,6 +182,8 @@ impl Volume {
                 volume.enlist_orphan(&mut inode);
             }
             volume.store(&inode)?;
+            // Clearing bytes cannot be undone, so nothing may fail after it.
+            volume.admit()?;
             volume.zero_tail(&inode).map(|()| is_unfinished)
         })?;
         self.reservations.release(file, kept..END);

@@ -58,7 +58,7 @@ impl Volume {
     }
 
     /// Makes sure that a commit with the current operation in it will need no more memory or room.
-    fn admit(&mut self) -> Result<()> {
+    pub fn admit(&mut self) -> Result<()> {
         if self.cache.touched() != 0 && !self.cache.is_dirty(self.layout.first_block) {
             self.superblock_mut()?;
         }

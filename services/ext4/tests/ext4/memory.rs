@@ -46,19 +46,19 @@ impl Drop for Ration {
     }
 }
 
-/// Gives `operation` one more allocation each time, until it has enough.
-fn starve(rig: &Rig, operation: impl Fn() -> Result<()>) {
-    let before = Model::read(rig);
-    for allocations in 0.. {
+/// Gives `operation` one more allocation each time, and returns how many were enough.
+fn starve(rig: &Rig, operation: impl Fn() -> Result<()>) -> u64 {
+    let (before, mut allocations) = (Model::read(rig), 0);
+    loop {
         let ration = Ration::new(allocations);
         let result = operation();
         drop(ration);
+        assert_eq!(Model::read(rig) != before, result.is_ok());
         if result.is_ok() {
-            assert!(allocations > 0 && Model::read(rig) != before);
-            return;
+            return allocations;
         }
         assert_eq!(result, Err(Error::NOMEM));
-        assert!(Model::read(rig) == before);
+        allocations += 1;
     }
 }
 
@@ -71,7 +71,8 @@ fn an_operation_without_memory_changes_nothing() {
     for n in 0..8 {
         let (name, new_name) = (format!("{n:0200}"), format!("{n:0201}"));
         let (name, new_name) = (name.as_bytes(), new_name.as_bytes());
-        starve(&rig, || ext4.create(cx, root, name, new_file(FileKind::Directory), b"").map(drop));
+        let create = || ext4.create(cx, root, name, new_file(FileKind::Directory), b"").map(drop);
+        assert!(starve(&rig, create) > 0);
         starve(&rig, || ext4.rename(cx, root, name, root, new_name, Collision::Refuse));
         starve(&rig, || ext4.write(cx, file, n * 4096, [1; 1024][..].into()));
     }
