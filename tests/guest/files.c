@@ -163,3 +163,15 @@ CASE(openat2_keeps_a_walk_within_its_limits)
 	FAILS(open_within(here, "/proc/self/exe", RESOLVE_NO_MAGICLINKS), ELOOP);
 	CHECK(open_within(here, "/../link", RESOLVE_IN_ROOT) >= 0);
 }
+
+CASE(a_file_is_not_lengthened_past_the_limit)
+{
+	enter_scratch();
+	int fd = create("limited", 0);
+	CHECK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){ 1 << 20, 1 << 20 }) == 0);
+	CHECK(finish(SPAWN(CHECK(ftruncate(fd, 2 << 20) == 0))) == -SIGXFSZ);
+	on_signal(SIGXFSZ, SIG_IGN, 0);
+	FAILS(truncate("limited", 2 << 20), EFBIG);
+	FAILS(fallocate(fd, 0, 1 << 20, 1), EFBIG);
+	CHECK(ftruncate(fd, 1 << 20) == 0);
+}

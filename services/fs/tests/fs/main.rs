@@ -4,6 +4,7 @@
 
 mod concurrency;
 mod contents;
+mod disk;
 mod drive;
 mod mounts;
 mod names;

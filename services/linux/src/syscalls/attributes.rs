@@ -6,7 +6,8 @@ use crate::task::Task;
 use crate::time::Timespec;
 use crate::user::UserAddr;
 use linux_raw_sys::general as linux;
-use mortise_interfaces::files::{Change, Lookup, NewTime, Timestamp};
+use mortise_interfaces::files::{Change, FileKind, Lookup, Metadata, NewTime, Timestamp};
+use mortise_interfaces::processes::Resource;
 use mortise_service::{Error, Result};
 
 /// A pipe without a name has no attributes to change.
@@ -106,8 +107,32 @@ fn new_time(Timespec { seconds, nanoseconds }: Timespec) -> Result<NewTime> {
 }
 
 pub fn truncate(task: &mut Task, path: UserAddr, bytes: i64) -> Result<()> {
-    task.check_growth_at(path, bytes)?;
-    change_at(task, Fd::CWD, path, 0, Change::Size(bytes.try_into().map_err(|_| Error::INVAL)?))
+    let (bytes, mut buffer) = (bytes.try_into().map_err(|_| Error::INVAL)?, PathBuffer::new());
+    let path = buffer.read(task, path)?;
+    check_growth(task, bytes, || {
+        task.at(Fd::CWD, path, Lookup::FOLLOW, |fs, view| {
+            fs.stat(&task.cx, view, path, Lookup::FOLLOW)
+        })?
+        .or(Error::INVAL)
+    })?;
+    apply(task, Fd::CWD, path, Lookup::FOLLOW, Change::Size(bytes))
+}
+
+/// Applies `RLIMIT_FSIZE` to a file that is to be `bytes` long, unless it is no shorter already.
+pub fn check_growth(
+    task: &Task,
+    bytes: u64,
+    describe: impl FnOnce() -> Result<Metadata>,
+) -> Result<()> {
+    if bytes <= task.process.limit(Resource::FILE_BYTES) {
+        return Ok(());
+    }
+    let file = describe()?;
+    if file.kind == FileKind::Regular && bytes > file.bytes {
+        task.check_file_size(bytes)
+    } else {
+        Ok(())
+    }
 }
 
 pub fn ftruncate(task: &mut Task, fd: Fd, bytes: i64) -> Result<()> {
@@ -115,5 +140,8 @@ pub fn ftruncate(task: &mut Task, fd: Fd, bytes: i64) -> Result<()> {
     let file = task.file(fd)?;
     let Object::File(opened) = file.object() else { return Err(Error::INVAL) };
     task.check_growth(opened.handle, bytes)?;
+    if file.flags().writes() {
+        check_growth(task, bytes, || task.shim.peers.fs.describe(&task.cx, opened.handle))?;
+    }
     task.shim.peers.fs.resize(&task.cx, opened.handle, bytes)
 }

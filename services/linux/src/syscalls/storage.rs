@@ -1,5 +1,6 @@
 //! Where a file's bytes are: on the disk for good, in the cache, or nowhere.
 
+use super::attributes::check_growth;
 use crate::descriptor::{Fd, FileRef, Label, Object, OpenFlags};
 use crate::task::Task;
 use linux_raw_sys::general as linux;
@@ -60,13 +61,11 @@ pub fn fallocate(task: &mut Task, fd: Fd, mode: u32, offset: i64, bytes: i64) ->
         return Err(if is_pipe(&file) { Error::SPIPE } else { Error::NODEV });
     };
     task.check_growth(handle, offset.cast_unsigned() + bytes.cast_unsigned())?;
-    task.shim.peers.fs.change_space(
-        &task.cx,
-        handle,
-        offset.cast_unsigned(),
-        bytes.cast_unsigned(),
-        how,
-    )
+    let (fs, offset, bytes) = (task.shim.peers.fs, offset.cast_unsigned(), bytes.cast_unsigned());
+    if matches!(how, SpaceChange::Allocate | SpaceChange::Zero) {
+        check_growth(task, offset + bytes, || fs.describe(&task.cx, handle))?;
+    }
+    fs.change_space(&task.cx, handle, offset, bytes, how)
 }
 
 pub fn fadvise64(task: &mut Task, fd: Fd, offset: i64, bytes: i64, advice: u32) -> Result<()> {
