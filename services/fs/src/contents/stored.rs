@@ -176,10 +176,10 @@ impl Contents<'_> {
             changed: Some(file.changed),
             ..Update::default()
         };
-        if disk.is_writable()
-            && let Err(error) = disk.service.update(self.cx, inode, update)
-        {
-            self.note_failure(error);
+        match disk.service.update(self.cx, inode, update) {
+            // A read can race with a remount, and leave a time that has nowhere to go.
+            Ok(()) | Err(Error::ROFS) => {}
+            Err(error) => self.note_failure(error),
         }
     }
 

@@ -177,12 +177,14 @@ fn a_disk_is_mounted_once_and_is_clean_while_read_only() {
     assert_eq!(mount(&process, "/again", MountFlags::empty()), Err(Error::BUSY));
     let (point, file) = (process.open("/d", OpenFlags::empty()), process.open("/d/file", CREATE));
     let remount = |flags| process.fs.remount(&process.cx, point.unwrap(), flags, b"");
+    process.machine.advance(std::time::Duration::from_secs(1));
     process.write_at(file.unwrap(), 0, b"text").unwrap();
     assert_eq!(remount(MountFlags::READ_ONLY), Err(Error::BUSY));
     process.close(file.unwrap());
     remount(MountFlags::READ_ONLY).unwrap();
     assert_eq!(process.put("/d/file", "other"), Err(Error::ROFS));
     let (survivor, _) = boot(run("e2fsck", &["-fn"], &drive.durable()));
+    assert_eq!(survivor.stat("/d/file").unwrap().modified, process.stat("/d/file").unwrap().modified);
     assert_eq!(survivor.get("/d/file").unwrap(), "text");
     remount(MountFlags::empty()).and_then(|()| process.put("/d/file", "other")).unwrap();
 }

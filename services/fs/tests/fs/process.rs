@@ -3,7 +3,7 @@
 use crate::drive::Drive;
 use mortise_image::root;
 use mortise_interfaces::files::*;
-use mortise_interfaces::processes::Processes;
+use mortise_interfaces::processes::{Pid, Processes};
 use mortise_interfaces::stream::{Position, Stream};
 use mortise_service::{Context, Handle, Identity, Result, Service, Wire};
 use mortise_testkit::Machine;
