@@ -94,6 +94,10 @@ impl Files for Server {
         Ok(self.volumes.cached_pages())
     }
 
+    fn evictable_pages(&self, cx: &Context) -> Result<u64> {
+        Ok(self.volumes.cache.disk_pages(cx))
+    }
+
     fn access(
         &self,
         cx: &Context,

@@ -258,6 +258,9 @@ pub trait Files: Stream + Pages + Locks + Mounting + Nodes + Watches + Xattrs {
     /// How many frames hold the contents of files, on all volumes.
     fn cached_pages(&self, cx: &Context) -> Result<u64>;
 
+    /// How many of those a disk can keep, so that they can be freed.
+    fn evictable_pages(&self, cx: &Context) -> Result<u64>;
+
     /// Checks that the caller has `access` to a file.
     fn access(
         &self,

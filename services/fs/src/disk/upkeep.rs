@@ -141,7 +141,7 @@ impl Cache {
         }
     }
 
-    fn disk_pages(&self, cx: &Context) -> u64 {
+    pub fn disk_pages(&self, cx: &Context) -> u64 {
         self.disks.lock(cx).iter().map(|volume| volume.page_count()).sum()
     }
 

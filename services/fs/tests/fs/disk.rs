@@ -184,7 +184,10 @@ fn a_disk_is_mounted_once_and_is_clean_while_read_only() {
     remount(MountFlags::READ_ONLY).unwrap();
     assert_eq!(process.put("/d/file", "other"), Err(Error::ROFS));
     let (survivor, _) = boot(run("e2fsck", &["-fn"], &drive.durable()));
-    assert_eq!(survivor.stat("/d/file").unwrap().modified, process.stat("/d/file").unwrap().modified);
+    assert_eq!(
+        survivor.stat("/d/file").unwrap().modified,
+        process.stat("/d/file").unwrap().modified
+    );
     assert_eq!(survivor.get("/d/file").unwrap(), "text");
     remount(MountFlags::empty()).and_then(|()| process.put("/d/file", "other")).unwrap();
 }

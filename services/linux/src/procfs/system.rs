@@ -102,19 +102,19 @@ fn load(task: &Task, text: &mut Vec<u8>) -> Result<()> {
 
 fn memory(task: &Task, text: &mut Vec<u8>) -> Result<()> {
     let frames = task.cx.frame_counts();
-    // Every cached page belongs to a tmpfs, so none can be reclaimed.
     let cached = task.shim.peers.fs.cached_pages(&task.cx)?.min(frames.programs);
+    let evictable = task.shim.peers.fs.evictable_pages(&task.cx)?.min(cached);
     for (label, pages) in [
         ("MemTotal:", frames.total),
         ("MemFree:", frames.free),
-        ("MemAvailable:", frames.free),
+        ("MemAvailable:", frames.free + evictable),
         ("Buffers:", 0),
         ("Cached:", cached),
         ("SwapCached:", 0),
         ("SwapTotal:", 0),
         ("SwapFree:", 0),
         ("AnonPages:", frames.programs - cached),
-        ("Shmem:", cached),
+        ("Shmem:", cached - evictable),
         ("Slab:", frames.system),
         ("SReclaimable:", 0),
         ("SUnreclaim:", frames.system),
