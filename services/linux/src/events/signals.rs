@@ -50,7 +50,7 @@ impl From<Info> for Record {
             (linux::SI_TIMER, _) => {
                 Self { timer: low, overrun: high, integer, pointer: second, ..plain }
             }
-            (..0, _) => Self { integer, pointer: second, ..sent },
+            (..=-1, _) => Self { integer, pointer: second, ..sent },
             _ => sent,
         }
     }

@@ -53,7 +53,7 @@ pub fn write(
     sources: &[Source<'_>],
 ) -> Result<usize> {
     match (task.process.limit(Resource::FILE_BYTES), file.object()) {
-        (limit @ ..Limit::INFINITY, Object::File(opened)) => {
+        (limit, Object::File(opened)) if limit != Limit::INFINITY => {
             write_below(task, file, opened.handle, transfer, sources, limit)
         }
         _ => file.kind().write(task, transfer, sources),
