@@ -98,6 +98,10 @@ impl Files for Server {
         Ok(self.volumes.cache.disk_pages(cx))
     }
 
+    fn dirty_pages(&self, _: &Context) -> Result<u64> {
+        Ok(self.volumes.cache.dirty_pages())
+    }
+
     fn access(
         &self,
         cx: &Context,

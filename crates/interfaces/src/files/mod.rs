@@ -261,6 +261,9 @@ pub trait Files: Stream + Pages + Locks + Mounting + Nodes + Watches + Xattrs {
     /// How many of those a disk can keep, so that they can be freed.
     fn evictable_pages(&self, cx: &Context) -> Result<u64>;
 
+    /// How many of these differ from what their disk has.
+    fn dirty_pages(&self, cx: &Context) -> Result<u64>;
+
     /// Checks that the caller has `access` to a file.
     fn access(
         &self,

@@ -141,6 +141,10 @@ impl Cache {
         }
     }
 
+    pub fn dirty_pages(&self) -> u64 {
+        self.dirty.load(Relaxed)
+    }
+
     pub fn disk_pages(&self, cx: &Context) -> u64 {
         self.disks.lock(cx).iter().map(|volume| volume.page_count()).sum()
     }

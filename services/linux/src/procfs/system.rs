@@ -1,6 +1,7 @@
 //! The files of `/proc` about the whole machine. A line that nothing here measures is left out.
 
-use super::{fetch, kib, processor};
+use super::memory::write_sizes;
+use super::{fetch, processor};
 use crate::alarm::LOAD_ONE;
 use crate::process::Activity;
 use crate::task::Task;
@@ -12,6 +13,7 @@ use mortise_fallible::Vec;
 use mortise_interfaces::files::SystemReport;
 use mortise_interfaces::ipc::Family;
 use mortise_service::Result;
+use mortise_service::system::FrameCounts;
 
 pub fn describe(task: &Task, report: SystemReport, text: &mut Vec<u8>) -> Result<()> {
     match report {
@@ -23,7 +25,7 @@ pub fn describe(task: &Task, report: SystemReport, text: &mut Vec<u8>) -> Result
         }
         SystemReport::Load => load(task, text)?,
         SystemReport::Locks => fetch(text, |into| task.shim.peers.fs.lock_table(&task.cx, into))?,
-        SystemReport::Memory => memory(task, text)?,
+        SystemReport::Memory => Memory::count(task)?.write_meminfo(text)?,
         SystemReport::Statistics => statistics(task, text)?,
         SystemReport::Swaps => writeln!(text, "Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority")?,
         SystemReport::Queues => ipc::list(task, Family::Queue, text)?,
@@ -37,11 +39,7 @@ pub fn describe(task: &Task, report: SystemReport, text: &mut Vec<u8>) -> Result
         SystemReport::Version => {
             writeln!(text, "{} version {} {}", uname::SYSTEM, uname::RELEASE, uname::VERSION)?;
         }
-        SystemReport::Paging => {
-            let frames = task.cx.frame_counts();
-            writeln!(text, "nr_free_pages {}\nnr_page_table_pages {}", frames.free, frames.tables)?;
-            writeln!(text, "pswpin 0\npswpout 0")?;
-        }
+        SystemReport::Paging => Memory::count(task)?.write_vmstat(text)?,
     }
     Ok(())
 }
@@ -100,29 +98,62 @@ fn load(task: &Task, text: &mut Vec<u8>) -> Result<()> {
     Ok(writeln!(text, "{running}/{threads} {highest_pid}")?)
 }
 
-fn memory(task: &Task, text: &mut Vec<u8>) -> Result<()> {
-    let frames = task.cx.frame_counts();
-    let cached = task.shim.peers.fs.cached_pages(&task.cx)?.min(frames.programs);
-    let evictable = task.shim.peers.fs.evictable_pages(&task.cx)?.min(cached);
-    for (label, pages) in [
-        ("MemTotal:", frames.total),
-        ("MemFree:", frames.free),
-        ("MemAvailable:", frames.free + evictable),
-        ("Buffers:", 0),
-        ("Cached:", cached),
-        ("SwapCached:", 0),
-        ("SwapTotal:", 0),
-        ("SwapFree:", 0),
-        ("AnonPages:", frames.programs - cached),
-        ("Shmem:", cached - evictable),
-        ("Slab:", frames.system),
-        ("SReclaimable:", 0),
-        ("SUnreclaim:", frames.system),
-        ("PageTables:", frames.tables),
-    ] {
-        writeln!(text, "{label:<16}{:>8} kB", kib(pages))?;
+/// What the machine's frames hold.
+struct Memory {
+    frames: FrameCounts,
+    /// The contents of files.
+    cached: u64,
+    /// Those of them that are on no disk, and so cannot be reclaimed.
+    in_memory: u64,
+    dirty: u64,
+}
+
+impl Memory {
+    fn count(task: &Task) -> Result<Self> {
+        let (frames, fs) = (task.cx.frame_counts(), task.shim.peers.fs);
+        let cached = fs.cached_pages(&task.cx)?.min(frames.programs);
+        let (on_disks, dirty) = (fs.evictable_pages(&task.cx)?, fs.dirty_pages(&task.cx)?);
+        Ok(Self { frames, cached, in_memory: cached.saturating_sub(on_disks), dirty })
     }
-    Ok(())
+
+    fn write_meminfo(self, text: &mut Vec<u8>) -> Result<()> {
+        let Self { frames, cached, in_memory, dirty } = self;
+        write_sizes(
+            text,
+            &[
+                ("MemTotal:", frames.total),
+                ("MemFree:", frames.free),
+                ("MemAvailable:", frames.free + cached - in_memory),
+                ("Buffers:", 0),
+                ("Cached:", cached),
+                ("SwapCached:", 0),
+                ("SwapTotal:", 0),
+                ("SwapFree:", 0),
+                ("Dirty:", dirty),
+                ("AnonPages:", frames.programs - cached),
+                ("Shmem:", in_memory),
+                ("Slab:", frames.system),
+                ("SReclaimable:", 0),
+                ("SUnreclaim:", frames.system),
+                ("PageTables:", frames.tables),
+            ],
+        )
+    }
+
+    fn write_vmstat(self, text: &mut Vec<u8>) -> Result<()> {
+        let Self { frames, cached, in_memory, dirty } = self;
+        let counts = [
+            ("nr_free_pages", frames.free),
+            ("nr_anon_pages", frames.programs - cached),
+            ("nr_file_pages", cached),
+            ("nr_dirty", dirty),
+            ("nr_shmem", in_memory),
+            ("nr_page_table_pages", frames.tables),
+            ("pswpin", 0),
+            ("pswpout", 0),
+        ];
+        Ok(counts.iter().try_for_each(|(name, count)| writeln!(text, "{name} {count}"))?)
+    }
 }
 
 /// The ticks that each core has spent in programs, in the system, and idle.
