@@ -128,6 +128,8 @@ pub struct Table {
     taken: IdSet,
     keys: HashMap<i32, Id>,
     made: u16,
+    /// The segments that have been removed, but may still be mapped.
+    pub removed: Vec<Id>,
     /// The sum over its objects.
     pub units: u64,
 }
@@ -135,7 +137,14 @@ pub struct Table {
 impl Default for Table {
     fn default() -> Self {
         let taken = IdSet::new(MAX_OBJECTS);
-        Self { places: Vec::new(), taken, keys: HashMap::new(), made: 0, units: 0 }
+        Self {
+            places: Vec::new(),
+            taken,
+            keys: HashMap::new(),
+            made: 0,
+            removed: Vec::new(),
+            units: 0,
+        }
     }
 }
 
@@ -149,11 +158,7 @@ impl Table {
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<Object>> {
-        self.all_from(0)
-    }
-
-    pub fn all_from(&self, index: usize) -> impl Iterator<Item = &Arc<Object>> {
-        self.places.iter().skip(index).flatten()
+        self.places.iter().flatten()
     }
 
     pub fn at(&self, index: usize) -> Result<Arc<Object>> {
@@ -194,6 +199,7 @@ impl Table {
         self.make_private(state);
         self.places[index_of(object.id)] = None;
         self.taken.give_back(index_of(object.id));
+        self.removed.retain(|&id| id != object.id);
         self.units -= object.units;
         state.gone = true;
         object.announce(cx);

@@ -175,6 +175,9 @@ impl SystemV for Server {
         let object = table.get(id)?;
         let mut state = object.control(&client, Privileges::SYS_ADMIN)?;
         if family == Family::Segment {
+            if state.ownership.mode & REMOVED == 0 {
+                table.removed.push(id)?;
+            }
             state.ownership.mode |= REMOVED;
             table.make_private(&mut state);
         } else {
@@ -335,14 +338,12 @@ impl SystemV for Server {
     }
 
     fn removed(&self, cx: &Context, after: Option<Id>) -> Result<Option<(Id, Option<Storage>)>> {
-        let first = after.map_or(0, |id| index_of(id) + 1);
-        for object in self.table(cx, Family::Segment).all_from(first) {
-            let mut state = object.lock(cx)?;
-            if state.ownership.mode & REMOVED != 0 {
-                return Ok(Some((object.id, state.body.segment()?.storage)));
-            }
-        }
-        Ok(None)
+        let table = self.table(cx, Family::Segment);
+        let later = table.removed.iter().filter(|id| after.is_none_or(|after| id.0 > after.0));
+        let Some(&id) = later.min_by_key(|id| id.0) else { return Ok(None) };
+        let object = table.get(id)?;
+        let storage = object.lock(cx)?.body.segment()?.storage;
+        Ok(Some((id, storage)))
     }
 
     fn destroy(&self, cx: &Context, segment: Id) -> Result<()> {

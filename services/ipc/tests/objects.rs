@@ -94,3 +94,18 @@ fn a_message_for_which_a_thread_waits_brings_no_notice() {
     let post = || ipc.post(listener, queue, 0, b"x"[..].into()).unwrap();
     assert_eq!([post(), post(), post()], [None, Some((Pid::of_caller(listener), notice)), None]);
 }
+
+#[test]
+fn removed_segments_lose_their_keys_and_are_listed_until_they_are_destroyed() {
+    let (ipc, [cx, ..]) = &boot();
+    let [first, _, third] =
+        [1, 2, 3].map(|key| ipc.get(cx, Family::Segment, key, 1, CREATE).unwrap());
+    for id in [third, first, first] {
+        ipc.remove(cx, Family::Segment, id).unwrap();
+    }
+    assert_eq!(ipc.get(cx, Family::Segment, 1, 0, 0), Err(Error::NOENT));
+    let next = |after| ipc.removed(cx, after).unwrap().map(|(id, _)| id);
+    assert_eq!([None, Some(first), Some(third)].map(next), [Some(first), Some(third), None]);
+    ipc.destroy(cx, first).unwrap();
+    assert_eq!(next(None), Some(third));
+}

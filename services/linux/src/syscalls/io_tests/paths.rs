@@ -189,7 +189,7 @@ fn access_judges_by_the_real_user_unless_told_otherwise() {
 #[test]
 fn the_reports_on_a_process_agree_and_have_the_fields_of_linux() {
     let (_, task) = boot();
-    task.process.set_name(&task.cx, b"name");
+    task.with_thread(|thread| thread.name = crate::process::Name::new(b"name"));
     let [stat, statm, status] =
         ["stat", "statm", "status"].map(|file| read_file(task, &format!("/proc/1/{file}")));
     let fields: Vec<_> = stat.split_whitespace().collect();
