@@ -41,6 +41,8 @@ pub struct Task {
     pub personality: u32,
     /// How late its timers may be. They make no use of that.
     pub timer_slack_ns: u64,
+    /// The slack that it started with.
+    pub default_timer_slack_ns: u64,
 }
 
 impl Task {

@@ -40,7 +40,9 @@ fn paged_in<T>(task: &Task, access: impl Fn() -> Result<T, PageFault>) -> Result
     }
 }
 
+/// How the word at `address` is mapped. It fails unless the word can be read.
 fn sharing_at(task: &Task, address: UserAddr) -> Result<Sharing> {
+    task.read::<u32>(address)?;
     let region = task.shim.peers.mem.region(&task.cx, task.memory.layout(), address.0)?;
     let region = region.filter(|region| region.range.start <= address.0).ok_or(Error::FAULT)?;
     Ok(region.sharing)

@@ -1,6 +1,6 @@
 //! The first process. It is root, has no descriptors, and the machine runs as long as it does.
 
-use super::{DEFAULT_TIMER_SLACK_NS, Holdings, Resources, Start, Thread};
+use super::{Holdings, Resources, Start, Thread};
 use crate::descriptor::{Fd, FdTable};
 use crate::loader::Arguments;
 use crate::memory::AddressSpace;
@@ -15,6 +15,9 @@ use mortise_service::programs::Shutdown;
 use mortise_service::{Context, Result};
 
 const PATH: &str = "/init";
+
+/// Linux's slack for the timers of the first process.
+const TIMER_SLACK_NS: u64 = 50_000;
 
 impl Server {
     pub(crate) fn start_init(&'static self, cx: &Context) -> Result<()> {
@@ -34,7 +37,7 @@ impl Server {
         };
         *process.resources.lock(cx) = Some(resources);
         let holdings = Holdings::of_process(self, cx, &process)?;
-        let start = Start { timer_slack_ns: DEFAULT_TIMER_SLACK_NS, ..Start::default() };
+        let start = Start { timer_slack_ns: TIMER_SLACK_NS, ..Start::default() };
         self.spawn(process, Pid::INIT, holdings, start, |task| {
             let arguments =
                 |_: &Task| Arguments::new(&[PATH.as_bytes()], &[b"HOME=/", b"TERM=linux"]);

@@ -32,9 +32,6 @@ use mortise_service::{Context, Instant, Mutex, Result, Short};
 /// The longest name of a process.
 pub const NAME_BYTES: usize = 15;
 
-/// Linux's slack for the timers of the first process.
-pub const DEFAULT_TIMER_SLACK_NS: u64 = 50_000;
-
 /// The name of a process, as `ps` shows it.
 pub type Name = Short<NAME_BYTES>;
 
@@ -106,9 +103,10 @@ pub enum Activity {
 /// A process's threads, at one moment.
 #[derive(Clone, Copy, Debug)]
 pub struct Status {
+    /// That of the first, as on Linux.
     pub activity: Activity,
     pub threads: usize,
-    /// The core that one of them last ran on.
+    /// The core that the first last ran on.
     pub core: u8,
     pub usage: Usage,
 }
@@ -164,23 +162,21 @@ impl Process {
 
     pub fn status(&self, shim: &Server, cx: &Context) -> Status {
         let signals = self.signals.lock(cx);
+        let first = signals.threads[0].report(shim);
         let mut status = Status {
-            activity: Activity::Sleeping,
+            activity: first.activity,
             threads: signals.threads.len(),
-            core: 0,
+            core: first.core,
             usage: Usage {
                 faults: self.faults.load(Relaxed),
                 peak_resident_pages: self.peak_resident_pages.load(Relaxed),
                 ..signals.ended_threads
             },
         };
-        for thread in signals.threads.iter().map(|thread| thread.report(shim)) {
-            status.usage = status.usage + thread.usage;
-            status.core = thread.core;
-            if thread.activity == Activity::Running {
-                status.activity = Activity::Running;
-            }
+        for thread in &signals.threads[1..] {
+            status.usage = status.usage + thread.report(shim).usage;
         }
+        status.usage = status.usage + first.usage;
         if signals.zombie {
             status.activity = Activity::Zombie;
         } else if signals.stopped {

@@ -137,6 +137,7 @@ impl Task {
             exit_status: None,
             personality: start.personality,
             timer_slack_ns: start.timer_slack_ns,
+            default_timer_slack_ns: start.timer_slack_ns,
         }
     }
 

@@ -30,7 +30,7 @@ pub struct Facts<'a> {
     process: &'a Process,
     tid: Pid,
     ids: Description,
-    /// For a whole process, its activity and its usage are those of all threads.
+    /// For a whole process, its usage is that of all threads.
     thread: ThreadReport,
     threads: usize,
     /// The addresses are only for those who may look into the process.

@@ -1,6 +1,6 @@
 //! The odd settings of a thread and of its process.
 
-use crate::process::{DEFAULT_TIMER_SLACK_NS, NAME_BYTES, Name};
+use crate::process::{NAME_BYTES, Name};
 use crate::signal::Signal;
 use crate::task::Task;
 use crate::user::UserAddr;
@@ -61,7 +61,7 @@ pub fn prctl(
             task.write(address, &u32::from(process.adopts.load(Relaxed)))?
         }
         (linux::PR_GET_TID_ADDRESS, _) => task.write(address, &task.clear_tid)?,
-        (linux::PR_SET_TIMERSLACK, 0) => task.timer_slack_ns = DEFAULT_TIMER_SLACK_NS,
+        (linux::PR_SET_TIMERSLACK, 0) => task.timer_slack_ns = task.default_timer_slack_ns,
         (linux::PR_SET_TIMERSLACK, _) => task.timer_slack_ns = first,
         (linux::PR_GET_TIMERSLACK, _) => return Ok(task.timer_slack_ns),
         _ => return control_privileges(task, option, [first, second, third, fourth]),
