@@ -93,6 +93,8 @@ pub fn fcntl(task: &mut Task, fd: Fd, command: u32, word: u64) -> Result<usize> 
         linux::F_ADD_SEALS | linux::F_GET_SEALS => {
             super::memfd::seals(task, &file, command, argument)
         }
+        // With no events it cancels the watch, and there is none. Asking for one gives `INVAL`.
+        linux::F_NOTIFY if argument & !linux::DN_MULTISHOT == 0 => Ok(0),
         _ if super::locks::is_command(command) => {
             super::locks::control(task, fd, command, UserAddr(word)).map(|()| 0)
         }
