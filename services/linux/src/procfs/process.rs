@@ -35,6 +35,9 @@ const LIMITS: [(&str, &str); Resource::COUNT] = [
     ("realtime timeout", "us"),
 ];
 
+/// Writes a text about an address space.
+type MemoryReport<'a> = &'a dyn Fn(&Task, &AddressSpace, &mut Vec<u8>) -> Result<()>;
+
 /// Fails with `ACCES` unless the task may look into `process`.
 pub fn check_insight(task: &Task, process: &Process) -> Result<()> {
     task.require_insight(process)
@@ -69,7 +72,7 @@ pub fn describe(
 ) -> Result<()> {
     let (cx, process) = (&task.cx, &*task.shim.process(&task.cx, subject.pid)?);
     // Under the lock that `exec` takes, so that the check is about the memory that is then read.
-    let mut from_memory = |write: &dyn Fn(&Task, &AddressSpace, &mut Vec<u8>) -> Result<()>| {
+    let mut from_memory = |write: MemoryReport<'_>| {
         let resources = process.resources.lock(cx);
         check_access(task, process, report)?;
         resources.as_ref().map_or(Ok(()), |resources| write(task, &resources.memory, text))
