@@ -56,8 +56,7 @@ fn cpython(system: &System, module: &str) -> Result<Passed> {
 
 fn pjdfstest(system: &System, directory: &str) -> Result<Passed> {
     let disk = Disk::new(256)?;
-    let run =
-        system.run_long().args(["--packages", "libacl1,libgcc-s1"]).path("--disk", &disk.path);
+    let run = system.run_long().args(["--packages", "libc6"]).path("--disk", &disk.path);
     let run = run.copy(&pjdfstest_binary()?, "/").copy(&guest::file("suites/pjdfstest.toml"), "/");
     let run = run.guest(&["/pjdfstest", "-c", "/pjdfstest.toml", "-p", directory])?;
     let text = run.text();
@@ -68,7 +67,6 @@ fn pjdfstest(system: &System, directory: &str) -> Result<Passed> {
 
 fn pjdfstest_binary() -> Result<PathBuf> {
     let entry = cache::entry(&format!("pjdfstest-{PJDFSTEST_VERSION}"), |folder| {
-        mortise::setup::acl_library()?;
         let mut cargo = tool::cargo("install");
         cargo.args(["pjdfstest", "--locked", "--debug", "--version", PJDFSTEST_VERSION]);
         tool::run(cargo.args(["--config", "profile.dev.strip=true", "--root"]).arg(folder))

@@ -65,7 +65,7 @@ impl Copier<'_> {
         let mut path: PathBuf = guest.components().skip(1).collect();
         if !metadata.is_dir()
             && (guest.as_os_str().as_bytes().ends_with(b"/")
-                || self.root.is_directory(&self.root.merged(&path))
+                || self.root.is_directory(&path)
                 || self.root.inherits(&path.join("."))?)
         {
             path.extend(host.file_name());
@@ -74,7 +74,6 @@ impl Copier<'_> {
     }
 
     fn copy(&mut self, host: &Path, metadata: &Metadata, guest: &Path) -> Result<()> {
-        let guest = &self.root.merged(guest);
         check_destination(guest)?;
         // Charging a page for every name bounds the number of names too.
         let bytes = metadata.len().max(1).next_multiple_of(PAGE_BYTES as u64);

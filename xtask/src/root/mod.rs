@@ -118,14 +118,6 @@ impl Root {
             || self.nodes.get(path).is_some_and(|node| node.content == Content::Directory)
     }
 
-    /// Where `path` is, given that `/bin` and its like may be links into `/usr`.
-    fn merged(&self, path: &Path) -> PathBuf {
-        let top = Path::new(path.iter().next().unwrap_or_default());
-        let link = Content::Symlink(Path::new("usr").join(top));
-        let moved = self.nodes.get(top).is_some_and(|node| node.content == link);
-        Path::new(if moved { "usr" } else { "" }).join(path)
-    }
-
     /// Adds a node and any missing parents. A directory that is already there stays as it is, and
     /// anything else is replaced by its like.
     fn insert(&mut self, path: &Path, node: Node) -> Result<()> {

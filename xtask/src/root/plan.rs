@@ -105,26 +105,16 @@ fn users_root(board: &Board, options: &Options) -> Result<Root> {
         Root::base(arch)?
     } else {
         let folder = setup::packages(arch, &packages).map_err(|error| blame(error, board))?;
-        if options.linux {
-            Root::over(Drive::open(&setup::packages_image(&folder)?, Changes::Dropped)?)
-        } else {
-            let mut root = Root::default();
-            root.copy_in(&[HostCopy::whole(&folder)], memory_mib(board, options))?;
-            root
-        }
+        Root::over(Drive::open(&setup::packages_image(&folder)?, Changes::Dropped)?)
     };
     add_copies(&mut root, board, options)?;
     Ok(root)
 }
 
-fn memory_mib(board: &Board, options: &Options) -> u32 {
-    options.mem.unwrap_or(board.machine.memory_mib)
-}
-
 fn add_copies(root: &mut Root, board: &Board, options: &Options) -> Result<()> {
     let overlay = board.root.overlay.as_deref().map(HostCopy::whole);
     let copies: Vec<_> = overlay.into_iter().chain(options.copies.iter().cloned()).collect();
-    root.copy_in(&copies, memory_mib(board, options))
+    root.copy_in(&copies, options.mem.unwrap_or(board.machine.memory_mib))
 }
 
 fn rootfs_drive(source: &Path) -> Result<Drive> {

@@ -31,11 +31,6 @@ pub fn e2fsprogs(name: &str) -> Result<PathBuf> {
     find().with_context(|| format!("{name} is not on the PATH"))
 }
 
-/// Lets the host link programs with libacl, as pjdfstest is.
-pub fn acl_library() -> Result<()> {
-    ensure(&["libacl1-dev"], || Path::new("/usr/include/sys/acl.h").exists())
-}
-
 /// tmux, through which tests drive an interactive run.
 pub fn tmux() -> Result<PathBuf> {
     ensure(&["tmux"], || tool::find("tmux").is_some())?;
