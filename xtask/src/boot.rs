@@ -81,11 +81,12 @@ impl Boot {
 }
 
 fn linux_command_line(arch: Arch, options: &Options, log_port: u8) -> String {
-    let (serial, lean) = match arch {
-        Arch::X86_64 => ("ttyS", &[LEAN_LINUX, LEAN_LINUX_X86][..]),
-        Arch::Aarch64 => ("ttyAMA", &[LEAN_LINUX][..]),
+    let (serial, quirks, lean) = match arch {
+        // On a busy host, Linux's test of the timer interrupt fails and it panics.
+        Arch::X86_64 => ("ttyS", " no_timer_check", &[LEAN_LINUX, LEAN_LINUX_X86][..]),
+        Arch::Aarch64 => ("ttyAMA", "", &[LEAN_LINUX][..]),
     };
     // A panic reboots at once, which ends QEMU.
-    let usual = format!("console={serial}{log_port} quiet panic=-1 hostname=mortise");
+    let usual = format!("console={serial}{log_port} quiet panic=-1 hostname=mortise{quirks}");
     if options.icount { format!("{usual} {}", lean.join(" ")) } else { usual }
 }
