@@ -106,8 +106,6 @@ pub struct Status {
     /// That of the first, as on Linux.
     pub activity: Activity,
     pub threads: usize,
-    /// The core that the first last ran on.
-    pub core: u8,
     pub usage: Usage,
 }
 
@@ -166,7 +164,6 @@ impl Process {
         let mut status = Status {
             activity: first.activity,
             threads: signals.threads.len(),
-            core: first.core,
             usage: Usage {
                 faults: self.faults.load(Relaxed),
                 peak_resident_pages: self.peak_resident_pages.load(Relaxed),
