@@ -10,6 +10,7 @@ use crate::syscalls::memory::{brk, madvise, mmap, mprotect, msync, munmap};
 use crate::task::Task;
 use crate::user::UserAddr;
 use linux_raw_sys::general::*;
+use mortise_interfaces::files::Lookup;
 use mortise_service::{Error, Result};
 
 const READ_WRITE: u32 = PROT_READ | PROT_WRITE;
@@ -26,7 +27,7 @@ fn create(task: &mut Task, path: &[u8], bytes: &[u8]) {
 }
 
 fn exec(task: &mut Task, path: &[u8]) -> Result<()> {
-    task.exec(path, |_| Arguments::new(&[b"name", b"last"], &[]))
+    task.exec(Fd::CWD, path, Lookup::FOLLOW, |_| Arguments::new(&[b"name", b"last"], &[]))
 }
 
 /// A position-independent program that starts at 0x100. Its one segment is 0x200 bytes of the
