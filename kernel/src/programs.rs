@@ -120,6 +120,7 @@ impl programs::Programs for Programs {
         let cells = || watched.iter().filter_map(|&(token, _)| tokens::cell(token));
         // A publisher stores the state and then reads this count, and this is the mirror image.
         cells().for_each(|cell| _ = cell.waiters.fetch_add(1, SeqCst));
+        thread.waiting.store(true, Relaxed);
         let wake = loop {
             let changed =
                 watched.iter().any(|&(token, seen)| tokens::sequence(token) != Some(seen));
@@ -132,6 +133,7 @@ impl programs::Programs for Programs {
             }
             scheduler::park(deadline);
         };
+        thread.waiting.store(false, Relaxed);
         cells().for_each(|cell| _ = cell.waiters.fetch_sub(1, SeqCst));
         Ok(wake)
     }

@@ -42,6 +42,8 @@ pub struct Thread {
     pub interrupted: AtomicBool,
     /// Ends `Programs::wait`.
     pub poked: AtomicBool,
+    /// Set during `Programs::wait`.
+    pub waiting: AtomicBool,
     waiters: RefCell<Vec<wait::Waiter>>,
     body: Cell<Option<ThreadBody>>,
     scheduling: queue::Entity,
@@ -78,6 +80,7 @@ impl Thread {
             copy_fault: Cell::new(None),
             interrupted: AtomicBool::new(false),
             poked: AtomicBool::new(false),
+            waiting: AtomicBool::new(false),
             waiters: RefCell::new(Vec::collect([wait::Waiter::default()])?),
             body: Cell::new(Some(body)),
             scheduling: queue::Entity::new(priority),

@@ -348,7 +348,12 @@ pub fn status(thread: &Thread) -> ThreadStatus {
     let mut home = Locked::home_of(thread, &masked);
     home.charge();
     let runnable = !matches!(thread.scheduling.state.get(), State::Sleeping | State::Ended);
-    ThreadStatus { runnable, core: home.core.index as u8, time: thread.scheduling.time() }
+    ThreadStatus {
+        runnable,
+        waiting: thread.waiting.load(Relaxed),
+        core: home.core.index as u8,
+        time: thread.scheduling.time(),
+    }
 }
 
 pub fn core_time(core: &'static Core) -> CpuTime {

@@ -140,7 +140,6 @@ impl MessageTable {
 }
 
 #[cfg(test)]
-#[expect(clippy::disallowed_types, reason = "tests may abort")]
 mod tests {
     extern crate std;
 

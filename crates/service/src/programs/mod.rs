@@ -92,6 +92,8 @@ pub struct CpuTime {
 pub struct ThreadStatus {
     /// Whether it is running or waits only for a core.
     pub runnable: bool,
+    /// Whether it is in [`Programs::wait`], and so not asleep on a lock or a disk.
+    pub waiting: bool,
     /// The core that it last ran on.
     pub core: u8,
     /// What it has used.

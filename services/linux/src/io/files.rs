@@ -1,11 +1,9 @@
 //! What a write to a file of `fs` adds to any other: the limit on its size, and flushing.
 
 use super::Transfer;
-use crate::descriptor::{Fd, Object, OpenFile, OpenFlags};
-use crate::paths::PathBuffer;
+use crate::descriptor::{Object, OpenFile, OpenFlags};
 use crate::signal::Signal;
 use crate::task::Task;
-use crate::user::UserAddr;
 use linux_raw_sys::general::SIGXFSZ;
 use mortise_fallible::Vec;
 use mortise_interfaces::files::FileKind;
@@ -21,26 +19,6 @@ impl Task {
         }
         self.raise(Signal::new(SIGXFSZ)?);
         Err(Error::FBIG)
-    }
-
-    /// The same for giving `file` the length `bytes`, which is allowed if that does not grow it.
-    pub fn check_growth(&self, file: Handle, bytes: u64) -> Result<()> {
-        let is_over = bytes > self.process.limit(Resource::FILE_BYTES);
-        if is_over && bytes > self.shim.peers.fs.describe(&self.cx, file)?.bytes {
-            self.check_file_size(bytes)?;
-        }
-        Ok(())
-    }
-
-    /// The same for the file at `path`. A negative length is left for the caller to refuse.
-    pub fn check_growth_at(&self, path: UserAddr, bytes: i64) -> Result<()> {
-        let limit = self.process.limit(Resource::FILE_BYTES);
-        let Some(bytes) = u64::try_from(bytes).ok().filter(|&bytes| bytes > limit) else {
-            return Ok(());
-        };
-        let mut buffer = PathBuffer::new();
-        let file = self.open(Fd::CWD, buffer.read(self, path)?, OpenFlags::PATH, 0)?;
-        file.node().map_or(Ok(()), |node| self.check_growth(node, bytes))
     }
 }
 

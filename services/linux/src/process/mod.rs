@@ -96,6 +96,8 @@ fn release_paths(paths: Arc<Paths>, cx: &Context) {
 pub enum Activity {
     Running,
     Sleeping,
+    /// Asleep on a lock or a disk, where no signal reaches it.
+    Blocked,
     Stopped,
     Zombie,
 }

@@ -128,7 +128,11 @@ impl Thread {
             (_, Some(usage)) => (Activity::Zombie, usage),
             (None, None) => (Activity::Running, Usage::default()),
             (Some(status), None) => (
-                if status.runnable { Activity::Running } else { Activity::Sleeping },
+                match (status.runnable, status.waiting) {
+                    (true, _) => Activity::Running,
+                    (false, true) => Activity::Sleeping,
+                    (false, false) => Activity::Blocked,
+                },
                 Usage { user: status.time.user, system: status.time.system, ..Usage::default() },
             ),
         };

@@ -73,6 +73,7 @@ impl<'a> Facts<'a> {
         match self.thread.activity {
             Activity::Running => ('R', "running"),
             Activity::Sleeping => ('S', "sleeping"),
+            Activity::Blocked => ('D', "disk sleep"),
             Activity::Stopped => ('T', "stopped"),
             Activity::Zombie => ('Z', "zombie"),
         }

@@ -139,7 +139,6 @@ pub fn ftruncate(task: &mut Task, fd: Fd, bytes: i64) -> Result<()> {
     let bytes = bytes.try_into().map_err(|_| Error::INVAL)?;
     let file = task.file(fd)?;
     let Object::File(opened) = file.object() else { return Err(Error::INVAL) };
-    task.check_growth(opened.handle, bytes)?;
     if file.flags().writes() {
         check_growth(task, bytes, || task.shim.peers.fs.describe(&task.cx, opened.handle))?;
     }

@@ -28,7 +28,7 @@ pub fn control(task: &Task, file: &OpenFile, command: u32, word: u64) -> Option<
         }
         linux::F_SETOWN => match number {
             i32::MIN => Err(Error::INVAL),
-            ..0 => set_target(task, file, [linux::F_OWNER_PGRP, number.unsigned_abs()]),
+            -0x7fff_ffff..0 => set_target(task, file, [linux::F_OWNER_PGRP, number.unsigned_abs()]),
             0.. => set_target(task, file, [linux::F_OWNER_PID, number.unsigned_abs()]),
         },
         linux::F_SETOWN_EX => task.read(address).and_then(|new| set_target(task, file, new)),

@@ -60,7 +60,6 @@ pub fn fallocate(task: &mut Task, fd: Fd, mode: u32, offset: i64, bytes: i64) ->
     let Some(handle) = served(&file) else {
         return Err(if is_pipe(&file) { Error::SPIPE } else { Error::NODEV });
     };
-    task.check_growth(handle, offset.cast_unsigned() + bytes.cast_unsigned())?;
     let (fs, offset, bytes) = (task.shim.peers.fs, offset.cast_unsigned(), bytes.cast_unsigned());
     if matches!(how, SpaceChange::Allocate | SpaceChange::Zero) {
         check_growth(task, offset + bytes, || fs.describe(&task.cx, handle))?;

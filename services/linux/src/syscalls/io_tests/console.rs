@@ -106,12 +106,12 @@ fn a_background_group_that_cannot_be_stopped_does_not_get_to_read() {
     assert_eq!(ioctl(task, fd, TIOCSPGRP, other), Err(Error::SRCH));
     proc.set_group(&task.cx, child, child).unwrap();
     ioctl(task, fd, TIOCSPGRP, other).unwrap();
-    let session = Session { id: Pid::INIT, foreground: child };
-    assert_eq!(rig.tty.instance().settings.session, Some(session));
 
     // The first process's group is orphaned.
     assert_eq!(receive(task, fd, 1), Err(Error::IO));
     send(task, fd, b"writing is allowed");
+    let session = Session { id: Pid::INIT, foreground: child };
+    assert_eq!(rig.tty.instance().settings.session, Some(session));
     assert_eq!(ioctl(task, fd, TIOCSPGRP, own), Err(Error::NOTTY));
     task.change_mask(|_| SignalSet::of(&[Signal::TTOU]));
     assert_eq!(ioctl(task, fd, TIOCSPGRP, own), Ok(0));
