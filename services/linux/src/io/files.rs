@@ -1,7 +1,7 @@
 //! What a write to a file of `fs` adds to any other: the limit on its size, and flushing.
 
 use super::Transfer;
-use crate::descriptor::{Object, OpenFile, OpenFlags};
+use crate::descriptor::{Object, OpenFile};
 use crate::signal::Signal;
 use crate::task::Task;
 use linux_raw_sys::general::SIGXFSZ;
