@@ -1,7 +1,8 @@
 # Runs the lines of a list of the Linux Test Project, from standard input, for up to $1 seconds
 # each. Prints `start NAME` before a case, and `pass NAME`, `fail NAME` or `harm NAME` after it.
 
-export LTPROOT=/ltp PATH=/ltp/testcases/bin:$PATH
+# Mortise has no kernel configuration for a case to look its needs up in.
+export KCONFIG_SKIP_CHECK=1 LTPROOT=/ltp PATH=/ltp/testcases/bin:$PATH
 services() { svcctl list 2>/dev/null; }
 
 before=$(services)
