@@ -98,7 +98,8 @@ impl Pool {
 
     /// Stocks an empty pool, so that ordinary use never has to grow it, and lets calls in.
     pub fn open(&self, unit: &'static Unit) -> Result<()> {
-        for _ in 0..2 * cpu::online().len() + 2 {
+        // For each core a spare, a running call and a waiting one; and one for the unit's own thread.
+        for _ in 0..3 * cpu::online().len() + 1 {
             let mut shared = self.shared.lock();
             let stack = shared.grow(unit)?;
             shared.push(stack);

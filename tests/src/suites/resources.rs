@@ -15,9 +15,9 @@ const COUNTS: [&str; 7] = [
 ];
 
 /// The short rounds fill pools and caches, and the shell's own heap. The pause lets the last
-/// threads finish dying on other cores.
-const SCRIPT: &str =
-    "for count in 200 200 5000; do /cycles $count || exit; sleep 1; svcctl stats; echo; done";
+/// threads finish dying on other cores. `svcctl` counts its own pages and page tables too, so it
+/// runs without address randomisation, which would make their number vary.
+const SCRIPT: &str = "for count in 200 200 5000; do /cycles $count || exit; sleep 1; linux64 -R svcctl stats; echo; done";
 
 pub fn add(suite: &mut Suite) {
     let name = "five_thousand_processes_leak_nothing";
