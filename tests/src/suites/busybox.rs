@@ -10,7 +10,10 @@ const NAME: &str = "prints_what_linux_prints";
 
 pub fn add(suite: &mut Suite) {
     // Between them, these put each service in each of the three placements.
-    let placements = System::boards().chain(Arch::ALL.map(System::monolithic));
+    let domains =
+        |arch| System::fast(arch).place("supervisor", "domain").place("devices", "domain");
+    let placements =
+        System::boards().chain(Arch::ALL.map(System::monolithic)).chain(Arch::ALL.map(domains));
     suite.add_on(Set::Default, placements.map(|system| system.cores(4)), NAME, compare);
     let small = System::boards().map(|system| system.cores(4).memory_mib(32));
     suite.add_on(Set::Default, small, NAME, compare);
