@@ -17,7 +17,11 @@ const COUNTS: [&str; 7] = [
 /// The short rounds fill pools and caches, and the shell's own heap. The pause lets the last
 /// threads finish dying on other cores. `svcctl` counts its own pages and page tables too, so it
 /// runs without address randomisation, which would make their number vary.
-const SCRIPT: &str = "for count in 200 200 5000; do /cycles $count || exit; sleep 1; linux64 -R svcctl stats; echo; done";
+///
+/// A service's timer can be in the middle of a call at any one moment, so each round is sampled
+/// three times and the quietest counts. A leak is in every sample.
+const SCRIPT: &str = "for count in 200 200 5000; do /cycles $count || exit; \
+    for pause in 1 0.3 0.4; do sleep $pause; linux64 -R svcctl stats; done; echo; done";
 
 pub fn add(suite: &mut Suite) {
     let name = "five_thousand_processes_leak_nothing";
@@ -30,8 +34,9 @@ fn cycles(system: &System) -> Result<()> {
     let run = system.run().copy(&program, "/cycles").shell(SCRIPT)?.exits(0)?;
     let text = run.text();
     let count = |round: usize, key: &str| -> Option<u64> {
-        let mut lines = text.split("\n\n").nth(round)?.lines();
-        lines.find_map(|line| line.strip_prefix(key)?.strip_prefix(' '))?.trim().parse().ok()
+        let value = |line: &str| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok();
+        let samples = text.split("\n\n").nth(round)?.lines().filter_map(value);
+        if key == "frames.free" { samples.max() } else { samples.min() }
     };
     let changes = COUNTS.iter().filter_map(|key| match (count(1, key), count(2, key)) {
         (Some(before), Some(after)) if before == after => None,
