@@ -5,8 +5,9 @@ import sys
 from xml.etree import ElementTree
 
 REPORT = "/tmp/report.xml"
+OPTIONS = ["--verbose", "--timeout=1200", f"--junit-xml={REPORT}"]
 
-subprocess.run([sys.executable, "-m", "test", "-W", "--junit-xml", REPORT, sys.argv[1]], stdout=2)
+subprocess.run([sys.executable, "-m", "test", *OPTIONS, sys.argv[1]], stdout=sys.stderr)
 for case in ElementTree.parse(REPORT).iter("testcase"):
     if not any(detail.tag in ("error", "failure", "skipped") for detail in case):
         print(case.get("name"))
