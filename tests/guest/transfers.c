@@ -114,6 +114,38 @@ CASE(a_long_file_passes_through_two_pipes_unchanged)
 	CHECK(pread(to, copy, sizeof copy, 0) == sizeof copy && memcmp(copy, buffer, sizeof copy) == 0);
 }
 
+/* Empties the pipe, by reading it or by splicing it to `file`, and sums its bytes. */
+static void *drain(void *file)
+{
+	unsigned char piece[512];
+	long sum = 0;
+	for (ssize_t length = 1; length > 0;) {
+		length = file ? splice(ends[0], NULL, *(int *)file, &(loff_t){ 0 }, sizeof piece, 0) :
+				read(ends[0], piece, sizeof piece);
+		CHECK(length >= 0 && (!file || pread(*(int *)file, piece, length, 0) == length));
+		for (ssize_t i = 0; i < length; i++)
+			sum += piece[i];
+	}
+	return (void *)sum;
+}
+
+CASE(rivals_that_read_and_splice_a_pipe_get_each_byte_once)
+{
+	int files[] = { file_with(""), file_with("") };
+	void *targets[] = { NULL, &files[0], &files[1] }, *drained;
+	pthread_t rivals[LENGTH(targets)];
+	long sum = 0;
+	CHECK(pipe(ends) == 0);
+	for (size_t i = 0; i < LENGTH(rivals); i++)
+		CHECK(pthread_create(&rivals[i], NULL, drain, targets[i]) == 0);
+	for (size_t i = 0; i < sizeof buffer; i++)
+		sum += buffer[i] = rand() & 127;
+	CHECK(write(ends[1], buffer, sizeof buffer) == sizeof buffer && close(ends[1]) == 0);
+	for (size_t i = 0; i < LENGTH(rivals); i++)
+		CHECK(pthread_join(rivals[i], &drained) == 0), sum -= (long)drained;
+	CHECK(sum == 0);
+}
+
 CASE(copy_file_range_stops_at_the_end_and_refuses_an_overlap)
 {
 	int from = file_with("abcdef"), to = file_with("");

@@ -21,6 +21,8 @@ struct Member {
 
 pub struct Pipe {
     contents: Ring,
+    /// Whether a `splice` is offering the contents to another file.
+    is_lent: bool,
     capacity: usize,
     members: Vec<Member>,
     readers: usize,
@@ -39,6 +41,7 @@ impl Pipe {
     pub fn new() -> Self {
         Self {
             contents: Ring::default(),
+            is_lent: false,
             capacity: DEFAULT_CAPACITY_BYTES,
             members: Vec::new(),
             readers: 0,
@@ -123,7 +126,7 @@ impl Pipe {
         if into.is_empty() || (self.contents.len() == 0 && self.writers == 0) {
             return Ok(0);
         }
-        if self.contents.len() == 0 {
+        if !self.is_readable() {
             return Err(Error::AGAIN);
         }
         let count = self.contents.pop(cx, into);
@@ -155,6 +158,10 @@ impl Pipe {
         Ok(count)
     }
 
+    fn is_readable(&self) -> bool {
+        self.contents.len() > 0 && !self.is_lent
+    }
+
     fn free_bytes(&self) -> usize {
         self.capacity - self.contents.len()
     }
@@ -162,13 +169,13 @@ impl Pipe {
     /// Tells each end whose readiness has changed. That wakes every caller that was refused: a
     /// refused read was not `READABLE`, and a refused write was not `WRITABLE`.
     fn publish(&mut self, cx: &Context) {
-        let (filled, roomy) = (self.contents.len() > 0, self.free_bytes() >= ATOMIC_WRITE_BYTES);
+        let (filled, roomy) = (self.is_readable(), self.free_bytes() >= ATOMIC_WRITE_BYTES);
         for member in self.members.iter_mut() {
             let mut readiness = Readiness::empty();
             if reads(member.direction) {
                 readiness.set(Readiness::READABLE, filled);
                 // A FIFO whose first writer is still to come has not been hung up.
-                readiness.set(Readiness::HANG_UP, self.writers == 0 && member.met);
+                readiness.set(Readiness::HANG_UP, self.writers == 0 && member.met && !self.is_lent);
             }
             if writes(member.direction) {
                 readiness.set(Readiness::WRITABLE, roomy);

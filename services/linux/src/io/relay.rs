@@ -99,47 +99,68 @@ impl Relay<'_> {
         moved: usize,
         piece: &mut [u8],
     ) -> Result<usize> {
-        let (cx, source) = (&task.cx, self.from.file.kind());
         let deadline = if moved == 0 { self.deadline } else { AT_ONCE };
         let after = |start: Option<u64>| {
             start
                 .map_or(Position::Current, |start| Position::At(start.saturating_add(moved as u64)))
         };
-        if self.to.pipe().is_some() {
-            await_room(task, self.to.file, deadline)?;
-        }
         let patience = if self.from.pipe().is_some() || moved > 0 {
             deadline
         } else {
             super::deadline(self.from.file)
         };
-        let length = until_ready(task, source.token(task), patience, || match self.from.pipe() {
-            Some(end) => end.service.peek(cx, end.opened.handle, (&mut *piece).into()),
-            None => source.try_read(task, after(start), (&mut *piece).into()),
+        loop {
+            if self.to.pipe().is_some() {
+                await_room(task, self.to.file, deadline)?;
+            }
+            let data = match self.fetch(task, after(start), patience, piece)? {
+                [] => return Ok(0),
+                data => data,
+            };
+            let written = self.deliver(task, after(self.to.offset), data);
+            if let (Some(end), Original::Taken) = (self.from.pipe(), self.original) {
+                end.service.settle(&task.cx, end.opened.handle, written.unwrap_or(0))?;
+            }
+            // Another writer may have taken the room in a pipe.
+            if written != Err(Error::AGAIN) || self.to.pipe().is_none() {
+                return written;
+            }
+        }
+    }
+
+    /// Fills the start of `piece` from the source. What a pipe lends has to be settled.
+    fn fetch<'p>(
+        &self,
+        task: &Task,
+        position: Position,
+        deadline: Instant,
+        piece: &'p mut [u8],
+    ) -> Result<&'p [u8]> {
+        let (cx, source) = (&task.cx, self.from.file.kind());
+        let length = until_ready(task, source.token(task), deadline, || {
+            let into = (&mut *piece).into();
+            match (self.from.pipe(), self.original) {
+                (Some(end), Original::Taken) => end.service.borrow(cx, end.opened.handle, into),
+                (Some(end), Original::Left) => end.service.peek(cx, end.opened.handle, into),
+                (None, _) => source.try_read(task, position, into),
+            }
         });
         let length =
             length.map_err(|error| if error == Error::ISDIR { Error::INVAL } else { error })?;
-        let data = match &piece[..within(length, piece.len())?] {
-            [] => return Ok(0),
-            data => data,
-        };
-        let mut transfer = Transfer::new(self.to.file, after(self.to.offset));
-        let written = match self.to.pipe() {
-            Some(end) if start.is_some() || self.from.pipe().is_some() => {
-                write_some(task, end, deadline, data)?
+        Ok(&piece[..within(length, piece.len())?])
+    }
+
+    /// Offers `data` to the target. It waits for a pipe only if the source cannot be asked again.
+    fn deliver(&self, task: &Task, position: Position, data: &[u8]) -> Result<usize> {
+        let mut transfer = Transfer::new(self.to.file, position);
+        match self.to.pipe() {
+            Some(end) if self.from.pipe().is_some() || !self.from.file.kind().is_stream() => {
+                return write_some(task, end, data);
             }
-            pipe => {
-                // Another writer may have taken the room, and this data is nowhere else.
-                if pipe.is_some() {
-                    transfer.deadline = Instant::NEVER;
-                }
-                files::write(task, self.to.file, transfer, &[data.into()])?
-            }
-        };
-        if let (Some(end), Original::Taken) = (self.from.pipe(), self.original) {
-            end.service.discard(cx, end.opened.handle, written)?;
+            Some(_) => transfer.deadline = Instant::NEVER,
+            None => {}
         }
-        Ok(written)
+        files::write(task, self.to.file, transfer, &[data.into()])
     }
 }
 
@@ -156,10 +177,8 @@ pub fn await_room(task: &Task, pipe: &OpenFile, deadline: Instant) -> Result<()>
 }
 
 /// Writes as much as the pipe has room for.
-fn write_some(task: &Task, end: &PipeEnd, deadline: Instant, data: &[u8]) -> Result<usize> {
-    let written = until_ready(task, end.opened.token, deadline, || {
-        end.service.write(&task.cx, end.opened.handle, Position::Current, data.into())
-    });
+fn write_some(task: &Task, end: &PipeEnd, data: &[u8]) -> Result<usize> {
+    let written = end.service.write(&task.cx, end.opened.handle, Position::Current, data.into());
     if written == Err(Error::PIPE) {
         task.raise(Signal::PIPE);
     }
