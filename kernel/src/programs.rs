@@ -86,10 +86,6 @@ impl programs::Programs for Programs {
         })
     }
 
-    fn locate(&self, address: u64) -> Result<u64, PageFault> {
-        pinned(address, Permissions::READ, |found| found.0)
-    }
-
     fn interrupt(&self, id: ThreadId) {
         thread::with(id, |thread| {
             thread.interrupted.store(true, SeqCst);

@@ -1,6 +1,7 @@
 /* What a file system keeps and reports beyond plain bytes. It works in $FILES_DIR, or in /tmp. */
 
 #include "check.h"
+#include <linux/futex.h>
 #include <linux/openat2.h>
 #include <pthread.h>
 #include <sys/inotify.h>
@@ -70,6 +71,22 @@ CASE(stores_after_a_sync_are_written_too)
 	CHECK(read(fd, bytes, 2) == 2 && memcmp(bytes, "ab", 2) == 0);
 }
 
+CASE(a_sleeper_on_a_files_word_outlasts_its_page)
+{
+	enter_scratch();
+	int fd = create("word", 2 * PAGE);
+	char *word = share(fd, 2) + PAGE;
+	pid_t sleeper = SPAWN(CHECK(syscall(SYS_futex, word, FUTEX_WAIT, 0, NULL) == 0));
+	/* This only counts sleepers: it moves them to where they are. */
+	while (syscall(SYS_futex, word, FUTEX_REQUEUE, 0, 1, word) == 0)
+		usleep(1000);
+	CHECK(ftruncate(fd, 0) == 0 && pwrite(fd, "takes the frame", 15, 0) == 15);
+	CHECK(ftruncate(fd, 2 * PAGE) == 0);
+	char *again = mmap(NULL, PAGE, PROT_READ, MAP_SHARED, fd, PAGE);
+	CHECK(syscall(SYS_futex, word - PAGE, FUTEX_WAKE, 1) == 0);
+	CHECK(syscall(SYS_futex, again, FUTEX_WAKE, 1) == 1 && finish(sleeper) == 0);
+}
+
 enum { RACED_PAGES = 32 };
 
 static void *truncate_repeatedly(void *file)
@@ -91,6 +108,8 @@ CASE(a_file_is_written_from_its_own_mapping_while_it_is_truncated)
 	CHECK(pthread_create(&other, NULL, truncate_repeatedly, (void *)(intptr_t)fd) == 0);
 	while (pthread_tryjoin_np(other, NULL) != 0) {
 		CHECK(pwrite(fd, bytes, sizeof bytes / 2, 0) == sizeof bytes / 2);
+		/* On a disk, this makes the mapping read its pages back. */
+		CHECK(fsync(fd) == 0 && posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED) == 0);
 		char *cold = share(fd, RACED_PAGES);
 		CHECK(pwrite(fd, cold, sizeof bytes / 2, sizeof bytes / 2) > 0 || errno == EFAULT);
 		CHECK(munmap(cold, sizeof bytes / 2) == 0);

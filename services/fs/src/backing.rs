@@ -73,18 +73,19 @@ impl Server {
         &self,
         cx: &Context,
         backing: Backing,
-        root: Handle,
+        root: Option<Handle>,
         into: Sink<'_>,
     ) -> Result<MappedFile> {
         let at = &self.backings.get(cx, backing.0)?.at;
+        let (volume, inode) = (at.node().volume.number, at.node().number);
+        let Some(root) = root else { return Ok(MappedFile { volume, inode, path_bytes: 0 }) };
         let mut path: Vec<u8> = at.route_from(cx, &self.files.get(cx, root)?.at)?.text;
         if at.entry.is_removed(cx) {
             path.extend_from_slice(b" (deleted)")?;
         }
         let path = Source::from(&path[..]).take(into.len());
         cx.copy_all(into, path)?;
-        let node = at.node();
-        Ok(MappedFile { volume: node.volume.number, inode: node.number, path_bytes: path.len() })
+        Ok(MappedFile { volume, inode, path_bytes: path.len() })
     }
 
     fn add_backing(&self, cx: &Context, at: &Location, stores: Stores) -> Result<Backing> {

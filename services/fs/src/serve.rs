@@ -57,7 +57,7 @@ impl Files for Server {
         &self,
         cx: &Context,
         backing: Backing,
-        root: Handle,
+        root: Option<Handle>,
         path: Sink<'_>,
     ) -> Result<MappedFile> {
         self.describe_mapped(cx, backing, root, path)

@@ -41,6 +41,12 @@ pub fn add(suite: &mut Suite) {
         partition,
     );
 
+    // One board has `fs` and `mem` coalesced, and the other has them apart.
+    let both = [System::fast, System::isolated].map(|board| board(Arch::X86_64));
+    let name = "mappings_and_truncation_work_on_a_disk";
+    suite.add_on(Set::Default, both.map(|system| system.cores(4)), name, mapped);
+    suite.add_on(Set::Full, others().skip(1).map(|system| system.cores(4)), name, mapped);
+
     for (layout, options) in LAYOUTS {
         let name = format!("debugfs_reads_back_a_mixed_workload_on_{layout}");
         let systems = usual().into_iter().chain(others().filter(|_| layout == LAYOUTS[0].0));
@@ -64,6 +70,14 @@ fn persists(system: &System) -> Result<()> {
     run("mkdir /data/d && cd /data/d && seq 20000 >file && exec 3<file && { sleep 1000 & }")?;
     disk.check()?;
     run("seq 20000 | cmp - /data/d/file && rm -r /data/d && ls /data")?.prints("lost+found\n")?;
+    disk.check()
+}
+
+/// The cases of `files.c`, among them a write from a file's own mapping that races a truncation.
+fn mapped(system: &System) -> Result<()> {
+    let (disk, program) = (Disk::new(32)?, guest::compile("files", system.arch)?);
+    let run = system.run().path("--disk", &disk.path).copy(&program, "/files");
+    run.shell("FILES_DIR=/data /files")?.exits(0)?;
     disk.check()
 }
 

@@ -224,13 +224,13 @@ pub trait Files: Stream + Pages + Locks + Mounting + Nodes + Watches + Xattrs {
     /// Adds the `new` seals, if any, to a file in memory, and returns all that it has.
     fn seal(&self, cx: &Context, file: Handle, new: Option<Seals>) -> Result<Seals>;
 
-    /// Describes the file behind a mapping, and copies as much as fits of its path from `root`, as
-    /// `/proc/PID/maps` shows it.
+    /// Describes the file behind a mapping. Given a `root`, it copies as much as fits of the path
+    /// from there, as `/proc/PID/maps` shows it.
     fn describe_backing(
         &self,
         cx: &Context,
         backing: Backing,
-        root: Handle,
+        root: Option<Handle>,
         path: Sink<'_>,
     ) -> Result<MappedFile>;
 

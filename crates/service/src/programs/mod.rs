@@ -147,9 +147,6 @@ pub trait Programs: Sync {
     /// `expected`, and returns what it was. The page must be writable either way.
     fn compare_exchange(&self, address: u64, expected: u32, new: u32) -> Result<u32, PageFault>;
 
-    /// The physical address of the program's readable `address`: the same in all that share it.
-    fn locate(&self, address: u64) -> Result<u64, PageFault>;
-
     /// Raises a thread's interrupt flag, which ends its `run` or `wait`.
     fn interrupt(&self, thread: ThreadId);
 

@@ -3,22 +3,49 @@
 use super::BUCKETS;
 use crate::task::Task;
 use crate::user::UserAddr;
-use mortise_service::programs::PageFault;
+use mortise_interfaces::files::{DeviceNumber, MappedFile};
+use mortise_interfaces::pager::Shown;
 use mortise_service::system::{Sharing, Space};
-use mortise_service::{Error, Result};
+use mortise_service::{Error, PAGE_BYTES, Result};
 
-/// What is the same for all who mean the same word.
+/// What is the same for all who mean the same word. A frame is no name for it, since eviction, or a
+/// store after a fork, replaces that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Key {
-    /// The address space, or zero if the address is physical.
-    space: usize,
-    address: u64,
+    /// The volume of a shared file. No volume has the default number.
+    volume: DeviceNumber,
+    /// That file's inode, or else the address space.
+    owner: u64,
+    offset: u64,
 }
 
 impl Key {
+    fn private(task: &Task, address: UserAddr) -> Self {
+        let owner = core::ptr::from_ref(&*task.memory).addr() as u64;
+        Self { volume: DeviceNumber::default(), owner, offset: address.0 }
+    }
+
+    /// Goes by the file, if `address` is in a shared mapping. It fails unless the word can be read.
+    fn shared(task: &Task, address: UserAddr) -> Result<Self> {
+        let (cx, peers) = (&task.cx, &task.shim.peers);
+        task.read::<u32>(address)?;
+        let region = peers.mem.region(cx, task.memory.layout(), address.0)?.ok_or(Error::FAULT)?;
+        let within = address.0.checked_sub(region.range.start).ok_or(Error::FAULT)?;
+        let (Sharing::Shared, Shown::Cache { backing, first_page }) =
+            (region.sharing, region.shown)
+        else {
+            return Ok(Self::private(task, address));
+        };
+        // Another thread may have unmapped it by now.
+        let file = peers.fs.describe_backing(cx, backing, None, (&mut [][..]).into());
+        let MappedFile { volume, inode, .. } = file.map_err(|_| Error::FAULT)?;
+        let offset = first_page.wrapping_mul(PAGE_BYTES as u64).wrapping_add(within);
+        Ok(Self { volume, owner: inode, offset })
+    }
+
     pub fn bucket(self) -> usize {
         const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
-        let mixed = (self.address ^ (self.space as u64).rotate_left(32)).wrapping_mul(GOLDEN_RATIO);
+        let mixed = (self.offset ^ self.owner.rotate_left(32)).wrapping_mul(GOLDEN_RATIO);
         (mixed >> (u64::BITS - BUCKETS.ilog2())) as usize
     }
 }
@@ -30,24 +57,6 @@ pub struct Word {
     pub(super) key: Key,
 }
 
-/// Repeats `access` until its page is there.
-fn paged_in<T>(task: &Task, access: impl Fn() -> Result<T, PageFault>) -> Result<T> {
-    loop {
-        match access() {
-            Ok(value) => return Ok(value),
-            Err(fault) => task.page_in(fault)?,
-        }
-    }
-}
-
-/// How the word at `address` is mapped. It fails unless the word can be read.
-fn sharing_at(task: &Task, address: UserAddr) -> Result<Sharing> {
-    task.read::<u32>(address)?;
-    let region = task.shim.peers.mem.region(&task.cx, task.memory.layout(), address.0)?;
-    let region = region.filter(|region| region.range.start <= address.0).ok_or(Error::FAULT)?;
-    Ok(region.sharing)
-}
-
 impl Word {
     /// The word at `address`, where the program says whether other processes may use it too.
     pub fn new(task: &Task, address: UserAddr, sharing: Sharing) -> Result<Self> {
@@ -57,12 +66,9 @@ impl Word {
         if address.0 >= Space::END {
             return Err(Error::FAULT);
         }
-        // The frame of a private page is no name for it, since a fork and a store replace it.
-        let key = if sharing == Sharing::Shared && sharing_at(task, address)? == Sharing::Shared {
-            let locate = || task.shim.peers.programs.locate(address.0);
-            Key { space: 0, address: paged_in(task, locate)? }
-        } else {
-            Key { space: core::ptr::from_ref(&*task.memory).addr(), address: address.0 }
+        let key = match sharing {
+            Sharing::Private => Key::private(task, address),
+            Sharing::Shared => Key::shared(task, address)?,
         };
         Ok(Self { address, key })
     }
@@ -76,12 +82,11 @@ impl Word {
     pub(super) fn update(self, task: &Task, change: impl Fn(u32) -> Result<u32>) -> Result<u32> {
         let (programs, mut old) = (task.shim.peers.programs, task.read(self.address)?);
         loop {
-            let new = change(old)?;
-            let found = paged_in(task, || programs.compare_exchange(self.address.0, old, new))?;
-            if found == old {
-                return Ok(old);
+            match programs.compare_exchange(self.address.0, old, change(old)?) {
+                Ok(found) if found == old => return Ok(old),
+                Ok(found) => old = found,
+                Err(fault) => task.page_in(fault)?,
             }
-            old = found;
         }
     }
 }

@@ -14,7 +14,7 @@ use mortise_interfaces::files::{Access, DeviceNumber, Seals};
 use mortise_interfaces::ipc::{Detail, Family, Id, Lookup, SegmentUse, Storage, Tunable};
 use mortise_interfaces::pager::{Contents, Layout, Mapping, Place, Region, Shown, Traits};
 use mortise_service::system::{Permissions, Sharing};
-use mortise_service::{Context, Error, Handle, MutexGuard, Result, Short};
+use mortise_service::{Context, Error, MutexGuard, Result, Short};
 
 const HUGE_PAGES: u32 = 0o4000;
 
@@ -50,24 +50,19 @@ fn sweep(shim: &Server, cx: &Context) -> Result<()> {
     Ok(())
 }
 
-/// The file that `region` shares, and the page of it that comes first. `any` is any open file.
-fn shared_file(
-    shim: &Server,
-    cx: &Context,
-    region: &Region,
-    any: Handle,
-) -> Option<((DeviceNumber, u64), u64)> {
+/// The file that `region` shares, and the page of it that comes first.
+fn shared_file(shim: &Server, cx: &Context, region: &Region) -> Option<((DeviceNumber, u64), u64)> {
     let (Sharing::Shared, Shown::Cache { backing, first_page }) = (region.sharing, region.shown)
     else {
         return None;
     };
-    let file = shim.peers.fs.describe_backing(cx, backing, any, (&mut [][..]).into()).ok()?;
+    let file = shim.peers.fs.describe_backing(cx, backing, None, (&mut [][..]).into()).ok()?;
     Some(((file.volume, file.inode), first_page))
 }
 
 /// How many regions show a segment. Like Linux, it counts each piece of an attachment.
 pub(super) fn mappings_of(shim: &Server, cx: &Context, storage: Option<Storage>) -> Result<u64> {
-    let Some(Storage { file, identity }) = storage else { return Ok(0) };
+    let Some(Storage { identity, .. }) = storage else { return Ok(0) };
     let processes = Vec::collect(shim.family(cx).all().cloned())?;
     let (mut seen, mut count) = (Vec::<Layout>::new(), 0);
     for process in processes {
@@ -76,7 +71,7 @@ pub(super) fn mappings_of(shim: &Server, cx: &Context, storage: Option<Storage>)
         let Some(layout) = layout.filter(|layout| !seen.contains(layout)) else { continue };
         seen.push(layout)?;
         for region in crate::procfs::regions(shim, cx, layout, 0) {
-            let shown = shared_file(shim, cx, &region?, file);
+            let shown = shared_file(shim, cx, &region?);
             count += u64::from(shown.is_some_and(|(shown, _)| shown == identity));
         }
     }
@@ -146,15 +141,13 @@ pub fn shmat(task: &mut Task, segment: Id, address: u64, flags: u32) -> Result<u
 
 pub fn shmdt(task: &mut Task, address: u64) -> Result<()> {
     let (cx, shim, layout) = (&task.cx, task.shim, task.memory.layout());
-    let root = task.paths.get(cx, crate::paths::Anchor::Root)?;
-    let any = root.node().ok_or(Error::INVAL)?;
     let _segments = lock(shim, cx)?;
     // The pieces of the attachment are those that show the same file at their distance from it.
     let mut found = None;
     for region in crate::procfs::regions(shim, cx, layout, address) {
         let region = region?;
         let Some(distance) = region.range.start.checked_sub(address) else { continue };
-        let shown = shared_file(shim, cx, &region, any);
+        let shown = shared_file(shim, cx, &region);
         let Some((file, _)) = shown.filter(|&(_, page)| page.checked_mul(PAGE) == Some(distance))
         else {
             continue;

@@ -144,7 +144,7 @@ fn list(
                     .shim
                     .peers
                     .fs
-                    .describe_backing(cx, backing, root, (&mut path[..]).into())
+                    .describe_backing(cx, backing, Some(root), (&mut path[..]).into())
                     .ok();
                 origin.0 = first_page.saturating_mul(PAGE);
                 file.inspect(|file| (origin.1, origin.2) = (file.volume, file.inode));

@@ -78,10 +78,6 @@ impl Programs for Kernel {
         panic!("these tests use no futex")
     }
 
-    fn locate(&self, _: u64) -> Result<u64, PageFault> {
-        panic!("these tests use no futex")
-    }
-
     fn clock_source(&self) -> ClockSource {
         ClockSource::default()
     }
