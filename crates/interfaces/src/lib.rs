@@ -7,11 +7,14 @@
 #![forbid(unsafe_code)]
 
 pub mod bus;
+pub mod control;
 pub mod disks;
 pub mod files;
 pub mod ipc;
+pub mod links;
 pub mod locks;
 pub mod mounting;
+pub mod network;
 pub mod nodes;
 pub mod pager;
 pub mod pages;

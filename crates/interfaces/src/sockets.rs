@@ -20,6 +20,8 @@ pub enum Kind {
     Datagram,
     /// `SOCK_SEQPACKET`: a connection that carries messages.
     Sequenced,
+    /// `SOCK_RAW`: the packets of one protocol.
+    Raw,
 }
 
 /// An open socket.
@@ -58,6 +60,20 @@ pub struct Sender {
     pub group: u32,
 }
 
+bitflags::bitflags! {
+    /// How to send. The bits are Linux's `MSG_*`.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct SendFlags: u32 {
+        /// The last byte is urgent.
+        const OUT_OF_BAND = 0x1;
+        /// Through no gateway.
+        const DONT_ROUTE = 0x4;
+        /// More follows, so a packet that is not full may wait for it. The caller also sets it
+        /// between the pieces of a stream's `writev`.
+        const MORE = 0x8000;
+    }
+}
+
 /// What goes with the data of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
 pub struct Envelope {
@@ -67,6 +83,19 @@ pub struct Envelope {
     pub ticket: Option<Ticket>,
     /// Where the address leads, if it is a path.
     pub node: Option<NodeKey>,
+    /// How to send it.
+    pub flags: SendFlags,
+}
+
+/// Which of a socket's queues to receive from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub enum Queue {
+    /// The usual one.
+    Data,
+    /// `MSG_OOB`. The caller does not wait for it.
+    Urgent,
+    /// `MSG_ERRQUEUE`. The caller does not wait for it.
+    Errors,
 }
 
 /// Whether receiving takes the data out of the queue.
@@ -87,10 +116,26 @@ pub struct Received {
     pub message_bytes: usize,
     /// The length of the sender's address, or zero if it has none.
     pub address_bytes: usize,
+    /// The length of its control messages.
+    pub control_bytes: usize,
     /// Who sent it, if the socket has `SO_PASSCRED` set.
     pub sender: Option<Sender>,
     /// The files that came with it.
     pub ticket: Option<Ticket>,
+}
+
+/// What to receive, and how.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub struct Wish {
+    /// From where.
+    pub queue: Queue,
+    /// Whether it stays there.
+    pub receipt: Receipt,
+}
+
+impl Wish {
+    /// That of a plain `read`.
+    pub const DATA: Self = Self { queue: Queue::Data, receipt: Receipt::Take };
 }
 
 /// One of the two ends of a connection.
@@ -113,7 +158,7 @@ bitflags::bitflags! {
     }
 }
 
-wire_flags!(Shutdown);
+wire_flags!(SendFlags, Shutdown);
 
 /// Linux's socket calls, with its errors. No method waits: where Linux would block, it fails with
 /// `AGAIN`, and the caller sleeps on the socket's token.
@@ -146,10 +191,14 @@ pub trait Sockets {
     /// Lets connections wait to be accepted, one more than `backlog` of them.
     fn listen(&self, cx: &Context, socket: Handle, backlog: u32) -> Result<()>;
 
-    /// Takes the oldest of them.
-    fn accept(&self, cx: &Context, socket: Handle) -> Result<Socket>;
+    /// Takes the oldest of them. It also answers as [`Sockets::address`] does about its peer, even
+    /// if that has gone.
+    fn accept(&self, cx: &Context, socket: Handle, peer: Sink<'_>) -> Result<(Socket, usize)>;
 
     /// Connects to `address`, which leads to `node` if it is a path.
+    ///
+    /// If that takes time, it answers as a non-blocking socket of Linux does: with `INPROGRESS`,
+    /// then `ALREADY`, and then once with the outcome. A caller that waits repeats the call.
     fn connect(
         &self,
         cx: &Context,
@@ -164,28 +213,32 @@ pub trait Sockets {
     /// Copies as much of an address as fits, and returns its whole length.
     fn address(&self, cx: &Context, socket: Handle, side: Side, into: Sink<'_>) -> Result<usize>;
 
-    /// Sends to `address`, or to the peer if that is empty, and returns how much.
+    /// Sends to `address`, or to the peer if that is empty, and returns how much. `control`
+    /// holds the [control messages](crate::control) of levels other than `SOL_SOCKET`.
     fn send(
         &self,
         cx: &Context,
         socket: Handle,
         envelope: Envelope,
         address: &[u8],
+        control: &[u8],
         from: Source<'_>,
     ) -> Result<usize>;
 
     /// Receives one message, or a stream's bytes up to the end of the first that have a ticket.
+    /// `address` and `control` are empty, or have room for the longest.
     fn receive(
         &self,
         cx: &Context,
         socket: Handle,
-        receipt: Receipt,
+        wish: Wish,
         address: Sink<'_>,
+        control: Sink<'_>,
         into: Sink<'_>,
     ) -> Result<Received>;
 
     /// How many bytes wait to be received at `side`. Of a socket's own datagrams, only the first
-    /// counts.
+    /// counts. Those for a peer on a network include all that it has not acknowledged.
     fn queued_bytes(&self, cx: &Context, socket: Handle, side: Side) -> Result<usize>;
 
     /// Copies as much of an option's value as fits, and returns how much that is.

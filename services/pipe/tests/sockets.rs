@@ -3,10 +3,10 @@
 #![allow(clippy::disallowed_types)]
 
 use mortise_interfaces::sockets::{
-    Envelope, Kind, Receipt, Sender, Shutdown, Side, Socket, Sockets, Ticket,
+    Envelope, Kind, SendFlags, Sender, Shutdown, Side, Socket, Sockets, Ticket, Wish,
 };
 use mortise_pipe::{Peers, Server};
-use mortise_service::{Context, Error, Identity, Readiness, Result, Service};
+use mortise_service::{Context, Error, Identity, Readiness, Result, Service, Sink};
 use mortise_testkit::Machine;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -50,15 +50,15 @@ impl Rig {
 
     fn send(&self, socket: Socket, bytes: &[u8], ticket: Option<Ticket>) -> Result<usize> {
         let sender = Sender { process: 1, user: 0, group: 0 };
-        let envelope = Envelope { sender, ticket, node: None };
-        self.server.send(&self.cx, socket.handle, envelope, b"", bytes.into())
+        let envelope = Envelope { sender, ticket, node: None, flags: SendFlags::empty() };
+        self.server.send(&self.cx, socket.handle, envelope, b"", b"", bytes.into())
     }
 
     fn receive(&self, socket: Socket, most: usize) -> Result<(Vec<u8>, Option<Ticket>)> {
         let mut bytes = vec![0; most];
-        let (address, into) = ([].as_mut_slice().into(), bytes.as_mut_slice().into());
+        let (none, into) = (|| Sink::from(&mut [][..]), bytes.as_mut_slice().into());
         let received =
-            self.server.receive(&self.cx, socket.handle, Receipt::Take, address, into)?;
+            self.server.receive(&self.cx, socket.handle, Wish::DATA, none(), none(), into)?;
         Ok((bytes[..received.copied_bytes].to_vec(), received.ticket))
     }
 
@@ -132,7 +132,7 @@ fn an_abstract_name_belongs_to_one_socket_of_each_kind() {
     let (listener, _datagram) = (rig.bound(Kind::Stream), rig.bound(Kind::Datagram));
     rig.server.listen(&rig.cx, listener.handle, 0).unwrap();
     rig.connected(Kind::Stream);
-    rig.release(rig.server.accept(&rig.cx, listener.handle).unwrap());
+    rig.release(rig.server.accept(&rig.cx, listener.handle, [].as_mut_slice().into()).unwrap().0);
     let other = rig.socket(Kind::Stream).handle;
     assert_eq!(rig.server.bind(&rig.cx, other, ADDRESS, None), Err(Error::ADDRINUSE));
     rig.release(listener);

@@ -122,8 +122,9 @@ impl Endpoint {
     /// Takes a connection, as a file with `flags`. It inherits no time-outs.
     pub fn accept(&self, task: &Task, flags: OpenFlags, deadline: Instant) -> Result<FileRef> {
         let deadline = self.receive_timeout.limit(&task.cx, deadline);
-        let socket =
-            self.until_ready(task, deadline, || self.service.accept(&task.cx, self.socket.handle))?;
+        let (socket, _) = self.until_ready(task, deadline, || {
+            self.service.accept(&task.cx, self.socket.handle, [].as_mut_slice().into())
+        })?;
         Self::open(task, self.service, socket, self.kind, flags)
     }
 }

@@ -9,7 +9,9 @@ use crate::signal::Signal;
 use crate::task::Task;
 use linux_raw_sys::net;
 use mortise_fallible::Vec;
-use mortise_interfaces::sockets::{Envelope, Kind, MAX_BUFFER_BYTES, Receipt, Received, Sender};
+use mortise_interfaces::sockets::{
+    Envelope, Kind, MAX_BUFFER_BYTES, Receipt, Received, SendFlags, Sender, Wish,
+};
 use mortise_service::{Error, Instant, Result, Sink, Source};
 
 /// The most of a stream that passes through the shim at a time.
@@ -82,8 +84,8 @@ impl Endpoint {
             loop {
                 let ticket = files.as_ref().map(|claim| claim.ticket);
                 let sent = self.until_ready(task, deadline, || {
-                    let envelope = Envelope { sender, ticket, node };
-                    self.service.send(&task.cx, self.socket.handle, envelope, to, rest)
+                    let envelope = Envelope { sender, ticket, node, flags: SendFlags::empty() };
+                    self.service.send(&task.cx, self.socket.handle, envelope, to, &[], rest)
                 });
                 let count = match sent.and_then(|count| io::within(count, rest.len())) {
                     Ok(count) => count,
@@ -179,7 +181,8 @@ impl Endpoint {
     ) -> Result<Received> {
         let (handle, length) = (self.socket.handle, into.len());
         let address = from.as_deref_mut().map_or([].as_mut_slice().into(), Address::sink);
-        let received = self.service.receive(&task.cx, handle, receipt, address, into)?;
+        let (wish, control) = (Wish { receipt, ..Wish::DATA }, [].as_mut_slice().into());
+        let received = self.service.receive(&task.cx, handle, wish, address, control, into)?;
         io::within(received.copied_bytes, length)?;
         from.map_or(Ok(()), |from| from.set_length(received.address_bytes))?;
         Ok(received)

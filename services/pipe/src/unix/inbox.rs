@@ -54,7 +54,7 @@ impl Inbox {
     /// What `FIONREAD` says.
     pub fn unread_bytes(&self) -> usize {
         match self.kind {
-            Kind::Datagram => self.records.front().map_or(0, |record| record.length),
+            Kind::Datagram | Kind::Raw => self.records.front().map_or(0, |record| record.length),
             Kind::Stream | Kind::Sequenced => self.bytes.len(),
         }
     }
@@ -123,6 +123,7 @@ impl Inbox {
             copied_bytes,
             message_bytes: if is_stream { copied_bytes } else { extent },
             address_bytes: origin.len(),
+            control_bytes: 0,
             sender: (senders == Senders::Shown).then_some(first.label.sender),
             ticket,
         };

@@ -17,7 +17,8 @@ use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::net::{AF_UNIX, AF_UNSPEC, SOL_SOCKET};
 use mortise_fallible::{Arc, HashMap, Vec};
 use mortise_interfaces::sockets::{
-    self, Envelope, Kind, NodeKey, Receipt, Received, Shutdown, Side, Sockets, Ticket,
+    self, Envelope, Kind, NodeKey, Queue, Received, SendFlags, Shutdown, Side, Sockets, Ticket,
+    Wish,
 };
 use mortise_service::{Context, Error, Handle, HandleTable, Mutex, Result, Short, Sink, Source};
 use socket::Socket;
@@ -141,6 +142,7 @@ impl Sockets for Server {
     ) -> Result<sockets::Socket> {
         match (family.into(), protocol) {
             (AF_UNIX, 0 | AF_UNIX) => {
+                let kind = if kind == Kind::Raw { Kind::Datagram } else { kind };
                 let socket = Socket::new(cx, kind)?;
                 self.hand_out(cx, &socket).inspect_err(|_| socket.beacon.extinguish(cx))
             }
@@ -182,8 +184,18 @@ impl Sockets for Server {
         self.sockets.open.get(cx, socket)?.listen(cx, backlog)
     }
 
-    fn accept(&self, cx: &Context, socket: Handle) -> Result<sockets::Socket> {
-        self.sockets.open.get(cx, socket)?.accept(cx, |socket| self.hand_out(cx, socket))
+    fn accept(
+        &self,
+        cx: &Context,
+        socket: Handle,
+        peer: Sink<'_>,
+    ) -> Result<(sockets::Socket, usize)> {
+        let accepted =
+            self.sockets.open.get(cx, socket)?.accept(cx, |socket| self.hand_out(cx, socket))?;
+        match self.address(cx, accepted.handle, Side::Peer, peer) {
+            Ok(length) => Ok((accepted, length)),
+            Err(error) => self.release(cx, accepted.handle).and(Err(error)),
+        }
     }
 
     fn connect(
@@ -221,12 +233,18 @@ impl Sockets for Server {
         socket: Handle,
         envelope: Envelope,
         address: &[u8],
+        _control: &[u8],
         from: Source<'_>,
     ) -> Result<usize> {
+        if envelope.flags.contains(SendFlags::OUT_OF_BAND) {
+            return Err(Error::OPNOTSUPP);
+        }
         let socket = self.sockets.open.get(cx, socket)?;
         let target = match socket.kind {
             _ if address.is_empty() => None,
-            Kind::Datagram => Some(self.sockets.find(cx, socket.kind, address, envelope.node)?),
+            Kind::Datagram | Kind::Raw => {
+                Some(self.sockets.find(cx, socket.kind, address, envelope.node)?)
+            }
             Kind::Sequenced => None,
             Kind::Stream if socket.state.lock(cx).peer().is_some() => return Err(Error::ISCONN),
             Kind::Stream => return Err(Error::OPNOTSUPP),
@@ -241,10 +259,14 @@ impl Sockets for Server {
         &self,
         cx: &Context,
         socket: Handle,
-        receipt: Receipt,
+        Wish { queue, receipt }: Wish,
         address: Sink<'_>,
+        _control: Sink<'_>,
         into: Sink<'_>,
     ) -> Result<Received> {
+        if queue == Queue::Urgent {
+            return Err(Error::OPNOTSUPP);
+        }
         self.sockets.open.get(cx, socket)?.receive(cx, receipt, address, into)
     }
 

@@ -74,7 +74,7 @@ impl Socket {
         let ints: &[u32] = match name {
             SO_TYPE => match self.kind {
                 Kind::Stream => &[SOCK_STREAM],
-                Kind::Datagram => &[SOCK_DGRAM],
+                Kind::Datagram | Kind::Raw => &[SOCK_DGRAM],
                 Kind::Sequenced => &[SOCK_SEQPACKET],
             },
             SO_DOMAIN => &[AF_UNIX],

@@ -1,0 +1,83 @@
+//! The Internet's sockets, and the interfaces, addresses and routes behind them.
+
+use crate::sockets::Sockets;
+use mortise_service::{Context, Handle, Result, Short, Sink, Wire, interface};
+
+/// The longest name of an interface.
+pub const MAX_NAME_BYTES: usize = 15;
+
+/// The name of an interface.
+pub type InterfaceName = Short<MAX_NAME_BYTES>;
+
+/// The `ioctl` that starts a DHCP client on the interface which a `struct ifreq` names. Its number
+/// is Linux's `SIOCDEVPRIVATE`, which Linux's drivers of virtual devices refuse.
+pub const START_DHCP: u32 = 0x89f0;
+
+/// A file of `/proc` whose text `net` writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+#[allow(missing_docs)]
+pub enum Report {
+    Neighbours,
+    Devices,
+    Addresses6,
+    Routes,
+    Routes6,
+    NameServers,
+    Counters,
+    Tcp,
+    Tcp6,
+    Udp,
+    Udp6,
+    Raw,
+    Raw6,
+}
+
+impl Report {
+    /// Each of them, with its path.
+    pub const ALL: &[(Self, &str)] = &[
+        (Self::Neighbours, "net/arp"),
+        (Self::Devices, "net/dev"),
+        (Self::Addresses6, "net/if_inet6"),
+        (Self::Routes6, "net/ipv6_route"),
+        (Self::NameServers, "net/pnp"),
+        (Self::Raw, "net/raw"),
+        (Self::Raw6, "net/raw6"),
+        (Self::Routes, "net/route"),
+        (Self::Counters, "net/snmp"),
+        (Self::Tcp, "net/tcp"),
+        (Self::Tcp6, "net/tcp6"),
+        (Self::Udp, "net/udp"),
+        (Self::Udp6, "net/udp6"),
+    ];
+}
+
+/// The [`Sockets`] of the families `AF_INET`, `AF_INET6` and `AF_NETLINK`.
+///
+/// They carry no tickets and have no nodes. Closing never waits: where `SO_LINGER` has a time, the
+/// caller first shuts sending down, and waits on the token until no bytes are queued for the peer.
+#[interface]
+pub trait Network: Sockets {
+    /// Gives the secret from which sequence numbers and ports are drawn, before any socket is made.
+    fn seed(&self, cx: &Context, secret: [u8; 32]) -> Result<()>;
+
+    /// A Linux `ioctl` on `socket` whose answer is one number, such as `SIOCATMARK` and
+    /// `SIOCOUTQNSD`. A request that the socket does not know gives `NOTTY`.
+    fn inquire(&self, cx: &Context, socket: Handle, request: u32) -> Result<u32>;
+
+    /// A Linux `ioctl` about interfaces, routes or neighbours, made on a socket of `family`. It
+    /// copies as much of the answer as fits, and returns the whole length.
+    ///
+    /// `argument` is the request's structure. The name that a `struct rtentry` points to follows
+    /// it, and `SIOCGIFCONF` has no argument and answers with the array alone.
+    fn configure(
+        &self,
+        cx: &Context,
+        family: u16,
+        request: u32,
+        argument: &[u8],
+        into: Sink<'_>,
+    ) -> Result<usize>;
+
+    /// Copies as much of a report's text as fits, and returns its whole length.
+    fn report(&self, cx: &Context, report: Report, into: Sink<'_>) -> Result<usize>;
+}
