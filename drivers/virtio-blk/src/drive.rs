@@ -1,16 +1,17 @@
 //! Block requests: a header, the data a frame at a time, and a byte of status.
 
-use crate::transport::{Descriptor, QUEUE_ENTRIES, Transport, Writer};
 use mortise_fallible::Vec;
 use mortise_interfaces::bus::{Bus, Function};
 use mortise_interfaces::disks::SECTOR_BYTES;
-use mortise_service::system::{Frame, Register};
-use mortise_service::{Context, Error, PAGE_BYTES, Result, Sink, Source};
+use mortise_service::system::{Frame, Notification, Register};
+use mortise_service::{Context, Error, Instant, PAGE_BYTES, Result, Sink, Source};
+use mortise_virtio::{Descriptor, Queue, Transport, Writer};
 use zerocopy::{Immutable, IntoBytes};
 
+const QUEUE_ENTRIES: u16 = 128;
 const DATA_FRAMES: usize = 64;
 pub const MAX_REQUEST_BYTES: usize = DATA_FRAMES * PAGE_BYTES;
-const _: () = assert!(DATA_FRAMES + 2 <= QUEUE_ENTRIES);
+const _: () = assert!(DATA_FRAMES + 2 <= QUEUE_ENTRIES as usize);
 
 const READ_ONLY: u32 = 1 << 5;
 /// Without it, the device makes every write durable before it answers.
@@ -37,6 +38,8 @@ const STATUS_OFFSET: usize = core::mem::offset_of!(Envelope, status);
 
 pub struct Drive {
     transport: Transport,
+    queue: Queue,
+    answered: Notification,
     sectors: u64,
     envelope: Frame,
     data: Vec<Frame>,
@@ -44,7 +47,9 @@ pub struct Drive {
 
 impl Drive {
     pub fn start(cx: &Context, bus: &dyn Bus, function: Function) -> Result<Self> {
-        let transport = Transport::start(cx, bus, function, READ_ONLY | HAS_CACHE)?;
+        let transport = Transport::new(cx, bus, function, READ_ONLY | HAS_CACHE)?;
+        let (queue, answered) = (transport.queue(cx, 0, QUEUE_ENTRIES)?, cx.notification_new()?);
+        transport.start(cx)?;
         let word = |offset| {
             cx.register_read(transport.configuration, Register::word(offset)).map(u64::from)
         };
@@ -54,7 +59,7 @@ impl Drive {
         for _ in 0..DATA_FRAMES {
             data.push(cx.frame_new()?)?;
         }
-        Ok(Self { transport, sectors, envelope: cx.frame_new()?, data })
+        Ok(Self { transport, queue, answered, sectors, envelope: cx.frame_new()?, data })
     }
 
     pub fn sectors(&self) -> u64 {
@@ -71,6 +76,21 @@ impl Drive {
             .iter()
             .zip((0..bytes).step_by(PAGE_BYTES))
             .map(move |(&frame, at)| (frame, at, PAGE_BYTES.min(bytes - at)))
+    }
+
+    /// Has the device serve a chain of buffers, and waits until it has.
+    fn exchange(&mut self, cx: &Context, buffers: &mut [Descriptor]) -> Result<()> {
+        let (_, linked) = buffers.split_last_mut().ok_or(Error::INVAL)?;
+        (1..).zip(linked).for_each(|(next, buffer)| buffer.link(next));
+        self.queue.describe(cx, 0, buffers)?;
+        self.queue.offer(cx, 1)?;
+        loop {
+            cx.interrupt_arm(self.transport.interrupt, self.answered)?;
+            if self.queue.completed(cx)? == self.queue.offered() {
+                return Ok(());
+            }
+            cx.notification_wait(self.answered, Instant::NEVER)?;
+        }
     }
 
     fn request(
@@ -93,7 +113,7 @@ impl Drive {
         let mut buffers = [Descriptor::default(); DATA_FRAMES + 2];
         let chain = [header].into_iter().chain(data).chain([status]);
         let count = chain.zip(&mut buffers).map(|(buffer, slot)| *slot = buffer).count();
-        self.transport.exchange(cx, &mut buffers[..count])?;
+        self.exchange(cx, &mut buffers[..count])?;
         match cx.frame_load(self.envelope, STATUS_OFFSET as u16)? as u8 {
             0 => Ok(()),
             status => {

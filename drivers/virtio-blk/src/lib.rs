@@ -7,11 +7,10 @@
 #![forbid(unsafe_code)]
 
 mod drive;
-mod transport;
 
 use drive::{Drive, MAX_REQUEST_BYTES};
 use mortise_fallible::Vec;
-use mortise_interfaces::bus::{Bus, PciId};
+use mortise_interfaces::bus::Bus;
 use mortise_interfaces::disks::{Disk, Disks, Geometry, SECTOR_BYTES};
 use mortise_partitions::{Extent, Table};
 use mortise_service::{Context, Error, Mutex, Result, Service, Sink, Source};
@@ -20,8 +19,7 @@ const NAME: &str = "virtio-blk";
 const SECTOR: u64 = SECTOR_BYTES as u64;
 
 /// Drives are numbered in this order: modern devices, then those that speak the old protocol too.
-const IDS: [PciId; 2] =
-    [PciId { vendor: 0x1af4, device: 0x1042 }, PciId { vendor: 0x1af4, device: 0x1001 }];
+const DEVICE_NUMBERS: [u16; 2] = [0x1042, 0x1001];
 
 /// The service.
 pub struct Server {
@@ -57,16 +55,9 @@ impl Service for Server {
 
     fn start(cx: &Context, Peers { devices }: Peers) -> Result<Self> {
         let mut drives = Vec::new();
-        for id in IDS {
-            while let Some(function) = devices.claim(cx, id, cx.unit())? {
-                match Drive::start(cx, devices, function).and_then(|drive| Attached::new(cx, drive))
-                {
-                    Ok(attached) => drives.push(attached)?,
-                    Err(error) => cx
-                        .log(NAME, format_args!("leaving out a drive that did not start: {error}")),
-                }
-            }
-        }
+        mortise_virtio::claim_each(cx, devices, NAME, DEVICE_NUMBERS, |function| {
+            Ok(drives.push(Attached::new(cx, Drive::start(cx, devices, function)?)?)?)
+        })?;
         Ok(Self { drives })
     }
 }

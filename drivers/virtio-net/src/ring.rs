@@ -1,0 +1,94 @@
+//! A queue whose every descriptor has a slot of pinned memory, with room for one packet.
+
+use crate::ledger::{Ledger, SLOTS};
+use mortise_fallible::Vec;
+use mortise_service::system::{Device, Frame, Notification};
+use mortise_service::{Context, PAGE_BYTES, Result, Sink, Source};
+use mortise_virtio::{Completion, Descriptor, Queue, Transport, Writer};
+
+const SLOT_BYTES: usize = 2048;
+const SLOTS_IN_FRAME: usize = PAGE_BYTES / SLOT_BYTES;
+
+/// The size of what precedes a packet in its slot. Without offloads it is all zero.
+pub const PREAMBLE_BYTES: usize = 12;
+
+/// How a device wakes the driver's client.
+#[derive(Clone, Copy)]
+pub struct Alarm {
+    pub interrupt: Device,
+    pub events: Notification,
+}
+
+pub struct Ring {
+    pub queue: Queue,
+    pub ledger: Ledger,
+    /// How many completions have been dealt with, modulo 2^16.
+    seen: u16,
+    frames: Vec<Frame>,
+    alarm: Alarm,
+}
+
+impl Ring {
+    pub fn new(cx: &Context, transport: &Transport, index: u16, alarm: Alarm) -> Result<Self> {
+        let (queue, mut frames) = (transport.queue(cx, index, SLOTS)?, Vec::new());
+        for _ in 0..usize::from(SLOTS) / SLOTS_IN_FRAME {
+            frames.push(cx.frame_new()?)?;
+        }
+        queue.set_heads(cx, &Vec::collect(0..SLOTS)?)?;
+        Ok(Self { queue, ledger: Ledger::new(), seen: 0, frames, alarm })
+    }
+
+    fn locate(&self, slot: u16) -> (Frame, usize) {
+        let slot = usize::from(slot);
+        (self.frames[slot / SLOTS_IN_FRAME], slot % SLOTS_IN_FRAME * SLOT_BYTES)
+    }
+
+    /// The descriptor of `slot`, for a packet of `bytes`.
+    pub fn descriptor(&self, slot: u16, bytes: usize, writer: Writer) -> Descriptor {
+        let (frame, offset) = self.locate(slot);
+        Descriptor::new(frame, offset, PREAMBLE_BYTES + bytes, writer)
+    }
+
+    /// The packet of `bytes` in `slot`.
+    pub fn source(&self, slot: u16, bytes: usize) -> Source<'static> {
+        let (frame, offset) = self.locate(slot);
+        Source::frame(frame).skip(offset + PREAMBLE_BYTES).take(bytes)
+    }
+
+    /// Where the packet of `slot` goes.
+    pub fn sink(&self, slot: u16) -> Sink<'static> {
+        let (frame, offset) = self.locate(slot);
+        Sink::frame(frame).skip(offset + PREAMBLE_BYTES).take(SLOT_BYTES - PREAMBLE_BYTES)
+    }
+
+    /// Gives the device the next `count` slots.
+    pub fn lend(&mut self, cx: &Context, count: u16) -> Result<()> {
+        self.ledger.lend(count);
+        self.queue.offer(cx, count)
+    }
+
+    /// The first of the completions that wait. Each is to be passed to [`Ring::settle`].
+    pub fn pending<'a>(
+        &self,
+        cx: &Context,
+        into: &'a mut [Completion],
+    ) -> Result<&'a [Completion]> {
+        match into.len().min(self.queue.completed(cx)?.wrapping_sub(self.seen).into()) {
+            0 => Ok(&[]),
+            count => self.queue.completions(cx, self.seen, &mut into[..count]),
+        }
+    }
+
+    /// Deals with the oldest completion, and returns its slot unless the device has made that up.
+    pub fn settle(&mut self, completion: Completion) -> Option<u16> {
+        self.seen = self.seen.wrapping_add(1);
+        self.ledger.take_back(completion.head)
+    }
+
+    /// Has the next completion raise the alarm, and says whether it has come already.
+    pub fn watch(&self, cx: &Context) -> Result<bool> {
+        cx.interrupt_arm(self.alarm.interrupt, self.alarm.events)?;
+        self.queue.interrupt_after(cx, self.seen)?;
+        Ok(self.queue.completed(cx)? != self.seen)
+    }
+}
