@@ -49,14 +49,36 @@ pub enum Task {
         #[allow(missing_docs)]
         #[command(flatten)]
         options: Options,
-        /// Also write the results to this file
-        #[arg(long, value_name = "FILE")]
-        json: Option<PathBuf>,
-        /// Measure only the rows whose names contain this
-        filter: Option<String>,
+        #[allow(missing_docs)]
+        #[command(flatten)]
+        bench: Bench,
     },
     /// Check formatting, and run clippy for the host and both bare-metal targets
     Lint,
+}
+
+/// What to measure, and what to do with the results.
+#[derive(Args, Clone, Debug)]
+#[group(skip)]
+pub struct Bench {
+    /// Also write the results to this file
+    #[arg(long, value_name = "FILE")]
+    pub json: Option<PathBuf>,
+    /// Also draw them in this SVG file
+    #[arg(long, value_name = "FILE")]
+    pub chart: Option<PathBuf>,
+    /// Show the gain since the run that wrote this JSON file
+    #[arg(long, value_name = "FILE")]
+    pub compare: Option<PathBuf>,
+    /// Leave out wall time, and reuse Linux's figures if nothing that they depend on has changed
+    #[arg(long)]
+    pub quick: bool,
+    /// List each row's hot functions instead, and write its flame graph in target/profiles
+    #[arg(long, conflicts_with_all = ["json", "chart", "compare"])]
+    pub profile: bool,
+    /// Measure only the row or the group of this name, or else the rows whose names contain it
+    #[arg(value_name = "FILTER")]
+    pub filters: Vec<String>,
 }
 
 /// What to boot, and on what machine.

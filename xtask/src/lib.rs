@@ -67,9 +67,7 @@ fn perform(task: Task) -> Result<ExitCode> {
             test::run(scope, filter.as_deref())?;
         }
         Task::Lint => lint::run()?,
-        Task::Bench { options, json, filter } => {
-            bench::run(&options, json.as_deref(), filter.as_deref())?;
-        }
+        Task::Bench { options, bench } => bench::run(&options, &bench)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,198 +1,186 @@
-//! One boot of a benchmark: the script that the guest runs, and the reading of what it prints.
+//! Boots a system to run rows, and hands back what each of them did.
 
-use super::Crossings;
-use crate::{arch::Arch, cli::Options, setup, tool};
-use anyhow::{Context, Result, bail, ensure};
+use super::{
+    probe::{self, Trace},
+    row::{Row, Setup},
+    sample::{Outcome, Sample},
+};
+use crate::{arch::Arch, cli::Options, manifest::Board, setup, setup::cache, tool};
+use anyhow::{Context, Result, bail};
 use std::{
     env,
+    ffi::OsString,
+    fs,
+    path::{self, Path, PathBuf},
     process::{Command, Stdio},
     time::Duration,
 };
-use tempfile::{NamedTempFile, TempPath};
+use tempfile::TempDir;
 
-const PROGRAM: &str = "/operations";
 /// Linux's page faults cost double until it has finished the work that it puts off at boot.
-const LINUX_SETTLE_SECONDS: u32 = 10;
+const SETTLE_SECONDS: u32 = 10;
 /// For one boot.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(900);
-/// Ends the output of each command of the script.
-const SEPARATOR: &str = "--";
+/// Comes before each row's output.
+const BEGINNING: &str = "--- row\n";
+/// Comes after it, and before its exit status.
+const ENDING: &str = "--- status ";
 
-#[derive(Clone, Copy)]
-pub enum Kernel<'a> {
-    /// With these `--place` options after the user's.
-    Mortise(&'a [String]),
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kernel {
+    Mortise,
     Linux,
 }
 
-/// What the guest's clock follows.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Clock {
+/// What a boot observes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Method {
     Instructions,
-    Wall,
+    /// Instructions, and samples of the stack.
+    Stacks,
+    WallTime,
 }
 
-/// A guest command that takes a count, and prints first the nanoseconds that one repeat took.
-pub struct Job {
-    command: String,
-    count: u32,
-    /// The least count that it takes. Such a run shows what starting the command costs.
-    least: u32,
-}
-
-impl Job {
-    pub fn operation(name: &str, count: u32) -> Job {
-        Job { command: format!("{PROGRAM} '{name}'"), count, least: 0 }
-    }
-
-    pub fn ping(service: &str, count: u32) -> Job {
-        Job { command: format!("svcctl ping {service}"), count, least: 1 }
-    }
-
-    fn timed(&self) -> Vec<String> {
-        vec![format!("{} {}", self.command, self.count)]
-    }
-
-    /// The first run only warms caches, so that the second starts as the third does.
-    fn counted(&self) -> Vec<String> {
-        let run = |count| [format!("{} {count}", self.command), "svcctl stats".to_owned()];
-        [self.least, self.least, self.count].map(run).concat()
-    }
-
-    /// Reads the outputs of the commands of either kind.
-    fn sample(&self, outputs: &[&str]) -> Result<Sample> {
-        let (result, stats) = match *outputs {
-            [result] => (result, None),
-            [_, start, _, middle, result, end] => (result, Some([start, middle, end])),
-            _ => bail!("its output is cut short"),
-        };
-        let per_repeat = |stats: [&str; 3], key| -> Result<f64> {
-            let [start, middle, end] = stats.map(|stats| statistic(stats, key));
-            let middle = middle?;
-            let (overhead, total) = (middle - start?, end? - middle);
-            Ok((total - overhead).max(0.0) / f64::from(self.count - self.least))
-        };
-        let crossings = stats.map(|stats| -> Result<_> {
-            Ok(Crossings {
-                traps: per_repeat(stats, "traps")?,
-                domain_switches: per_repeat(stats, "switches.domain")?,
-                space_switches: per_repeat(stats, "switches.space")?,
-            })
-        });
-        let nanoseconds = result.split_whitespace().next().and_then(|word| word.parse().ok());
-        let nanoseconds = nanoseconds.with_context(|| format!("it printed {result:?}"))?;
-        ensure!(nanoseconds > 0.0, "the guest's clock stood still");
-        Ok(Sample { nanoseconds, crossings: crossings.transpose()? })
-    }
-}
-
-fn statistic(stats: &str, key: &str) -> Result<f64> {
-    let value = stats.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' '));
-    value
-        .and_then(|v| v.trim().parse().ok())
-        .with_context(|| format!("`svcctl stats` has no {key}"))
-}
-
-/// One repeat of a job.
-pub struct Sample {
-    pub nanoseconds: f64,
-    /// Only on Mortise, and by the instruction clock.
-    pub crossings: Option<Crossings>,
-}
-
-/// The user's machine, and the benchmark's program for it.
+/// The user's machine, and the benchmark's programs for it.
 pub struct Guest<'a> {
     options: &'a Options,
-    program: TempPath,
+    board: &'a Board,
+    program: PathBuf,
+    scratch: TempDir,
+}
+
+/// Compiles C from this folder into the cache, unless it is there.
+pub fn compile(arch: Arch, folder: &str, flags: &[&str]) -> Result<PathBuf> {
+    let sources = crate::workspace().join("xtask/src/bench");
+    let files = fs::read_dir(sources.join(folder))?.map(|file| Ok(file?.path()));
+    let mut files = files.collect::<Result<Vec<_>>>()?;
+    files.retain(|file| file.extension().is_some_and(|extension| extension != "rs"));
+    files.sort();
+    files.push(sources.join("marks.h"));
+    let texts = files.iter().map(fs::read).collect::<Result<Vec<_>, _>>()?;
+    let entry = cache::entry(&format!("bench/{}", cache::key((arch, texts, flags))), |entry| {
+        let mut compiler = Command::new(setup::c_compiler(arch)?);
+        compiler.args(["-O2", "-Wall", "-Wextra"]).args(flags).arg("-o").arg(entry.join(folder));
+        tool::run(compiler.args(files.iter().filter(|f| f.extension().is_some_and(|e| e == "c"))))
+    })?;
+    Ok(entry.join(folder))
 }
 
 impl<'a> Guest<'a> {
-    pub fn new(options: &'a Options, arch: Arch) -> Result<Self> {
-        let program = NamedTempFile::new()?.into_temp_path();
-        let mut compiler = Command::new(setup::c_compiler(arch)?);
-        compiler.args(["-static", "-O2", "-Wall", "-Wextra", "-o"]).arg(&program);
-        tool::run(compiler.arg(crate::workspace().join("xtask/src/bench/operations.c")))?;
-        Ok(Guest { options, program })
+    pub fn new(options: &'a Options, board: &'a Board) -> Result<Self> {
+        let program = compile(board.machine.arch, "operations", &["-static"])?;
+        Ok(Guest { options, board, program, scratch: TempDir::new()? })
     }
 
-    /// Runs `jobs` in one boot, and returns a sample of each.
-    pub fn boot(&self, kernel: Kernel, clock: Clock, jobs: &[Job]) -> Result<Vec<Sample>> {
-        let (name, settle) = match kernel {
-            Kernel::Mortise(places) => ([&["Mortise".to_owned()], places].concat().join(" "), 0),
-            Kernel::Linux => ("Linux".to_owned(), LINUX_SETTLE_SECONDS),
-        };
-        let what = if clock == Clock::Wall { "timing" } else { "counting instructions on" };
-        eprintln!("bench: {what} {name}");
+    /// Names all that a figure of Linux's depends on.
+    pub fn linux_key(&self, row: &Row) -> Result<String> {
+        let (machine, options) = (&self.board.machine, self.options);
+        let kernel = fs::metadata(setup::linux_kernel(machine.arch)?)?.modified()?;
+        let machine = format!("{machine:?} {:?}", (options.smp, options.mem, &options.qemu_args));
+        let programs = (&self.program, probe::plugin()?);
+        let row = (row.setup, &row.script, format!("{:?}", row.reading));
+        Ok(cache::key((kernel, machine, programs, row)))
+    }
 
-        let steps = match (kernel, clock) {
-            (Kernel::Mortise(_), Clock::Instructions) => Job::counted,
-            _ => Job::timed,
-        };
-        let commands = jobs.iter().flat_map(steps);
-        let script: String =
-            commands.map(|command| format!("{command}; echo {SEPARATOR}\n")).collect();
-        let script = format!("sleep {settle}\n{script}");
-        let mut run = self.run(kernel, clock)?;
-        let output = run.args(["--", "sh", "-ec", &script]).output()?;
-        ensure!(output.status.success(), "the benchmark failed on {name} ({})", output.status);
+    /// Runs `rows`, which share a set-up. If one takes the system down, the rest get a new one.
+    pub fn measure(&self, kernel: Kernel, method: Method, rows: &[&Row]) -> Result<Vec<Outcome>> {
+        let mut outcomes = Vec::new();
+        while let rest @ [_, ..] = &rows[outcomes.len()..] {
+            outcomes.extend(self.boot(kernel, method, rest)?);
+        }
+        Ok(outcomes)
+    }
 
-        let output = String::from_utf8_lossy(&output.stdout);
-        let separator = format!("{SEPARATOR}\n");
-        let mut outputs = output.split(&separator);
-        let samples = jobs.iter().map(|job| {
-            job.sample(&outputs.by_ref().take(steps(job).len()).collect::<Vec<_>>())
-                .with_context(|| format!("cannot read the result of `{}` on {name}", job.command))
+    /// Returns the outcomes of the rows that were begun, or of all if the system did not start.
+    fn boot(&self, kernel: Kernel, method: Method, rows: &[&Row]) -> Result<Vec<Outcome>> {
+        let verb = if method == Method::WallTime { "timing" } else { "counting" };
+        let others =
+            if rows.len() > 1 { format!(" and {} more", rows.len() - 1) } else { "".into() };
+        eprintln!("bench: {verb} `{}`{others} on {kernel:?}", rows[0].name);
+
+        let log = self.scratch.path().join("trace");
+        fs::write(&log, "")?;
+        let mut run = self.run(kernel, rows[0].setup)?;
+        if method != Method::WallTime {
+            let plugin = probe::argument(self.board.machine.arch, method, &log)?;
+            run.args(["--icount", "--qemu-arg=-plugin", "--qemu-arg"]).arg(plugin);
+        }
+        // Mortise puts nothing off, and real seconds are worth saving.
+        let hurries = (kernel, method) == (Kernel::Mortise, Method::WallTime);
+        let script = script(if hurries { 0 } else { SETTLE_SECONDS }, rows);
+        let output = run.args(["--", "sh", "-c", &script]).output()?;
+        let text = String::from_utf8_lossy(&output.stdout);
+        let Trace { boot, windows } = Trace::parse(&fs::read_to_string(&log)?)?;
+
+        let mut windows = windows.into_iter();
+        let outcomes = rows.iter().zip(text.split(BEGINNING).skip(1)).map(|(row, text)| {
+            let window = windows.next().flatten();
+            match text.rsplit_once(ENDING) {
+                Some((text, "0\n")) => Sample::read(row, text, window, boot),
+                Some((text, status)) => bail!("exit status {}: {:?}", status.trim(), text.trim()),
+                None => bail!("the system stopped ({})", output.status),
+            }
         });
-        samples.collect()
+        let outcomes: Vec<_> = outcomes.map(|row| row.map_err(|e| format!("{e:#}"))).collect();
+        if outcomes.is_empty() {
+            let failure = format!("the system did not start ({})", output.status);
+            return Ok(rows.iter().map(|_| Err(failure.clone())).collect());
+        }
+        Ok(outcomes)
+    }
+
+    /// The user's board as `setup` changes it.
+    pub fn board(&self, setup: Setup) -> Result<Board> {
+        let places = setup.places.iter().map(|place| place.parse());
+        let places = self.options.places.iter().cloned().map(Ok).chain(places);
+        Board::load(&self.manifest(setup)?, &places.collect::<Result<Vec<_>>>()?)
+    }
+
+    fn manifest(&self, setup: Setup) -> Result<String> {
+        let board = &self.options.board;
+        let Some(mechanism) = setup.without else { return Ok(board.clone()) };
+        let is_file = Path::new(board).is_file();
+        let base = if is_file { path::absolute(board)? } else { board.into() };
+        let base = toml::Value::from(base.to_string_lossy().as_ref());
+        let file = self.scratch.path().join(format!("{}.toml", self.board.name));
+        fs::write(&file, format!("extends = {base}\nmechanisms.{mechanism} = false\n"))?;
+        file.to_str().map(String::from).context("the temporary folder's path is not UTF-8")
     }
 
     /// This tool's own `run`, with the user's options.
-    fn run(&self, kernel: Kernel, clock: Clock) -> Result<Command> {
+    fn run(&self, kernel: Kernel, setup: Setup) -> Result<Command> {
         let options = self.options;
         let mut run = Command::new(env::current_exe()?);
         run.arg("run").stdin(Stdio::null()).stderr(Stdio::inherit());
-        run.arg(format!("--board={}", options.board));
+        run.arg(format!("--board={}", self.manifest(setup)?));
         run.args(options.places.iter().map(|place| format!("--place={place}")));
-        match kernel {
-            Kernel::Mortise(places) => run.args(places.iter().map(|p| format!("--place={p}"))),
-            Kernel::Linux => run.arg("--linux"),
-        };
-        run.args((clock == Clock::Instructions).then_some("--icount"));
-        run.arg(format!("--smp={}", options.smp.unwrap_or(1)));
-        run.args(options.mem.map(|mib| format!("--mem={mib}")));
+        run.args(setup.places.iter().map(|place| format!("--place={place}")));
+        run.args(setup.packages.iter().map(|package| format!("--packages={package}")));
+        run.args((kernel == Kernel::Linux).then_some("--linux"));
+        run.arg(format!("--smp={}", setup.cores.or(options.smp).unwrap_or(1)));
+        run.args(setup.memory_mib.or(options.mem).map(|mib| format!("--mem={mib}")));
         let timeout = options.timeout.unwrap_or(DEFAULT_TIMEOUT);
         run.arg(format!("--timeout={}", timeout.as_secs_f64()));
         for argument in &options.qemu_args {
             run.arg("--qemu-arg").arg(argument);
         }
-        let mut copy = self.program.as_os_str().to_owned();
-        copy.push(format!(":{PROGRAM}"));
-        run.arg("--copy").arg(copy);
+        let mut copy = |host: &Path, guest: &str| {
+            run.arg("--copy").arg([host.as_os_str(), guest.as_ref()].join(&OsString::from(":")));
+        };
+        copy(&self.program, "/operations");
+        if setup.has_lmbench {
+            copy(&setup::lmbench(self.board.machine.arch)?, "/lmbench");
+        }
         Ok(run)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn stats(traps: u32, domain: u32, space: u32) -> String {
-        format!("threads 4\ntraps {traps}\nswitches.domain {domain}\nswitches.space {space}\n")
-    }
-
-    #[test]
-    fn the_cost_of_starting_a_job_is_not_charged_to_its_repeats() {
-        let (start, middle, end) = (stats(900, 50, 7), stats(1000, 80, 17), stats(1110, 130, 27));
-        let outputs = ["0.0\n", &start, "0.0\n", &middle, "123.5 ns\n", &end];
-        let sample = Job::operation("read", 10).sample(&outputs).unwrap();
-        let expected = Crossings { traps: 1.0, domain_switches: 2.0, space_switches: 0.0 };
-        assert_eq!((sample.nanoseconds, sample.crossings), (123.5, Some(expected)));
-    }
-
-    #[test]
-    fn output_with_no_time_in_it_is_an_error() {
-        for outputs in [&[][..], &[""], &["0.0\n"], &["NaN\n"], &["1", "", "1", "", "1", ""]] {
-            assert!(Job::operation("read", 10).sample(outputs).is_err(), "{outputs:?}");
-        }
-    }
+fn script(settle_seconds: u32, rows: &[&Row]) -> String {
+    let rows = rows.iter().map(|Row { script, .. }| {
+        format!(
+            "printf %s '{BEGINNING}'; /operations next\n(set -e\n{script}\n) 2>&1\n\
+             echo \"{ENDING}$?\"; rm -rf /tmp/*\n"
+        )
+    });
+    format!("sync; sleep {settle_seconds}\n{}", rows.collect::<String>())
 }

@@ -1,120 +1,193 @@
-//! `cargo xtask bench`: the cost of everyday operations, beside Linux's in the same run.
+//! `cargo xtask bench`: the cost of everyday operations, beside Linux's.
 //!
-//! Instructions are guest nanoseconds under `--icount`. Traps and switches, which that clock takes
-//! for nearly free, are counted by Mortise's kernel. Wall time is from a second boot without it.
+//! `catalogue` lists the rows, and `guest` boots a system to run them. Under `--icount` the `probe`
+//! counts their instructions from inside QEMU. Traps and switches, which such a count takes for
+//! nearly free, come from Mortise's kernel. Wall time is from a second boot, with neither.
 
+mod catalogue;
+mod chart;
 mod guest;
+mod probe;
+mod profile;
 mod report;
+mod results;
+mod row;
+mod sample;
 
-use crate::{cli::Options, manifest::Board};
+use crate::{
+    cli::{Bench, Options},
+    manifest::Board,
+    setup::cache,
+};
 use anyhow::{Context, Result, ensure};
-use guest::{Clock, Guest, Job, Kernel};
-use serde::Serialize;
+use guest::{Guest, Kernel, Method};
+use results::{Amount, Cost, Measured, Results};
+use row::{Reading, Row, Unit};
+use sample::{Outcome, Sample};
 use std::{
     fs,
     io::{self, Write},
     path::Path,
 };
 
-/// The operations of `operations.c`, and how often each is repeated.
-const OPERATIONS: [(&str, u32); 10] = [
-    ("null syscall", 100_000),
-    ("read", 20_000),
-    ("write", 20_000),
-    ("stat", 10_000),
-    ("open+close", 10_000),
-    ("signal caught", 10_000),
-    ("pipe round trip", 5_000),
-    ("anonymous fault", 32_768),
-    ("fork", 300),
-    ("fork+exec", 200),
-];
-
-/// An empty call from the supervisor to `pipe`, with both in this placement.
-const CALLS: [(&str, &str); 2] =
-    [("domain round trip", "domain"), ("process round trip", "process")];
-const CALL_COUNT: u32 = 20_000;
-
-#[derive(Serialize)]
-struct Results {
-    board: String,
-    rows: Vec<Row>,
-}
-
-#[derive(Serialize)]
-struct Row {
-    name: &'static str,
-    mortise: Option<Cost>,
-    linux: Option<Cost>,
-}
-
-/// The cost of one operation.
-#[derive(Clone, Copy, Serialize)]
-struct Cost {
-    instructions: f64,
-    wall_nanoseconds: f64,
-    #[serde(flatten)]
-    crossings: Option<Crossings>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-struct Crossings {
-    traps: f64,
-    domain_switches: f64,
-    space_switches: f64,
-}
-
-/// Measures the rows whose names contain `filter` and prints a table; with `--linux`, only Linux's
-/// side of it.
-pub fn run(options: &Options, json: Option<&Path>, filter: Option<&str>) -> Result<()> {
+/// Measures the rows that `bench` asks for and prints a table; with `--linux`, only Linux's side.
+pub fn run(options: &Options, bench: &Bench) -> Result<()> {
     ensure!(!options.gdb, "bench boots several systems; debug one with `run --gdb`");
-    ensure!(options.copies.is_empty(), "bench runs only its own program; leave out --copy");
-    let board = Board::load(&options.board, &options.places)?;
-    let filter = filter.unwrap_or_default();
-    let operations = OPERATIONS.iter().filter(|(name, _)| name.contains(filter));
-    let calls = CALLS.iter().filter(|(name, _)| name.contains(filter) && !options.linux);
     ensure!(
-        operations.clone().count() + calls.clone().count() > 0,
-        "no row to measure has `{filter}` in its name; the rows are {}, and on Mortise {}",
-        OPERATIONS.map(|(name, _)| name).join(", "),
-        CALLS.map(|(name, _)| name).join(" and "),
+        options.copies.is_empty()
+            && options.packages.is_empty()
+            && options.rootfs.is_none()
+            && options.disk.is_none(),
+        "bench makes its own roots; leave out --copy, --packages, --rootfs and --disk"
     );
-
-    let guest = Guest::new(options, board.machine.arch)?;
-    let mut rows: Vec<_> =
-        operations.clone().map(|&(name, _)| Row { name, mortise: None, linux: None }).collect();
-    let jobs: Vec<_> = operations.map(|&(name, count)| Job::operation(name, count)).collect();
-    if !jobs.is_empty() && !options.linux {
-        let costs = measure(&guest, Kernel::Mortise(&[]), &jobs)?;
-        rows.iter_mut().zip(costs).for_each(|(row, cost)| row.mortise = Some(cost));
+    let board = Board::load(&options.board, &options.places)?;
+    let catalogue = catalogue::rows();
+    let rows = row::select(catalogue.clone(), &bench.filters)?;
+    let before = bench.compare.as_deref().map(Results::read).transpose()?;
+    for file in [&bench.json, &bench.chart].into_iter().flatten() {
+        let opened = fs::File::options().create(true).append(true).open(file);
+        opened.with_context(|| format!("cannot write {}", file.display()))?;
     }
-    if !jobs.is_empty() {
-        let costs = measure(&guest, Kernel::Linux, &jobs)?;
-        rows.iter_mut().zip(costs).for_each(|(row, cost)| row.linux = Some(cost));
-    }
-    for &(name, placement) in calls {
-        let places = ["supervisor", "pipe"].map(|service| format!("{service}={placement}"));
-        let mut costs =
-            measure(&guest, Kernel::Mortise(&places), &[Job::ping("pipe", CALL_COUNT)])?;
-        rows.push(Row { name, mortise: costs.pop(), linux: None });
+    let mut session = Session { guest: Guest::new(options, &board)?, bench, linux_reused: false };
+    if bench.profile {
+        ensure!(!options.linux, "--profile has symbols only for Mortise; leave out --linux");
+        return session.profile(&rows);
     }
 
-    let results = Results { board: board.name, rows };
-    io::stdout().write_all(report::table(&results).as_bytes())?;
-    if let Some(file) = json {
-        fs::write(file, serde_json::to_string_pretty(&results)? + "\n")
-            .with_context(|| format!("cannot write {}", file.display()))?;
+    let mut measured: Vec<_> = rows.iter().map(blank).collect();
+    if !options.linux {
+        session.measure(Kernel::Mortise, &rows, &mut measured)?;
     }
+    session.measure(Kernel::Linux, &rows, &mut measured)?;
+    let families = catalogue.iter().filter_map(|row| Some((row.group, row.family.as_deref()?)));
+    let mut results = Results::new(&board.name, measured, &families.collect::<Vec<_>>());
+    results.linux_reused = session.linux_reused;
+
+    write(bench.json.as_deref(), serde_json::to_string_pretty(&results)? + "\n")?;
+    write(bench.chart.as_deref(), chart::svg(&results))?;
+    io::stdout().write_all(report::table(&results, before.as_ref()).as_bytes())?;
+    let failures = results.rows.iter().filter(|row| !row.failures.is_empty()).count();
+    ensure!(failures == 0, "{failures} of the {} rows failed", results.rows.len());
     Ok(())
 }
 
-fn measure(guest: &Guest, kernel: Kernel, jobs: &[Job]) -> Result<Vec<Cost>> {
-    let counted = guest.boot(kernel, Clock::Instructions, jobs)?;
-    let timed = guest.boot(kernel, Clock::Wall, jobs)?;
-    let costs = counted.into_iter().zip(timed).map(|(counted, timed)| Cost {
-        instructions: counted.nanoseconds,
-        wall_nanoseconds: timed.nanoseconds,
-        crossings: counted.crossings,
-    });
-    Ok(costs.collect())
+fn write(file: Option<&Path>, text: String) -> Result<()> {
+    let Some(file) = file else { return Ok(()) };
+    fs::write(file, text).with_context(|| format!("cannot write {}", file.display()))
+}
+
+fn blank(row: &Row) -> Measured {
+    Measured {
+        name: row.name.clone(),
+        group: Some(row.group),
+        family: row.family.clone(),
+        versus: row.versus.map(String::from),
+        crossings_estimated: row.is_work() && matches!(row.reading, Reading::Printed(..)),
+        ..Measured::default()
+    }
+}
+
+struct Session<'a> {
+    guest: Guest<'a>,
+    bench: &'a Bench,
+    linux_reused: bool,
+}
+
+impl Session<'_> {
+    /// Fills in one kernel's side of `measured`.
+    fn measure(&mut self, kernel: Kernel, rows: &[Row], measured: &mut [Measured]) -> Result<()> {
+        let applies = |index: usize| kernel == Kernel::Mortise || rows[index].is_on_linux();
+        let counted = self.outcomes(kernel, Method::Instructions, rows, applies)?;
+        let is_timed = |index: usize| {
+            let row = &rows[index];
+            !self.bench.quick
+                && row.is_work()
+                && row.is_on_linux()
+                && matches!(counted[index], Some(Ok(_)))
+        };
+        let is_timed: Vec<_> = (0..rows.len()).map(is_timed).collect();
+        let timed = self.outcomes(kernel, Method::WallTime, rows, |index| is_timed[index])?;
+
+        for (((row, measured), counted), timed) in rows.iter().zip(measured).zip(counted).zip(timed)
+        {
+            let mut note = |outcome: Option<Outcome>| {
+                let name = format!("{kernel:?}").to_lowercase();
+                outcome?.map_err(|why| measured.failures.insert(name, why)).ok()
+            };
+            let Some(Sample { cost, crossings, .. }) = note(counted) else { continue };
+            let wall_nanoseconds = note(timed).map(|sample| sample.cost);
+            let amount = match row.reading {
+                Reading::Printed(_, Unit::Kibibytes) => Amount::Kibibytes(cost),
+                _ => Amount::Instructions(cost),
+            };
+            *match kernel {
+                Kernel::Mortise => &mut measured.mortise,
+                Kernel::Linux => &mut measured.linux,
+            } = Some(Cost { amount, wall_nanoseconds, crossings });
+        }
+        Ok(())
+    }
+
+    /// The outcome of each row that is `wanted`, with one boot for each set-up.
+    fn outcomes(
+        &mut self,
+        kernel: Kernel,
+        method: Method,
+        rows: &[Row],
+        wanted: impl Fn(usize) -> bool,
+    ) -> Result<Vec<Option<Outcome>>> {
+        let mut outcomes: Vec<_> = rows.iter().map(|_| None).collect();
+        let mut pending: Vec<_> = (0..rows.len()).filter(|&index| wanted(index)).collect();
+        let is_kept = (kernel, method) == (Kernel::Linux, Method::Instructions);
+        let record = |row| cache::path(&format!("bench/{}", self.guest.linux_key(row)?));
+        if is_kept && self.bench.quick {
+            for &index in &pending {
+                let text = fs::read_to_string(record(&rows[index])?).unwrap_or_default();
+                let cost = text.strip_suffix('\n').and_then(|text| text.parse().ok());
+                outcomes[index] = cost.map(|cost| Ok(Sample { cost, ..Sample::default() }));
+                self.linux_reused |= cost.is_some();
+            }
+            pending.retain(|&index| outcomes[index].is_none());
+        }
+        while let Some(setup) = pending.first().map(|&index| rows[index].setup) {
+            let batch: Vec<_> = pending.extract_if(.., |i| rows[*i].setup == setup).collect();
+            let batch_rows: Vec<_> = batch.iter().map(|&index| &rows[index]).collect();
+            let results = self.guest.measure(kernel, method, &batch_rows)?;
+            for (index, outcome) in batch.into_iter().zip(results) {
+                if let (Ok(sample), true) = (&outcome, is_kept) {
+                    fs::write(record(&rows[index])?, format!("{}\n", sample.cost))?;
+                }
+                outcomes[index] = Some(outcome);
+            }
+        }
+        Ok(outcomes)
+    }
+
+    fn profile(&mut self, rows: &[Row]) -> Result<()> {
+        ensure!(rows.iter().any(Row::is_work), "none of those rows is work that can be sampled");
+        let folder = crate::workspace().join("target/profiles");
+        fs::create_dir_all(&folder)?;
+        let outcomes =
+            self.outcomes(Kernel::Mortise, Method::Stacks, rows, |i| rows[i].is_work())?;
+        let mut failures = Vec::new();
+        for (row, outcome) in rows.iter().zip(outcomes) {
+            let sample = match outcome {
+                Some(Ok(sample)) => sample,
+                Some(Err(why)) => {
+                    failures.push(format!("`{}` failed: {why}", row.name));
+                    continue;
+                }
+                None => continue,
+            };
+            let profile = profile::Symbols::new(&self.guest.board(row.setup)?)?.profile(&sample);
+            let words = row.name.split(|c: char| !c.is_alphanumeric()).filter(|w| !w.is_empty());
+            let file = folder.join(words.collect::<Vec<_>>().join("-") + ".svg");
+            profile.write_flame_graph(&row.name, &file)?;
+            let (name, cost, summary) = (&row.name, sample.cost, profile.summary());
+            let file = file.display();
+            writeln!(io::stdout(), "{name}: {cost:.0} instructions\n\n{summary}\nWrote {file}\n")?;
+        }
+        ensure!(failures.is_empty(), failures.join("\n"));
+        Ok(())
+    }
 }

@@ -1,39 +1,105 @@
 //! The results as a table.
 
-use super::{Results, Row};
+use super::results::{Cost, Measured, Results};
 
-const HEADING: [&str; 8] =
-    ["operation", "Mortise", "Linux", "ratio", "traps", "domains", "spaces", "wall ratio"];
+pub const HEADING: [&str; 8] =
+    ["", "Linux", "Mortise", "speed", "traps", "domains", "spaces", "wall speed"];
+const COMPARISON_HEADING: [&str; 2] = ["before", "gain"];
 
 const LEGEND: &str = "\
-Mortise, Linux: guest instructions for one operation. Ratios are Mortise's cost over Linux's.
+Linux, Mortise: guest instructions for one operation. speed: Linux's over Mortise's; more is better.
 traps, domains, spaces: Mortise's traps, and its switches of domain and of address space.
-wall ratio: time under QEMU's emulator, with Linux's stock options. It varies from run to run.
+  ~ marks an estimate, from a program that does not say how many operations it made.
+wall speed: by time under QEMU's emulator, with Linux's stock options. It varies from run to run.
 None of these is a count of cycles on hardware.
 ";
 
-pub fn table(results: &Results) -> String {
-    let rows = [HEADING.map(str::to_owned)].into_iter().chain(results.rows.iter().map(cells));
-    let lines = rows.map(|[name, figures @ ..]| {
-        format!("{name:<18}{}\n", figures.map(|figure| format!("{figure:>11}")).concat())
-    });
-    format!("{}\n\n{}\n{LEGEND}", results.board, lines.collect::<String>())
+/// With `before`, each row also shows Mortise's cost in those results, and its gain since.
+pub fn table(results: &Results, before: Option<&Results>) -> String {
+    let width = results.rows.iter().map(|row| row.name.len()).max().unwrap_or(0).max(12);
+    let line = |cells: &[String]| {
+        let figures: String = cells[1..].iter().map(|cell| format!(" {cell:>11}")).collect();
+        format!("{:<width$}{figures}\n", cells[0])
+    };
+    let mut text = format!("{}\n", results.board);
+    for rows in results.rows.chunk_by(|a, b| a.group == b.group) {
+        let mut heading = HEADING.map(String::from).to_vec();
+        heading[0] = rows[0].group.map(|group| group.name().to_uppercase()).unwrap_or_default();
+        heading.extend(before.iter().flat_map(|_| COMPARISON_HEADING.map(String::from)));
+        text += &format!("\n{}", line(&heading));
+        for row in rows {
+            let mut cells = cells(row).to_vec();
+            cells.extend(before.iter().flat_map(|before| comparison(row, before)));
+            text += &line(&cells);
+        }
+    }
+    let notes: String = notes(results).map(|note| note + "\n").collect();
+    format!("{text}\n{notes}{}{LEGEND}", if notes.is_empty() { "" } else { "\n" })
 }
 
-fn cells(row: &Row) -> [String; 8] {
-    let figure = |value: Option<f64>, decimals: usize| {
-        value.map_or("-".to_owned(), |value| format!("{value:.decimals$}"))
+fn notes(results: &Results) -> impl Iterator<Item = String> {
+    let means = results.means.iter().map(|mean| {
+        let (name, speed, families, of) = (&mean.name, mean.speed, mean.families, mean.of);
+        format!("Geometric mean of speed over {name}: {speed:.2} ({families} of {of} families)")
+    });
+    let failures = results.rows.iter().flat_map(|row| {
+        row.failures.iter().map(|(kernel, why)| format!("`{}` failed on {kernel}: {why}", row.name))
+    });
+    let reuse = "Linux's figures are from an earlier run with the same kernel, root and programs.";
+    means.chain(failures).chain(results.linux_reused.then(|| reuse.to_owned()))
+}
+
+pub fn cells(row: &Measured) -> [String; 8] {
+    let cost = |cost: Option<Cost>, kernel: &str| match cost {
+        None if row.failures.contains_key(kernel) => "failed".to_owned(),
+        cost => whole(cost),
     };
-    let both = row.mortise.zip(row.linux);
     let crossings = row.mortise.and_then(|cost| cost.crossings);
-    [
-        row.name.to_owned(),
-        figure(row.mortise.map(|cost| cost.instructions), 0),
-        figure(row.linux.map(|cost| cost.instructions), 0),
-        figure(both.map(|(ours, theirs)| ours.instructions / theirs.instructions), 2),
-        figure(crossings.map(|counts| counts.traps), 1),
-        figure(crossings.map(|counts| counts.domain_switches), 1),
-        figure(crossings.map(|counts| counts.space_switches), 1),
-        figure(both.map(|(ours, theirs)| ours.wall_nanoseconds / theirs.wall_nanoseconds), 2),
-    ]
+    let counts = crossings.map(|c| [c.traps, c.domain_switches, c.space_switches]);
+    let mark = if row.crossings_estimated { "~" } else { "" };
+    let [traps, domains, spaces] = [0, 1, 2].map(|index| match counts {
+        Some(counts) => format!("{mark}{:.1}", counts[index]),
+        None => "-".to_owned(),
+    });
+    let (linux, mortise) = (cost(row.linux, "linux"), cost(row.mortise, "mortise"));
+    let (speed, wall_speed) = (ratio(row.speed), ratio(row.wall_speed()));
+    [row.name.clone(), linux, mortise, speed, traps, domains, spaces, wall_speed]
+}
+
+fn comparison(row: &Measured, before: &Results) -> [String; 2] {
+    let before = before.row(&row.name).and_then(|row| row.mortise);
+    [whole(before), ratio(before.zip(row.mortise).map(|(old, new)| old.figure() / new.figure()))]
+}
+
+pub fn ratio(ratio: Option<f64>) -> String {
+    ratio.map_or("-".to_owned(), |ratio| format!("{ratio:.2}"))
+}
+
+/// With commas between the thousands.
+pub fn whole(cost: Option<Cost>) -> String {
+    let Some(cost) = cost else { return "-".to_owned() };
+    let digits = format!("{:.0}", cost.figure());
+    let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
+    groups.collect::<Vec<_>>().join(",")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn a_failure_is_shown_and_an_earlier_run_is_compared_by_name() {
+        let results = |rows| serde_json::from_value::<Results>(json!({ "rows": rows })).unwrap();
+        let now = results(json!([
+            { "name": "broken", "failures": { "mortise": "no socket" } },
+            { "name": "tuned", "mortise": { "instructions": 1000 } },
+        ]));
+        let before = results(json!([{ "name": "tuned", "mortise": { "instructions": 2500 } }]));
+        let table = table(&now, Some(&before)).split_whitespace().collect::<Vec<_>>().join(" ");
+        for part in ["broken - failed", "tuned - 1,000 - - - - - 2,500 2.50", "mortise: no socket"]
+        {
+            assert!(table.contains(part), "{part} is not in {table}");
+        }
+    }
 }

@@ -11,6 +11,7 @@ mod plan;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use base::build_programs;
 pub use copy::HostCopy;
 pub(crate) use plan::Plan;
 

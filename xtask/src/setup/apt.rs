@@ -49,8 +49,10 @@ impl Apt {
         for folder in ["lists/partial", "empty"] {
             fs::create_dir_all(apt.state.join(folder))?;
         }
-        let source = |suite| format!("deb [signed-by={KEYRING}] {mirror} {suite} main\n");
-        fs::write(apt.state.join("sources.list"), source(RELEASE) + &source(BACKPORTS))?;
+        let source = |suite, parts| format!("deb [signed-by={KEYRING}] {mirror} {suite} {parts}\n");
+        // LMbench is in non-free.
+        let sources = source(RELEASE, "main non-free") + &source(BACKPORTS, "main");
+        fs::write(apt.state.join("sources.list"), sources)?;
         fs::write(apt.state.join("apt.conf"), CONFIGURATION)?;
         fs::write(apt.state.join("blank"), "")?;
         tool::run(apt.command("apt-get").arg("update"))

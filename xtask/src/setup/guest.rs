@@ -32,6 +32,16 @@ pub fn busybox_applets() -> Result<Vec<PathBuf>> {
     Ok(fs::read_to_string(entry.join("list"))?.lines().map(PathBuf::from).collect())
 }
 
+/// A folder of LMbench's programs. They need only the C library and libtirpc, though their package
+/// asks for a compiler and Perl.
+pub fn lmbench(arch: Arch) -> Result<PathBuf> {
+    let root = cache::entry(&format!("lmbench-{arch}"), |root| {
+        eprintln!("setup: fetching LMbench for {arch}");
+        Apt::open(arch)?.unpack("lmbench", root)
+    })?;
+    Ok(root.join(format!("usr/lib/lmbench/bin/{arch}-linux-gnu")))
+}
+
 /// Debian's Linux kernel for virtual machines.
 pub fn linux_kernel(arch: Arch) -> Result<PathBuf> {
     Ok(linux(arch)?.join("vmlinuz"))

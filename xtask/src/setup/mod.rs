@@ -12,7 +12,7 @@ mod qemu;
 pub mod rust;
 
 pub use disk::{packages_image, root_image};
-pub use guest::{busybox, busybox_applets, linux_disk_driver, linux_kernel};
+pub use guest::{busybox, busybox_applets, linux_disk_driver, linux_kernel, lmbench};
 pub use host::{c_compiler, e2fsprogs, tmux};
 pub use packages::{PackageName, UnknownPackage, packages};
 pub use qemu::qemu;

@@ -1,0 +1,178 @@
+/* A plug-in for QEMU that counts the instructions that the guest executes, and samples its stacks.
+ * It needs nothing of the guest's kernel, and idle time adds nothing to its count. It assumes that
+ * one thread runs all the cores, as under -icount.
+ *
+ * Arguments: out=FILE, init=ADDRESS (the first program's entry), and stacks=on. It writes lines:
+ *
+ *   boot COUNT                  from the kernel's first instruction in the upper half to init's
+ *   next                        the guest has begun a job
+ *   window COUNT                from a start mark to a stop mark
+ *   stack COUNT PC RETURN...    a sample in a window, and the instructions that it stands for */
+
+#include "../marks.h"
+#include <inttypes.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define FIRST_PERIOD 128
+/* After so many samples the period doubles, so a window of any length gives a file of modest size. */
+#define SAMPLES_PER_PERIOD 20000
+#define MAX_DEPTH 48
+
+/* As much as is used of version 4 of QEMU's interface, and of GLib. Debian ships no header for it. */
+typedef struct { void *scoreboard; size_t offset; } counter;
+typedef struct { void *data; unsigned length; } array;
+typedef struct { void *handle; const char *name, *feature; } register_description;
+typedef void callback(unsigned core, void *argument);
+enum { ADD = 0, NO_REGISTERS = 0, READS_REGISTERS = 1, AT_LEAST = 7 };
+void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t id, void (*)(uint64_t id, void *block));
+void qemu_plugin_register_vcpu_tb_exec_inline_per_vcpu(void *block, int op, counter, uint64_t);
+void qemu_plugin_register_vcpu_insn_exec_inline_per_vcpu(void *insn, int op, counter, uint64_t);
+void qemu_plugin_register_vcpu_insn_exec_cb(void *insn, callback, int flags, void *argument);
+void qemu_plugin_register_vcpu_insn_exec_cond_cb(void *insn, callback, int flags, int condition,
+						 counter, uint64_t, void *argument);
+size_t qemu_plugin_tb_n_insns(const void *block);
+void *qemu_plugin_tb_get_insn(const void *block, size_t index);
+size_t qemu_plugin_insn_data(const void *insn, void *bytes, size_t length);
+uint64_t qemu_plugin_insn_vaddr(const void *insn);
+int qemu_plugin_num_vcpus(void);
+void *qemu_plugin_scoreboard_new(size_t bytes);
+uint64_t qemu_plugin_u64_sum(counter);
+void qemu_plugin_u64_set(counter, unsigned core, uint64_t);
+array *qemu_plugin_get_registers(void);
+int qemu_plugin_read_register(void *handle, array *bytes);
+bool qemu_plugin_read_memory_vaddr(uint64_t address, array *bytes, size_t length);
+array *g_byte_array_new(void);
+array *g_byte_array_set_size(array *, unsigned length);
+int qemu_plugin_version = 4;
+
+/* A core is sampled when its `progress` reaches this. */
+#define DUE (UINT64_C(1) << 62)
+
+static FILE *out;
+static counter executed, progress;
+static uint64_t init_entry, kernel_start, window_start, samples;
+static bool wants_stacks, in_kernel, booted, in_window;
+static array *scratch;
+
+static uint64_t frame_pointer(void)
+{
+	static const register_description *found;
+	if (!found) {
+		found = qemu_plugin_get_registers()->data;
+		while (strcmp(found->name, "rbp") != 0 && strcmp(found->name, "x29") != 0)
+			found++;
+	}
+	uint64_t value;
+	qemu_plugin_read_register(found->handle, g_byte_array_set_size(scratch, 0));
+	return memcpy(&value, scratch->data, sizeof value), value;
+}
+
+static uint64_t period(void) { return (uint64_t)FIRST_PERIOD << samples / SAMPLES_PER_PERIOD; }
+
+/* The gap varies, or it could keep step with a loop. */
+static void plan_sample(unsigned core)
+{
+	qemu_plugin_u64_set(progress, core, DUE - period() / 2 - random() % (period() + 1));
+}
+
+static void sample(unsigned core, void *pc)
+{
+	if (in_window) {
+		fprintf(out, "stack %" PRIu64 " %" PRIxPTR, period(), (uintptr_t)pc);
+		/* On both architectures a frame starts with the caller's, and a return address. */
+		uint64_t frame[2] = { frame_pointer() };
+		for (int depth = 0; depth < MAX_DEPTH && frame[0] && frame[0] % 8 == 0; depth++) {
+			if (!qemu_plugin_read_memory_vaddr(frame[0], scratch, sizeof frame))
+				break;
+			memcpy(frame, scratch->data, sizeof frame);
+			fprintf(out, " %" PRIx64, frame[1]);
+		}
+		fputc('\n', out);
+		samples++;
+	}
+	plan_sample(core);
+}
+
+static void mark(unsigned marking_core, void *kind)
+{
+	(void)marking_core;
+	uint64_t now = qemu_plugin_u64_sum(executed);
+	in_window = (uintptr_t)kind == MARK_START;
+	if (in_window) {
+		window_start = now;
+		samples = 0;
+		for (int core = 0; core < qemu_plugin_num_vcpus(); core++)
+			plan_sample(core);
+	} else if ((uintptr_t)kind == MARK_STOP) {
+		fprintf(out, "window %" PRIu64 "\n", now - window_start);
+	} else {
+		fputs("next\n", out);
+	}
+	fflush(out);
+}
+
+static enum mark mark_of(const void *instruction)
+{
+	uint8_t bytes[8];
+	size_t length = qemu_plugin_insn_data(instruction, bytes, sizeof bytes);
+	bool is_x86_nop = length == 7 && memcmp(bytes, "\x0f\x1f\x80", 3) == 0;
+	if (!is_x86_nop && length != 4)
+		return MARKS;
+	uint32_t word;
+	memcpy(&word, bytes + length - sizeof word, sizeof word);
+	enum mark kind = 0;
+	while (kind < MARKS && word != (is_x86_nop ? X86_MARK(kind) : ARM_MARK(kind)))
+		kind++;
+	return kind;
+}
+
+/* A block is translated just before it first runs, which is when boot's two ends are noticed. */
+static void follow_boot(uint64_t address)
+{
+	if (!in_kernel && address >> 63) {
+		in_kernel = true;
+		kernel_start = qemu_plugin_u64_sum(executed);
+	} else if (in_kernel && !booted && address == init_entry) {
+		booted = true;
+		fprintf(out, "boot %" PRIu64 "\n", qemu_plugin_u64_sum(executed) - kernel_start);
+	}
+}
+
+static void translate(uint64_t id, void *block)
+{
+	(void)id;
+	size_t length = qemu_plugin_tb_n_insns(block);
+	follow_boot(qemu_plugin_insn_vaddr(qemu_plugin_tb_get_insn(block, 0)));
+	qemu_plugin_register_vcpu_tb_exec_inline_per_vcpu(block, ADD, executed, length);
+	for (size_t index = 0; index < length; index++) {
+		void *instruction = qemu_plugin_tb_get_insn(block, index);
+		uintptr_t kind = mark_of(instruction), pc = qemu_plugin_insn_vaddr(instruction);
+		if (kind < MARKS)
+			qemu_plugin_register_vcpu_insn_exec_cb(instruction, mark, NO_REGISTERS, (void *)kind);
+		if (!wants_stacks)
+			continue;
+		qemu_plugin_register_vcpu_insn_exec_inline_per_vcpu(instruction, ADD, progress, 1);
+		qemu_plugin_register_vcpu_insn_exec_cond_cb(instruction, sample, READS_REGISTERS, AT_LEAST,
+							    progress, DUE, (void *)pc);
+	}
+}
+
+int qemu_plugin_install(uint64_t id, const void *machine, int argc, char **argv)
+{
+	(void)machine;
+	for (int i = 0; i < argc; i++) {
+		if (strncmp(argv[i], "out=", 4) == 0)
+			out = fopen(argv[i] + 4, "w");
+		sscanf(argv[i], "init=%" SCNx64, &init_entry);
+		wants_stacks |= strcmp(argv[i], "stacks=on") == 0;
+	}
+	executed.scoreboard = qemu_plugin_scoreboard_new(sizeof(uint64_t));
+	progress.scoreboard = qemu_plugin_scoreboard_new(sizeof(uint64_t));
+	scratch = g_byte_array_new();
+	qemu_plugin_register_vcpu_tb_trans_cb(id, translate);
+	return !out;
+}
