@@ -7,8 +7,8 @@ use crate::clock;
 use crate::device::Device;
 use crate::memory::AddressSpace;
 use crate::sync::SpinLock;
-use crate::thread::scheduler;
 use crate::thread::wait::{self, Enlisted, Key};
+use crate::thread::{Group, scheduler};
 use crate::unit::{self, Unit};
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::SeqCst;
@@ -23,6 +23,7 @@ pub enum Object {
     Space(Arc<AddressSpace>),
     Notification(Arc<Notification>),
     Device(Arc<Device>),
+    Group(Arc<Group>),
 }
 
 impl Object {
@@ -35,6 +36,7 @@ impl Object {
                 notification.raise();
             }
             Self::Device(device) => device.revoke(),
+            Self::Group(_) => {}
         }
     }
 }
@@ -172,7 +174,7 @@ pub struct Notification {
 
 impl Notification {
     fn key(&self) -> Key {
-        Key::Notification(core::ptr::from_ref(self) as u64)
+        Key::of(self)
     }
 
     pub fn raise(&self) {
@@ -182,7 +184,7 @@ impl Notification {
 
     /// Sleeps, for a thread inside `unit`, until the flag is raised; and lowers it.
     pub fn wait(&self, unit: &Unit, deadline: Instant) -> Result<()> {
-        let _enlisted = Enlisted::one(self.key(), || ());
+        let _enlisted = Enlisted::new(self.key(), || ());
         loop {
             if self.revoked.load(SeqCst) || unit.is_dead() {
                 return Err(Error::STALE);

@@ -1,6 +1,6 @@
 //! The monotonic clock and the date.
 
-use crate::arch;
+use crate::{arch, token};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
@@ -56,6 +56,7 @@ pub fn date() -> Duration {
 
 pub fn set_date(date: Duration) {
     BOOT_DATE.store((date.as_nanos() as u64).wrapping_sub(now().0), Relaxed);
+    token::publish_clock();
 }
 
 pub fn source() -> ClockSource {

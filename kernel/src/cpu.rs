@@ -5,7 +5,7 @@ use crate::memory::Root;
 use crate::sync::{Masked, SpinLock};
 use crate::thread::{Queue, Thread};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU64, AtomicUsize, fence};
 use mortise_abi::layout::MAX_CORES;
 
 /// A count that only its own core adds to, with interrupts masked.
@@ -34,12 +34,17 @@ pub struct Core {
     pub domain_switches: Counter,
     pub space_switches: Counter,
     pub thread_switches: Counter,
+    pub stack_reuses: Counter,
     /// A ready thread should have the core at the next chance.
     pub preempt: AtomicBool,
     /// A hint: it has nothing to run, and nobody has sent it anything yet.
     pub idle: AtomicBool,
     /// A hint: how many threads wait in its queue.
     pub waiting: AtomicUsize,
+    /// A hint: the fixed priority of the thread that it runs, or zero.
+    pub level: AtomicU8,
+    /// A hint: what its fair threads weighed at its last tick.
+    pub load: AtomicU64,
     unloads_asked: AtomicU64,
     unloads_done: AtomicU64,
     pub queue: SpinLock<Queue>,
@@ -90,9 +95,12 @@ impl Core {
             domain_switches: Counter::new(),
             space_switches: Counter::new(),
             thread_switches: Counter::new(),
+            stack_reuses: Counter::new(),
             preempt: AtomicBool::new(false),
             idle: AtomicBool::new(false),
             waiting: AtomicUsize::new(0),
+            level: AtomicU8::new(0),
+            load: AtomicU64::new(0),
             unloads_asked: AtomicU64::new(0),
             unloads_done: AtomicU64::new(0),
             queue: SpinLock::new(Queue::new()),

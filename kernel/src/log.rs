@@ -79,5 +79,5 @@ pub fn read(position: u64, into: &mut [u8]) -> LogExtent {
 /// Frees the log for the last words of a system whose other cores have been stopped.
 pub fn seize() {
     // SAFETY: the holder, if any, halts at its next chance. At worst two lines are mixed.
-    unsafe { LOG.force_unlock() }
+    unsafe { LOG.inherit(|_| ()) }
 }

@@ -3,19 +3,20 @@
 use crate::memory::{PhysAddr, frames};
 use crate::sync::Masked;
 use crate::thread::scheduler::{self, Interrupted};
-use crate::thread::wait::{Enlisted, Key};
 use crate::thread::{self, Role};
+use crate::token::poll;
+use crate::token::readiness::{self, Listener, Watcher};
 use crate::trap::{self, Cause};
-use crate::unit::tokens;
 use crate::{arch, clock, cpu, requests};
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::time::Duration;
+use mortise_fallible::{Box, try_box};
 use mortise_service::programs::{
-    self, ClockSource, CpuTime, Exit, FpState, PageFault, Priority, Registers, Shutdown,
+    self, ClockSource, CpuTime, Exit, FpState, PageFault, PollList, Priority, Registers, Shutdown,
     ThreadBody, ThreadId, ThreadStatus, Wake,
 };
-use mortise_service::system::{Permissions, Space};
+use mortise_service::system::{Group, Permissions, Space};
 use mortise_service::{Instant, Result, Sequence, Token};
 
 /// The kernel's side of [`programs::Programs`]. The image builder gives it to the service that has
@@ -107,31 +108,45 @@ impl programs::Programs for Programs {
 
     #[inline]
     fn sequence(&self, token: Token) -> Option<Sequence> {
-        tokens::sequence(token)
+        readiness::sequence(token)
     }
 
     fn wait(&self, watched: &[(Token, Sequence)], deadline: Instant) -> Result<Wake> {
         let thread = thread::current();
-        let _enlisted = Enlisted::all(watched.iter().map(|&(token, _)| Key::Token(token)))?;
-        let cells = || watched.iter().filter_map(|&(token, _)| tokens::cell(token));
-        // A publisher stores the state and then reads this count, and this is the mirror image.
-        cells().for_each(|cell| _ = cell.waiters.fetch_add(1, SeqCst));
+        let mut watchers = thread.watchers.borrow_mut();
+        if watched.len() > watchers.len() {
+            watchers.resize_with(watched.len(), Watcher::default)?;
+        }
+        let watchers = &watchers[..watched.len()];
+        for (watcher, &(token, _)) in watchers.iter().zip(watched) {
+            watcher.arm(token, Listener::Thread(thread));
+        }
         thread.waiting.store(true, Relaxed);
-        let wake = loop {
-            let changed =
-                watched.iter().any(|&(token, seen)| tokens::sequence(token) != Some(seen));
-            if changed || thread.poked.swap(false, SeqCst) {
-                break Wake::Woken;
+        let outcome = || {
+            let changed = |&(token, seen)| readiness::sequence(token) != Some(seen);
+            if watched.iter().any(changed) || thread.poked.swap(false, SeqCst) {
+                Some(Wake::Woken)
             } else if thread.interrupted.load(SeqCst) {
-                break Wake::Interrupted;
-            } else if deadline != Instant::NEVER && clock::now() >= deadline {
-                break Wake::TimedOut;
+                Some(Wake::Interrupted)
+            } else {
+                (deadline != Instant::NEVER && clock::now() >= deadline).then_some(Wake::TimedOut)
             }
-            scheduler::park(deadline);
+        };
+        let wake = loop {
+            match outcome() {
+                Some(wake) => break wake,
+                // A late notice of a change that it had seen already has used a watcher up.
+                None if watchers.iter().any(Watcher::has_fired) => break Wake::Woken,
+                None => scheduler::park(deadline),
+            }
         };
         thread.waiting.store(false, Relaxed);
-        cells().for_each(|cell| _ = cell.waiters.fetch_sub(1, SeqCst));
+        watchers.iter().for_each(Watcher::disarm);
         Ok(wake)
+    }
+
+    fn poll_list(&self, token: Token) -> Result<Box<dyn PollList>> {
+        Ok(try_box(poll::List::new(token)?)?)
     }
 
     fn yield_now(&self) {
@@ -140,6 +155,12 @@ impl programs::Programs for Programs {
 
     fn set_priority(&self, id: ThreadId, priority: Priority) {
         thread::with(id, |thread| scheduler::set_priority(thread, priority));
+    }
+
+    fn set_group(&self, id: ThreadId, group: Option<Group>) -> Result<()> {
+        let group = group.map(requests::group).transpose()?;
+        thread::with(id, |thread| scheduler::set_group(thread, group));
+        Ok(())
     }
 
     fn set_affinity(&self, id: ThreadId, cores: u8) {

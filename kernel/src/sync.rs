@@ -62,14 +62,19 @@ impl<T> SpinLock<T> {
         }
     }
 
-    /// Releases a lock whose guard was forgotten.
+    /// Runs `finish` under a lock whose guard was forgotten, and releases it.
     ///
     /// # Safety
     ///
     /// Nothing will use that guard again.
-    pub unsafe fn force_unlock(&self) {
-        // SAFETY: the caller's promise is the one needed.
-        unsafe { self.0.force_unlock() }
+    #[inline]
+    pub unsafe fn inherit<R>(&self, finish: impl FnOnce(&mut T) -> R) -> R {
+        // SAFETY: the lock is held, and by the caller's promise for nobody else.
+        unsafe {
+            let result = finish(&mut *self.0.as_mut_ptr());
+            self.0.force_unlock();
+            result
+        }
     }
 }
 

@@ -5,6 +5,9 @@
 //! enters the callee with its address. The callee leaves its answer in the same words and replies
 //! with a status, zero for success.
 
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
 /// The most words of arguments, or of results.
 pub const MAX_WORDS: usize = 48;
 /// The most inline slices and leases in one call.
@@ -151,7 +154,43 @@ pub struct Inbox {
 #[repr(C, align(8))]
 pub struct TokenCell {
     /// Readiness in the low byte, above it a count of publications. The unit writes it.
-    pub state: core::sync::atomic::AtomicU32,
-    /// How many threads wait for a change. The kernel writes it, and never relies on it.
-    pub waiters: core::sync::atomic::AtomicU32,
+    pub state: AtomicU32,
+    /// Not zero while somebody waits for a change. The kernel writes it, and never relies on it.
+    pub watched: AtomicU32,
+}
+
+impl TokenCell {
+    /// Moves on to a new state with `readiness`, and says whether the kernel must be told.
+    #[inline]
+    pub fn publish(&self, readiness: u8) -> bool {
+        let next = (self.state.load(SeqCst) | 0xff).wrapping_add(1);
+        self.state.store(next | u32::from(readiness), SeqCst);
+        self.watched.load(SeqCst) != 0
+    }
+}
+
+/// What the kernel shows every unit, read-only.
+#[derive(Debug, Default)]
+#[repr(C)]
+pub struct Facts {
+    /// Whether the board has address tokens. If not, a unit asks for everything else.
+    pub has_tokens: AtomicBool,
+    /// The processor's counter at boot.
+    pub counter_origin: AtomicU64,
+    /// Nanoseconds a tick of the counter, times 2^32.
+    pub counter_scale: AtomicU64,
+    /// What to add to the monotonic clock, modulo 2^64, for nanoseconds since 1970.
+    pub boot_date_ns: AtomicU64,
+}
+
+impl Facts {
+    /// All zero.
+    pub const fn new() -> Self {
+        Self {
+            has_tokens: AtomicBool::new(false),
+            counter_origin: AtomicU64::new(0),
+            counter_scale: AtomicU64::new(0),
+            boot_date_ns: AtomicU64::new(0),
+        }
+    }
 }

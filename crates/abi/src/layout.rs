@@ -47,8 +47,13 @@ pub const STACKS_OFFSET: u64 = 32 << 20;
 pub const STACK_SPACING: u64 = 64 << 10;
 /// The size of a service's stack, and of a thread's kernel stack.
 pub const STACK_BYTES: u64 = 32 << 10;
-/// Offset in a slot of the heap, which runs to the slot's end.
+/// The most stacks that a unit can have.
+pub const MAX_STACKS: u16 = ((HEAP_OFFSET - STACKS_OFFSET) / STACK_SPACING) as u16;
+/// Offset in a slot of the heap.
 pub const HEAP_OFFSET: u64 = 96 << 20;
+/// Offset in a slot of the kernel objects that the unit has address tokens for, which run to the
+/// slot's end. The first page holds the [`Facts`](crate::call::Facts).
+pub const OBJECTS_OFFSET: u64 = 448 << 20;
 
 /// The first address of domain slot `slot`.
 pub const fn domain_base(slot: u8) -> u64 {

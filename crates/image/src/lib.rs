@@ -54,6 +54,28 @@ pub struct Board<'a> {
     /// is its endpoint.
     #[serde(borrow)]
     pub services: Vec<Service<'a>>,
+    /// Which of the kernel's short cuts are on.
+    pub mechanisms: Mechanisms,
+    /// What each core draws while it runs a thread, in milliwatts.
+    pub power_mw: [u32; 8],
+}
+
+/// The short cuts that a manifest can turn off, to measure what they gain.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mechanisms {
+    /// Kernel objects are mapped into the units that use them.
+    pub address_tokens: bool,
+    /// The kernel serves anonymous faults itself. It needs address tokens.
+    pub kernel_paging: bool,
+}
+
+/// The size of a unit's pool of stacks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stacks {
+    /// How many it keeps however idle it is, if that is more than the kernel would.
+    pub ready: u16,
+    /// How many it may grow to.
+    pub most: u16,
 }
 
 /// What one link produces and one fault takes down.
@@ -65,6 +87,8 @@ pub struct Unit<'a> {
     pub placement: Placement,
     /// The address at which calls enter. Zero for the kernel.
     pub entry: u64,
+    /// Its pool. The kernel has none.
+    pub stacks: Stacks,
     /// What to load. Empty for the kernel.
     #[serde(borrow)]
     pub segments: Vec<Segment<'a>>,

@@ -11,7 +11,13 @@ use zerocopy::FromBytes;
 fn a_payload_holds_its_board_and_a_page_aligned_root() {
     let service =
         Service { name: "fs", unit: 1, calls: vec![0], grants: Grants::ROOT, restartable: false };
-    let board = Board { name: "sample", units: Vec::new(), services: vec![service] };
+    let board = Board {
+        name: "sample",
+        units: Vec::new(),
+        services: vec![service],
+        mechanisms: Default::default(),
+        power_mw: [7; 8],
+    };
     let payload = board.payload(b"archive", 1).unwrap();
     let (header, rest) = Header::read_from_prefix(&payload).unwrap();
     assert_eq!((header.magic, header.log_port), (Header::MAGIC, 1));

@@ -171,6 +171,11 @@ pub fn expand(callee: Callee, item: ItemTrait) -> Result<TokenStream> {
             #(#heads)*
 
             #[automatically_derived]
+            impl glue::Named for dyn #name {
+                const ID: u32 = __ID;
+            }
+
+            #[automatically_derived]
             #client { #(#clients)* }
 
             #[automatically_derived]

@@ -91,3 +91,17 @@ register!(
     /// The frame pointer, from which a backtrace starts.
     frame_pointer, "rbp", "x29"
 );
+
+/// The processor's counter, from which the kernel makes its clock.
+#[inline(always)]
+pub fn counter() -> u64 {
+    let ticks: u64;
+    // SAFETY: it only reads the counter, which the kernel lets every mode do.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("rdtsc", "shl rdx, 32", "or rax, rdx", out("rax") ticks, out("rdx") _, options(nomem, nostack));
+        #[cfg(target_arch = "aarch64")]
+        asm!("isb", "mrs {}, cntvct_el0", out(reg) ticks, options(nomem, nostack, preserves_flags));
+    }
+    ticks
+}

@@ -6,11 +6,13 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::fmt::Write;
 use core::marker::PhantomData;
 use core::panic::PanicInfo;
-use mortise_abi::call::{Descriptor, Head, TokenCell};
-use mortise_abi::layout::{MAX_TOKENS, STACK_SPACING, TOKENS_OFFSET, UNIT_BYTES};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+use mortise_abi::call::{Descriptor, Facts, Head, TokenCell};
+use mortise_abi::layout::{MAX_TOKENS, OBJECTS_OFFSET, STACK_SPACING, TOKENS_OFFSET, UNIT_BYTES};
 use mortise_service::glue::{Link, Request, Transport, Unit};
 use mortise_service::system::Basics;
-use mortise_service::{Context, Error, Identity, Mutex, Short, Token};
+use mortise_service::{AddressToken, Context, Error, Identity, Instant, Mutex, Short, Token};
 
 pub use mortise_abi::call::Inbox;
 
@@ -33,12 +35,43 @@ impl<P: Placement> Transport for Kernel<P> {
     }
 
     #[inline]
-    fn token_cell(&self, token: Token) -> &TokenCell {
-        let cells = (placement::stack_pointer() & !(UNIT_BYTES - 1)) + TOKENS_OFFSET;
-        // SAFETY: the stack is in the unit's slot. Its token area holds only cells, and one that
-        // the kernel has not handed out is valid all the same, or faults.
-        unsafe { &*(cells as *const TokenCell).add(token.index() % MAX_TOKENS) }
+    fn token_cell(&self, token: Token) -> Option<&TokenCell> {
+        let cells = in_slot::<TokenCell>(TOKENS_OFFSET);
+        // SAFETY: the area holds only cells, and one that the kernel has not handed out is valid
+        // all the same, or faults.
+        facts().map(|_| unsafe { &*cells.add(token.index() % MAX_TOKENS) })
     }
+
+    #[inline]
+    fn object_words(&self, token: AddressToken) -> Option<&'static [AtomicU64]> {
+        let (first, count) = (token.first_word(), token.words());
+        let is_in_area = first + count <= (UNIT_BYTES - OBJECTS_OFFSET) as usize / 8;
+        // SAFETY: the area holds only atomic words, and what is not mapped of it faults.
+        facts().filter(|_| is_in_area).map(|_| unsafe {
+            core::slice::from_raw_parts(in_slot::<AtomicU64>(OBJECTS_OFFSET).add(first), count)
+        })
+    }
+
+    #[inline]
+    fn clock(&self) -> Option<(Instant, u64)> {
+        let facts = facts()?;
+        let ticks = placement::counter().saturating_sub(facts.counter_origin.load(Relaxed));
+        let now = (u128::from(ticks) * u128::from(facts.counter_scale.load(Relaxed))) >> 32;
+        Some((Instant(now as u64), facts.boot_date_ns.load(Relaxed)))
+    }
+}
+
+/// The address `offset` bytes into the unit's slot, in which its stacks lie.
+#[inline(always)]
+fn in_slot<T>(offset: u64) -> *const T {
+    ((placement::stack_pointer() & !(UNIT_BYTES - 1)) + offset) as *const T
+}
+
+/// The kernel's facts, if the board has address tokens.
+#[inline(always)]
+fn facts() -> Option<&'static Facts> {
+    // SAFETY: the kernel maps them before the unit first runs, and for good.
+    Some(unsafe { &*in_slot::<Facts>(OBJECTS_OFFSET) }).filter(|it| it.has_tokens.load(Relaxed))
 }
 
 impl<P: Placement> Runtime<P> {

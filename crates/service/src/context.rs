@@ -1,9 +1,9 @@
 //! What a service is given with each call, in place of thread-locals.
 
 use crate::system::{Frame, System};
-use crate::{Caller, Error, Readiness, Result, Short, Sink, Source, Token};
+use crate::{Caller, Error, Instant, Readiness, Result, Short, Sink, Source, Token};
 use core::fmt::{self, Write};
-use core::sync::atomic::Ordering::SeqCst;
+use core::time::Duration;
 use mortise_abi::call::origin;
 
 /// The longest line of the system log.
@@ -69,13 +69,31 @@ impl Context {
     /// States what the object behind `token` is ready for, and wakes whoever waits for a change.
     /// Call it under the object's lock, after every change that may let a refused call succeed.
     /// It enters the kernel only if somebody waits.
+    #[inline]
     pub fn publish(&self, token: Token, readiness: Readiness) {
-        let cell = self.system.token_cell(token);
-        let next = (cell.state.load(SeqCst) | 0xff).wrapping_add(1);
-        cell.state.store(next | u32::from(readiness.bits()), SeqCst);
-        if cell.waiters.load(SeqCst) != 0 {
-            self.system.token_notify(token);
+        match self.system.token_cell(token).map(|cell| cell.publish(readiness.bits())) {
+            Some(false) => {}
+            Some(true) => self.system.token_notify(token),
+            None => self.system.token_publish(token, readiness),
         }
+    }
+
+    /// The monotonic clock.
+    #[inline]
+    pub fn now(&self) -> Instant {
+        self.system.clock().map_or_else(|| self.system.now(), |(now, _)| now)
+    }
+
+    /// The real date, as the time since 1970.
+    #[inline]
+    pub fn date(&self) -> Duration {
+        let date = |(now, boot): (Instant, u64)| Duration::from_nanos(boot.wrapping_add(now.0));
+        self.system.clock().map_or_else(|| self.system.date(), date)
+    }
+
+    #[inline]
+    pub(crate) fn system(&self) -> &'static dyn System {
+        self.system
     }
 
     /// Adds a line to the system log under the name of `service`, which must be in this unit.

@@ -1,7 +1,8 @@
 //! What generated code, the runtime and the kernel use to carry a call. Services have no use for it.
 
-use crate::{Context, Error, Identity, Result, Sink, Source, Token, Wire};
+use crate::{AddressToken, Context, Error, Identity, Instant, Result, Sink, Source, Token, Wire};
 use core::marker::PhantomData;
+use core::sync::atomic::AtomicU64;
 use mortise_abi::call::{Descriptor, Inbox, KERNEL_ENDPOINT, MAX_WORDS, TokenCell, origin, usage};
 
 pub use crate::unit::{Member, Unit};
@@ -12,7 +13,7 @@ pub const fn larger(a: usize, b: usize) -> usize {
     if a > b { a } else { b }
 }
 
-/// The two things that differ between placements.
+/// What differs between placements. Where a method gives `None`, the unit asks the kernel instead.
 pub trait Transport: Sync {
     /// Makes a call, and returns its status. `identity` counts only in the kernel's unit;
     /// elsewhere the kernel knows the root caller itself.
@@ -30,7 +31,19 @@ pub trait Transport: Sync {
     ) -> u16;
 
     /// The word behind one of this unit's tokens.
-    fn token_cell(&self, token: Token) -> &TokenCell;
+    fn token_cell(&self, _token: Token) -> Option<&TokenCell> {
+        None
+    }
+
+    /// The words of one of this unit's kernel objects.
+    fn object_words(&self, _token: AddressToken) -> Option<&'static [AtomicU64]> {
+        None
+    }
+
+    /// The monotonic clock, and what to add to it, modulo 2^64, for nanoseconds since 1970.
+    fn clock(&self) -> Option<(Instant, u64)> {
+        None
+    }
 }
 
 /// A buffer on its way into a call.
@@ -129,8 +142,18 @@ impl<T: Transport> Transport for Link<T> {
     }
 
     #[inline]
-    fn token_cell(&self, token: Token) -> &TokenCell {
+    fn token_cell(&self, token: Token) -> Option<&TokenCell> {
         self.0.token_cell(token)
+    }
+
+    #[inline]
+    fn object_words(&self, token: AddressToken) -> Option<&'static [AtomicU64]> {
+        self.0.object_words(token)
+    }
+
+    #[inline]
+    fn clock(&self) -> Option<(Instant, u64)> {
+        self.0.clock()
     }
 }
 
@@ -253,4 +276,10 @@ pub trait Dispatch<S> {
 
     /// Decodes `request`, calls `server` and encodes the answer.
     fn dispatch(server: &S, cx: &Context, request: Request<'_>) -> Result<()>;
+}
+
+/// Implemented for `dyn Interface`.
+pub trait Named {
+    /// What its heads have for [`Head::interface`].
+    const ID: u32;
 }

@@ -4,10 +4,12 @@ use crate::{Machine, TOKENS};
 use mortise_abi::call::{Descriptor, Head, Inbox, MAX_BUFFERS, MAX_WORDS, TokenCell};
 use mortise_service::glue::{Request, Transport};
 use mortise_service::system::{
-    Aperture, Basics, Capability, Device, Devices, Fifo, Frame, InterruptMessage, Notification,
-    PciHost, Register, Serial, UnitId,
+    Aperture, Basics, Capability, Device, Devices, Fifo, Frame, Group, InterruptMessage,
+    Notification, PciHost, Register, Serial, UnitId,
 };
-use mortise_service::{Error, Identity, Instant, Result, Sink, Source, Token};
+use mortise_service::{
+    AddressToken, Error, Identity, Instant, Readiness, Result, Sink, Source, Token,
+};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -40,8 +42,8 @@ impl Transport for Machine {
         }
     }
 
-    fn token_cell(&self, token: Token) -> &TokenCell {
-        &self.tokens[token.index()]
+    fn token_cell(&self, token: Token) -> Option<&TokenCell> {
+        self.tokens.get(token.index())
     }
 }
 
@@ -113,6 +115,23 @@ impl Basics for Machine {
 
     fn token_notify(&self, _: Token) {
         self.changed.notify_all();
+    }
+
+    fn token_publish(&self, token: Token, readiness: Readiness) {
+        self.tokens[token.index()].publish(readiness.bits());
+        self.token_notify(token);
+    }
+
+    fn object_fetch(&self, _: AddressToken, _: usize) -> Result<u64> {
+        Err(Error::STALE)
+    }
+
+    fn object_store(&self, _: AddressToken, _: Source<'_>) -> Result<()> {
+        Err(Error::STALE)
+    }
+
+    fn group_new(&self, _: Option<Group>) -> Result<Group> {
+        Err(Error::NOSYS)
     }
 
     fn notification_new(&self) -> Result<Notification> {

@@ -86,6 +86,10 @@ impl Supervision for Machine {
         Ok(())
     }
 
+    fn pools_trim(&self) -> Result<bool> {
+        Ok(false)
+    }
+
     fn statistics(&self) -> Result<Statistics> {
         Ok(Statistics {
             frames: self.frame_counts(),

@@ -1,20 +1,25 @@
 //! Leases, and the one routine that copies between protection boundaries.
 //!
-//! A copy walks page tables in software and goes through the kernel's own mappings. So it cannot
-//! fault, works whichever address space is loaded, and leaves SMAP and PAN on.
+//! Where the core can see both ranges, it copies between their own addresses, and a fault only ends
+//! the attempt. What is left goes by a walk of the page tables in software, through the kernel's own
+//! mappings. That cannot fault, and works whichever address space is loaded.
 
 use super::{Frame, Message};
 use crate::arch;
-use crate::memory::{PAGE, PhysAddr, frames};
+use crate::cpu::Core;
+use crate::memory::{PAGE, PhysAddr, Root, frames};
 use crate::sync::Masked;
 use crate::thread::Thread;
-use crate::unit::Unit;
+use crate::unit::{Protection, Unit};
 use core::mem::MaybeUninit;
 use mortise_abi::call::{Descriptor, Inbox, MAX_BUFFERS, MAX_INLINE_BYTES, origin, usage};
-use mortise_abi::layout::STACK_BYTES;
+use mortise_abi::layout::{STACK_BYTES, UNIT_BYTES};
 use mortise_service::programs::PageFault;
-use mortise_service::system::Permissions;
+use mortise_service::system::{Permissions, Space};
 use mortise_service::{Error, Result};
+
+/// How much is copied with interrupts masked.
+const BURST_BYTES: u64 = 16 << 10;
 
 /// What an address is relative to.
 #[derive(Clone, Copy)]
@@ -77,6 +82,27 @@ impl Lease {
             usage,
             address: bytes.cast::<u8>() as u64,
             length: bytes.len() as u64,
+        }
+    }
+
+    /// Whether the core, for as long as interrupts stay masked, has the range at its own address,
+    /// where it is there or faults.
+    #[inline(always)]
+    fn is_in_sight(&self, core: &Core, thread: &Thread) -> bool {
+        match self.place {
+            Place::Kernel => true,
+            Place::Unit(unit) => {
+                fits(self.address.wrapping_sub(unit.base()), self.length, UNIT_BYTES)
+                    && !matches!(unit.protection(), Protection::Process(it) if !core.has_loaded(it.root()))
+            }
+            Place::Program => {
+                // SAFETY: only the thread itself changes its space, and never during a copy.
+                let space = unsafe { &*thread.space.as_ptr() };
+                let is_loaded = |root| core.has_loaded(root) || load_early(core, thread, root);
+                fits(self.address, self.length, Space::END)
+                    && space.as_ref().is_some_and(|space| is_loaded(space.root()))
+            }
+            Place::Frames(_) => false,
         }
     }
 
@@ -143,12 +169,72 @@ impl Drop for Located {
     }
 }
 
+/// Loads a program's space if the thread is in a domain, and so would next load that one anyway.
+#[cold]
+fn load_early(core: &Core, thread: &Thread, root: Root) -> bool {
+    let is_next =
+        matches!(thread.frame().unit.protection(), Protection::Domain { cover: None, .. });
+    is_next.then(|| core.load(root)).is_some()
+}
+
+/// Copies between two ranges that the thread's innermost unit has described.
+#[inline]
+pub fn transfer(thread: &Thread, to: Descriptor, from: Descriptor) -> usize {
+    match (Lease::resolve(thread.frame(), to), Lease::resolve(thread.frame(), from)) {
+        (Ok(to), Ok(from)) => copy(thread, &to, &from),
+        _ => 0,
+    }
+}
+
 /// Copies as much as the shorter range holds, up to the first page that is absent.
+#[inline]
 pub fn copy(thread: &Thread, to: &Lease, from: &Lease) -> usize {
     if to.usage != usage::WRITE || from.usage == usage::WRITE {
         return 0;
     }
     let (total, mut done) = (to.length.min(from.length), 0);
+    while done < total {
+        let count = (total - done).min(BURST_BYTES);
+        if !burst(thread, to, from, done, count) {
+            return walk(thread, to, from, done..total);
+        }
+        done += count;
+    }
+    done as usize
+}
+
+/// Tries to copy `count` bytes, from `offset` on, at one go. If it fails, some may have been copied.
+#[inline(always)]
+fn burst(thread: &Thread, to: &Lease, from: &Lease, offset: u64, count: u64) -> bool {
+    let masked = Masked::new();
+    let core = arch::core();
+    let find = |lease: &Lease| {
+        let address = lease.address.wrapping_add(offset);
+        match lease.place {
+            Place::Frames(unit) => {
+                frames::share_held_by(PhysAddr(address), unit).ok().map(Located::Pinned)
+            }
+            _ => lease.is_in_sight(core, thread).then_some(Located::Mapped(address as *mut u8)),
+        }
+    };
+    let (Some(target), Some(source)) = (find(to), find(from)) else { return false };
+    // Finding the source may have loaded another space than the target's.
+    if matches!((to.place, from.place), (Place::Unit(_), Place::Program))
+        && !to.is_in_sight(core, thread)
+    {
+        return false;
+    }
+    // SAFETY: each side is the kernel's own buffer, a pinned frame, or addresses that belong to a
+    // program or a unit which this thread is inside. The bytes are never interpreted.
+    unsafe {
+        arch::try_copy(target.pointer(0, &masked), source.pointer(1, &masked), count as usize)
+    }
+}
+
+/// Copies what it can of `span`, a page at a time, and returns where it stopped.
+#[inline(never)]
+fn walk(thread: &Thread, to: &Lease, from: &Lease, span: core::ops::Range<u64>) -> usize {
+    let (mut done, total) = (span.start, span.end);
     while done < total
         && let Some(source) = from.locate(thread, done, Permissions::READ)
         && let Some(target) = to.locate(thread, done, Permissions::WRITE)

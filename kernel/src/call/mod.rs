@@ -7,23 +7,24 @@
 //! A dead unit is left lazily. Each way back into a unit goes through [`resume`], which gives
 //! [`Next::UNWIND`] if the unit has died; the entry code then ends the call that entered it.
 
+mod frame;
 pub mod lease;
 mod pool;
 
-pub use pool::Pool;
+pub use frame::Frame;
+pub use pool::{Census, Pool};
 
 use crate::cpu::Core;
 use crate::sync::Masked;
 use crate::thread::Thread;
 use crate::unit::{self, Protection, Unit};
 use crate::{arch, requests};
-use core::cell::Cell;
 use core::mem::MaybeUninit;
-use lease::{Lease, Leases};
+use lease::Leases;
 use mortise_abi::call::{Caller, Descriptor, Head, Inbox, KERNEL_ENDPOINT, MAX_BUFFERS, MAX_WORDS};
-use mortise_abi::layout::STACK_BYTES;
 use mortise_fallible::Vec;
 use mortise_service::glue::Request;
+use mortise_service::system::TRANSFER;
 use mortise_service::{Context, Error, Result};
 use pool::Stack;
 
@@ -34,48 +35,6 @@ unsafe extern "Rust" {
 
 /// The bits of a head that are clear if it has no buffers, and under 32 words each way.
 const BULKY: u64 = 0xe0e0_ff00;
-
-/// A call that a thread is serving.
-pub struct Frame {
-    pub unit: &'static Unit,
-    /// The kernel's view of the call's inbox. Null in a thread's outermost frame.
-    pub inbox: *mut Inbox,
-    /// The lowest address of the unit's stack, as the unit sees it.
-    stack_bottom: u64,
-    /// What to add to an address in that stack to reach it from the kernel.
-    stack_alias: u64,
-    leases: Cell<*const [Lease]>,
-}
-
-// SAFETY: a frame is used by one thread at a time, but for the outermost, which is never written.
-unsafe impl Sync for Frame {}
-
-impl Frame {
-    const fn in_kernel(inbox: *mut Inbox) -> Self {
-        Self {
-            unit: unit::kernel(),
-            inbox,
-            stack_bottom: 0,
-            stack_alias: 0,
-            leases: Cell::new(&[]),
-        }
-    }
-
-    /// Where every thread starts.
-    pub fn outermost() -> &'static Self {
-        static OUTERMOST: Frame = Frame::in_kernel(core::ptr::null_mut());
-        &OUTERMOST
-    }
-
-    /// The kernel's view of a call's words or descriptors, if they are on the unit's stack. They
-    /// lie below the inbox, which is larger than either, so one comparison covers their length.
-    #[inline]
-    fn on_stack<T>(&self, address: u64) -> Option<*mut T> {
-        let fits =
-            address.wrapping_sub(self.stack_bottom) <= STACK_BYTES - size_of::<Inbox>() as u64;
-        fits.then_some((address & !7).wrapping_add(self.stack_alias) as *mut T)
-    }
-}
 
 /// What the entry code does when the kernel has finished with a unit's request or trap.
 #[derive(Clone, Copy)]
@@ -147,24 +106,24 @@ impl Message {
     }
 }
 
-/// Runs `message` on `stack`, whose first free byte below the inbox is `depth` further down, and
-/// gives the stack back. Interrupts are masked on entry and on return, maybe on another core.
+/// Runs `message` in `frame`, whose first free byte is `depth` below the inbox. Interrupts are masked on entry and on return, maybe on another core.
 #[inline(always)]
 unsafe fn deliver(
     core: &Core,
     thread: &Thread,
-    stack: &'static Stack,
+    frame: &Frame,
     message: Message,
     depth: u64,
 ) -> u16 {
-    let (outer, frame) = (thread.frame(), &stack.frame);
+    let outer = thread.frame();
+    frame.outer.set(outer);
     // SAFETY: the stack is this thread's until it is given back, and the outer frame is restored.
     unsafe {
         message.post(frame.inbox, thread, outer.unit);
         thread.set_frame(frame);
         let protection = frame.unit.protection();
         protection.prepare(core);
-        let (entry, inbox) = (frame.unit.entry(), stack.inbox_address);
+        let (entry, inbox) = (frame.unit.entry(), frame.inbox_address());
         let status = match protection {
             Protection::Domain { domain, .. } => {
                 arch::enter_domain(domain, entry, inbox, inbox - depth)
@@ -188,7 +147,7 @@ unsafe fn call_fast(core: &Core, thread: &Thread, head: Head, words: *mut u64) -
     let stack = callee.pool.take_spare(core)?;
     // SAFETY: the caller vouches for the words, and `BULKY` has bounded the counts.
     let status = unsafe {
-        deliver(core, thread, stack, Message { head, words, buffers: core::ptr::null() }, 0)
+        deliver(core, thread, &stack.frame, Message { head, words, buffers: core::ptr::null() }, 0)
     };
     let core = arch::core();
     stack.frame.unit.protection().count_crossing(core);
@@ -198,12 +157,14 @@ unsafe fn call_fast(core: &Core, thread: &Thread, head: Head, words: *mut u64) -
 
 /// A call by a domain or a process, through its gate or trap. Interrupts are masked.
 #[inline(always)]
-unsafe fn from_unit(head: Head, words: u64, buffers: u64, count_entry: impl Fn(&Core)) -> Next {
+unsafe fn from_unit(head: Head, words: u64, buffers: u64, sp: u64, count: impl Fn(&Core)) -> Next {
     let core = arch::core();
-    count_entry(core);
+    count(core);
     let thread = core.thread();
     let frame = thread.frame();
+    frame.left_at.set(sp);
     let status = match frame.on_stack(words) {
+        Some(words) if head == TRANSFER => transfer(thread, words, buffers),
         // SAFETY: the words are on the caller's stack, with room for any message.
         Some(words) => unsafe { call_fast(core, thread, head, words) }
             .unwrap_or_else(|| from_unit_slow(head, words, buffers)),
@@ -213,15 +174,30 @@ unsafe fn from_unit(head: Head, words: u64, buffers: u64, count_entry: impl Fn(&
 }
 
 /// Where the call gate leads.
-pub unsafe extern "C" fn from_domain(head: Head, words: u64, buffers: u64) -> Next {
+pub unsafe extern "C" fn from_domain(head: Head, words: u64, buffers: u64, sp: u64) -> Next {
     // SAFETY: only the gate comes here.
-    unsafe { from_unit(head, words, buffers, |core| core.domain_switches.add(2)) }
+    unsafe { from_unit(head, words, buffers, sp, |core| core.domain_switches.add(2)) }
 }
 
 /// Where a process's trap leads.
-pub unsafe extern "C" fn from_process(head: Head, words: u64, buffers: u64) -> Next {
+pub unsafe extern "C" fn from_process(head: Head, words: u64, buffers: u64, sp: u64) -> Next {
     // SAFETY: only the trap comes here.
-    unsafe { from_unit(head, words, buffers, |core| core.traps.add(1)) }
+    unsafe { from_unit(head, words, buffers, sp, |core| core.traps.add(1)) }
+}
+
+/// The commonest request, served where it lies.
+#[inline(never)]
+fn transfer(thread: &Thread, count: *mut u64, buffers: u64) -> u16 {
+    let frame = thread.frame();
+    let Some(buffers) = frame.on_stack::<Descriptor>(buffers) else { return Error::FAULT.status() };
+    arch::interrupts_on();
+    // SAFETY: both are on the caller's stack, with room for any message. Each is read once.
+    unsafe {
+        let (to, from) = (buffers.read_volatile(), buffers.add(1).read_volatile());
+        count.write_volatile(lease::transfer(thread, to, from) as u64);
+    }
+    arch::interrupts_off();
+    0
 }
 
 #[inline(never)]
@@ -303,24 +279,44 @@ pub unsafe fn call_unit(thread: &Thread, callee: &'static Unit, message: Message
         // SAFETY: as above.
         return unsafe { call_kernel_unit(thread, message, &leases) };
     }
-    let masked = Masked::new();
-    let stack = callee.pool.take(arch::core(), callee)?;
-    let frame = &stack.frame;
-    let inline = stack.inbox_address - leases.inline_bytes() as u64;
-    // SAFETY: the stack is this thread's, and has room for the most inline bytes below its inbox.
+    let _masked = Masked::new();
+    let spare = (!callee.is_dead()).then(|| callee.pool.take_spare(arch::core())).flatten();
+    let mut again = None;
+    let stack = match spare {
+        Some(spare) => Some(spare),
+        None => find_room(thread, callee, &mut again)?,
+    };
+    let frame = stack.map(|stack| &stack.frame).or(again.as_ref()).ok_or(Error::NOMEM)?;
+    let inline = frame.inbox_address() - leases.inline_bytes() as u64;
+    // SAFETY: the stack is this thread's, and has room for the most inline bytes below the inbox.
     let result = unsafe { leases.hand_over(thread, frame.inbox, inline, frame.stack_alias) }
         .and_then(|()| {
             frame.leases.set(leases.as_slice());
             let depth = leases.inline_bytes().next_multiple_of(16) as u64;
             // SAFETY: the caller vouches for the message.
-            let status = unsafe { deliver(arch::core(), thread, stack, message, depth) };
+            let status = unsafe { deliver(arch::core(), thread, frame, message, depth) };
             frame.leases.set(&[]);
             callee.protection().count_crossing(arch::core());
             Error::from_status(status)
         });
-    callee.pool.put(arch::core(), stack);
-    drop(masked);
+    stack.into_iter().for_each(|stack| callee.pool.put(arch::core(), stack));
     result
+}
+
+/// Finds a call a place when the core's stack is taken: a frame that goes in `again`, if the thread
+/// is inside `callee` already, or else a stack from its pool.
+#[cold]
+fn find_room(
+    thread: &Thread,
+    callee: &'static Unit,
+    again: &mut Option<Frame>,
+) -> Result<Option<&'static Stack>> {
+    *again = thread.frame().reenter(callee).filter(|_| !callee.is_dead());
+    if again.is_some() {
+        arch::core().stack_reuses.add(1);
+        return Ok(None);
+    }
+    callee.pool.take(thread, callee).map(Some)
 }
 
 /// Calls a service that is linked into the kernel, on the kernel stack.
@@ -329,7 +325,7 @@ unsafe fn call_kernel_unit(thread: &Thread, message: Message, leases: &Leases) -
     let mut inline = Vec::new();
     inline.resize_with(leases.inline_bytes(), || 0u8)?;
     let mut inbox = MaybeUninit::<Inbox>::uninit();
-    let (outer, frame) = (thread.frame(), Frame::in_kernel(inbox.as_mut_ptr()));
+    let (outer, frame) = (thread.frame(), Frame::in_kernel(inbox.as_mut_ptr(), thread.frame()));
     frame.leases.set(leases.as_slice());
     // SAFETY: the inbox is filled in as `Request` needs it, and the outer frame is restored.
     unsafe {

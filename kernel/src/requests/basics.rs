@@ -1,17 +1,20 @@
 //! Requests that every service may make.
 
-use super::{Kernel, asker, fetch, notification, text};
-use crate::call::lease::{self, Lease};
+use super::{Kernel, asker, fetch, group, notification, text};
+use crate::call::lease;
 use crate::capability::{self, Object};
-use crate::thread::wait::{self, Enlisted, Key};
-use crate::thread::{self, scheduler};
+use crate::thread;
+use crate::thread::wait::{self, Key};
 use crate::{clock, log, report, unit};
 use core::time::Duration;
 use mortise_abi::layout::MAX_NAME_BYTES;
 use mortise_fallible::Arc;
 use mortise_service::programs::ThreadId;
-use mortise_service::system::{Basics, Capability, Notification, UnitId};
-use mortise_service::{Error, Instant, Result, Sink, Source, Token};
+use mortise_service::system::{Basics, Capability, Group, Notification, UnitId};
+use mortise_service::{
+    AddressToken, Error, Instant, MAX_OBJECT_CHANGES, Readiness, Result, Sink, Source, Token,
+};
+use zerocopy::IntoBytes;
 
 /// The longest message of a service.
 const TEXT_BYTES: usize = 256;
@@ -19,19 +22,12 @@ const TEXT_BYTES: usize = 256;
 const LOCK_OWNER: u32 = u32::MAX >> 1;
 
 fn lock_key(word: Source<'_>) -> Key {
-    Key::Lock(asker().index(), word.descriptor().address)
+    Key::lock(asker().index(), word.descriptor().address)
 }
 
 impl Basics for Kernel {
     fn transfer(&self, to: Sink<'_>, from: Source<'_>) -> usize {
-        let thread = thread::current();
-        match (
-            Lease::resolve(thread.frame(), to.descriptor()),
-            Lease::resolve(thread.frame(), from.descriptor()),
-        ) {
-            (Ok(to), Ok(from)) => lease::copy(thread, &to, &from),
-            _ => 0,
-        }
+        lease::transfer(thread::current(), to.descriptor(), from.descriptor())
     }
 
     fn now(&self) -> Instant {
@@ -63,25 +59,13 @@ impl Basics for Kernel {
 
     #[inline(never)]
     fn lock_wait(&self, word: Source<'_>, seen: u32) {
-        let (level, mut still_held) = (scheduler::level(thread::current()), false);
-        // The owner's `lock_wake` needs the bucket too, so it finds this waiter and this loan.
-        let _enlisted = Enlisted::one(lock_key(word), || {
-            still_held = fetch(word, &mut [0; 4]) == seen.to_ne_bytes();
-            if still_held && level > 0 {
-                thread::with(ThreadId(seen & LOCK_OWNER), |owner| {
-                    scheduler::lend_priority(owner, level)
-                });
-            }
-        });
-        if still_held && !asker().is_dead() {
-            scheduler::park(Instant::NEVER);
-        }
+        let is_still_held = || fetch(word, &mut [0; 4]) == seen.to_ne_bytes() && !asker().is_dead();
+        wait::for_lock(lock_key(word), ThreadId(seen & LOCK_OWNER), is_still_held);
     }
 
     #[inline(never)]
     fn lock_wake(&self, word: Source<'_>) {
-        wait::wake_one(lock_key(word));
-        scheduler::return_priority(thread::current());
+        wait::release_lock(lock_key(word));
     }
 
     fn token_new(&self) -> Result<Token> {
@@ -93,9 +77,31 @@ impl Basics for Kernel {
     }
 
     fn token_notify(&self, token: Token) {
-        if token.unit() == asker().index() {
-            wait::wake_all(Key::Token(token));
+        asker().notify(token);
+    }
+
+    fn token_publish(&self, token: Token, readiness: Readiness) {
+        asker().publish(token, readiness);
+    }
+
+    fn object_fetch(&self, token: AddressToken, index: usize) -> Result<u64> {
+        asker().objects.read(token, index)
+    }
+
+    #[inline(never)]
+    fn object_store(&self, token: AddressToken, changes: Source<'_>) -> Result<()> {
+        let mut all = [[0u64; 2]; MAX_OBJECT_CHANGES];
+        let bytes = fetch(changes, all.as_mut_bytes()).len();
+        if bytes != changes.len() || !bytes.is_multiple_of(size_of::<[u64; 2]>()) {
+            return Err(Error::INVAL);
         }
+        asker().objects.write(token, &all[..bytes / size_of::<[u64; 2]>()])
+    }
+
+    fn group_new(&self, parent: Option<Group>) -> Result<Group> {
+        let new = Arc::new(thread::Group::new(asker(), parent.map(group).transpose()?)?)?;
+        let object = new.token();
+        Ok(Group { capability: capability::grant(asker(), Object::Group(new))?, object })
     }
 
     fn notification_new(&self) -> Result<Notification> {

@@ -13,12 +13,16 @@ use crate::call::lease::{self, Lease};
 use crate::call::{self, Message};
 use crate::capability::{self, Notification, Object};
 use crate::thread::{self, Thread};
-use crate::unit::{Unit, tokens};
+use crate::token::readiness;
+use crate::unit::Unit;
+use core::sync::atomic::AtomicU64;
 use mortise_abi::call::{Descriptor, Head, TokenCell, usage};
 use mortise_fallible::Arc;
 use mortise_service::glue::{Dispatch, Request, Transport};
 use mortise_service::system::{self, Basics, Devices, Memory, Supervision};
-use mortise_service::{Caller, Context, Error, Identity, Result, Sink, Source, Token};
+use mortise_service::{
+    AddressToken, Caller, Context, Error, Identity, Result, Sink, Source, Token,
+};
 
 pub struct Kernel;
 
@@ -35,8 +39,12 @@ impl Transport for Kernel {
     }
 
     #[inline]
-    fn token_cell(&self, token: Token) -> &TokenCell {
-        tokens::cell(token).expect("the token came from `token_new`")
+    fn token_cell(&self, token: Token) -> Option<&TokenCell> {
+        readiness::cell(token)
+    }
+
+    fn object_words(&self, token: AddressToken) -> Option<&'static [AtomicU64]> {
+        Unit::kernel_object(token)
     }
 }
 
@@ -87,6 +95,13 @@ fn store(to: Sink<'_>, from: &[u8]) -> usize {
 /// The valid start of a service's text.
 fn text(bytes: &[u8]) -> &str {
     bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid())
+}
+
+pub fn group(group: system::Group) -> Result<Arc<thread::Group>> {
+    let Object::Group(group) = capability::lookup(asker(), group.capability)? else {
+        return Err(Error::INVAL);
+    };
+    Ok(group)
 }
 
 fn notification(

@@ -77,21 +77,31 @@ impl Supervision for Kernel {
         notification(watcher).map(life::watch_deaths)
     }
 
+    fn pools_trim(&self) -> Result<bool> {
+        authorise()?;
+        Ok(unit::all().iter().filter(|unit| unit.pool.trim(unit)).count() > 0)
+    }
+
     fn statistics(&self) -> Result<Statistics> {
         authorise()?;
         let sum = |count: fn(&Unit) -> usize| unit::all().iter().map(count).sum::<usize>() as u64;
+        let times = || cpu::online().iter().map(thread::scheduler::core_time);
         Ok(Statistics {
             frames: frames::counts(),
             threads: thread::count() as u64,
             kernel_stacks: THREAD_STACKS.in_use() as u64,
-            service_stacks: sum(|unit| unit.pool.census().0),
-            pooled_stacks: sum(|unit| unit.pool.census().1),
+            service_stacks: sum(|unit| unit.pool.census().busy),
+            pooled_stacks: sum(|unit| unit.pool.census().idle),
+            stack_reuses: cpu::total(|core| &core.stack_reuses),
+            stack_waits: sum(|unit| unit.pool.census().waits),
             capabilities: sum(|unit| unit.capabilities.count()),
-            tokens: sum(|unit| unit.tokens.count()),
+            tokens: sum(|unit| unit.tokens.count() + unit.objects.count()),
             traps: cpu::total(|core| &core.traps),
             domain_switches: cpu::total(|core| &core.domain_switches),
             space_switches: cpu::total(|core| &core.space_switches),
             thread_switches: cpu::total(|core| &core.thread_switches),
+            time_ns: times().map(|time| (time.user + time.system).as_nanos() as u64).sum(),
+            energy_nj: times().map(|time| time.energy_nj).sum(),
         })
     }
 

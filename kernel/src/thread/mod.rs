@@ -1,9 +1,14 @@
 //! Threads. Each has one kernel stack, on which the frames of all its calls lie.
 
+mod entity;
+mod group;
+mod placement;
 mod queue;
 pub mod scheduler;
+mod usage;
 pub mod wait;
 
+pub use group::Group;
 pub use queue::Queue;
 
 use crate::call::Frame;
@@ -11,6 +16,7 @@ use crate::memory::frames::Kind;
 use crate::memory::window::{self, StackSlot, THREAD_STACKS};
 use crate::memory::{AddressSpace, Owner, READ_WRITE};
 use crate::sync::{Masked, SpinLock};
+use crate::token::readiness::Watcher;
 use crate::{arch, requests};
 use core::cell::{Cell, RefCell, UnsafeCell};
 use core::sync::atomic::Ordering::Relaxed;
@@ -31,6 +37,7 @@ static LIVING: AtomicUsize = AtomicUsize::new(0);
 
 pub struct Thread {
     pub id: ThreadId,
+    pub role: Role,
     /// The innermost call that it is serving.
     frame: Cell<*const Frame>,
     /// The root caller of its calls.
@@ -44,9 +51,11 @@ pub struct Thread {
     pub poked: AtomicBool,
     /// Set during `Programs::wait`.
     pub waiting: AtomicBool,
-    waiters: RefCell<Vec<wait::Waiter>>,
+    waiter: wait::Waiter,
+    /// Its places in the queues of tokens, during `Programs::wait`.
+    pub watchers: RefCell<Vec<Watcher>>,
     body: Cell<Option<ThreadBody>>,
-    scheduling: queue::Entity,
+    scheduling: entity::Entity,
     /// Its registers while it is not running.
     pub context: UnsafeCell<arch::Context>,
     stack: StackSlot,
@@ -74,6 +83,7 @@ impl Thread {
         let serial = SERIAL.fetch_add(1, Relaxed) % ((1 << (31 - SLOT_BITS)) - 1) + 1;
         let thread = try_box(Self {
             id: ThreadId(serial << SLOT_BITS | stack.index() as u32),
+            role,
             frame: Cell::new(Frame::outermost()),
             identity: Cell::default(),
             space: RefCell::new(None),
@@ -81,9 +91,10 @@ impl Thread {
             interrupted: AtomicBool::new(false),
             poked: AtomicBool::new(false),
             waiting: AtomicBool::new(false),
-            waiters: RefCell::new(Vec::collect([wait::Waiter::default()])?),
+            waiter: wait::Waiter::default(),
+            watchers: RefCell::new(Vec::collect([Watcher::default()])?),
             body: Cell::new(Some(body)),
-            scheduling: queue::Entity::new(priority),
+            scheduling: entity::Entity::new(priority),
             context: UnsafeCell::new(arch::Context::new(stack.range(), begin, role)),
             stack,
         })?;

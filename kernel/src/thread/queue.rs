@@ -4,9 +4,8 @@
 //! time on the core divided by weight.
 
 use super::Thread;
-use core::cell::Cell;
-use core::sync::atomic::{AtomicBool, AtomicUsize};
-use core::time::Duration;
+use super::entity::{Entity, State};
+use super::usage::Usage;
 use intrusive_collections::{KeyAdapter, RBTree, RBTreeLink, UnsafeRef, intrusive_adapter};
 use mortise_service::Instant;
 use mortise_service::programs::{CpuTime, Priority, ThreadId};
@@ -16,107 +15,6 @@ pub const DEFAULT_WEIGHT: u32 = 1024;
 const SLEEP_CREDIT_NS: i64 = 3_000_000;
 /// How far ahead a fair thread must be to take the core from another at once.
 const PREEMPTION_LEAD_NS: i64 = 1_000_000;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum State {
-    Running,
-    Ready,
-    Sleeping,
-    /// Between two queues, and in neither.
-    Moving,
-    Ended,
-}
-
-/// Time on a core. The total is exact, and timer ticks sample how much of it was a program's.
-#[derive(Clone, Copy, Default)]
-pub struct Usage {
-    total_ns: u64,
-    ticks: u64,
-    program_ticks: u64,
-    /// What was last reported as the program's, so that neither part ever goes back.
-    reported: (u64, u64),
-}
-
-impl Usage {
-    const ZERO: Self = Self { total_ns: 0, ticks: 0, program_ticks: 0, reported: (0, 0) };
-
-    fn report(&mut self) -> CpuTime {
-        let (user, system) = self.reported;
-        let sampled = (u128::from(self.total_ns) * u128::from(self.program_ticks))
-            .checked_div(self.ticks.into());
-        let user =
-            sampled.map_or(self.total_ns, |ns| ns as u64).clamp(user, self.total_ns - system);
-        self.reported = (user, self.total_ns - user);
-        CpuTime {
-            user: Duration::from_nanos(user),
-            system: Duration::from_nanos(self.total_ns - user),
-        }
-    }
-}
-
-/// A thread's place in the scheduler. The lock of `core`'s queue guards every cell.
-pub struct Entity {
-    pub core: AtomicUsize,
-    /// Makes the next or current `park` return.
-    pub woken: AtomicBool,
-    pub state: Cell<State>,
-    pub priority: Cell<Priority>,
-    /// A fixed priority that a waiter for a lock has lent it, or zero.
-    pub borrowed: Cell<u8>,
-    /// The cores that it may run on, one bit each.
-    pub allowed: Cell<u8>,
-    /// Absolute while the thread is ready or running, and otherwise relative to the floor.
-    virtual_ns: Cell<i64>,
-    slept_at: Cell<Instant>,
-    usage: Cell<Usage>,
-    key: Cell<(u8, i64)>,
-    /// In `ready` or in `sleepers`.
-    link: RBTreeLink,
-}
-
-impl Entity {
-    pub fn new(priority: Priority) -> Self {
-        Self {
-            core: AtomicUsize::new(0),
-            woken: AtomicBool::new(false),
-            state: Cell::new(State::Sleeping),
-            priority: Cell::new(priority),
-            borrowed: Cell::new(0),
-            allowed: Cell::new(u8::MAX),
-            virtual_ns: Cell::new(0),
-            slept_at: Cell::new(Instant::NEVER),
-            usage: Cell::default(),
-            key: Cell::default(),
-            link: RBTreeLink::new(),
-        }
-    }
-
-    /// Its fixed priority, own or borrowed; zero in the fair class.
-    pub fn level(&self) -> u8 {
-        match self.priority.get() {
-            Priority::Fixed(level) => level.max(self.borrowed.get()),
-            Priority::Fair(_) => self.borrowed.get(),
-        }
-    }
-
-    pub fn may_run_on(&self, core: usize) -> bool {
-        self.allowed.get() >> core & 1 != 0
-    }
-
-    pub fn time(&self) -> CpuTime {
-        let mut usage = self.usage.get();
-        let time = usage.report();
-        self.usage.set(usage);
-        time
-    }
-
-    fn thread(&self) -> &'static Thread {
-        // SAFETY: an entity exists only as this field of a thread.
-        unsafe {
-            &*core::ptr::from_ref(self).byte_sub(core::mem::offset_of!(Thread, scheduling)).cast()
-        }
-    }
-}
 
 intrusive_adapter!(ByKey = UnsafeRef<Entity>: Entity { link => RBTreeLink });
 
@@ -145,6 +43,12 @@ pub struct Queue {
     /// Up to when the running thread has been charged.
     charged: Instant,
     usage: Usage,
+    /// What the core draws while it runs a thread.
+    pub power_mw: u64,
+    /// Whether the running thread goes behind its equals when it is next preempted.
+    pub is_turn_over: bool,
+    /// When the current turn ends. Threads that take the core meanwhile share what is left of it.
+    pub turn_end: Instant,
     /// When the core's timer will fire.
     pub alarm: Instant,
     pub idle_thread: Option<&'static Thread>,
@@ -175,6 +79,9 @@ impl Queue {
             turn: 0,
             charged: Instant(0),
             usage: Usage::ZERO,
+            power_mw: 0,
+            is_turn_over: false,
+            turn_end: Instant(0),
             alarm: Instant::NEVER,
             idle_thread: None,
             errand: None,
@@ -193,10 +100,13 @@ impl Queue {
             return;
         }
         let entity = &running.scheduling;
-        self.usage.total_ns += elapsed_ns;
-        entity.usage.update(|usage| Usage { total_ns: usage.total_ns + elapsed_ns, ..usage });
-        if let Priority::Fair(weight) = entity.priority.get() {
-            let cost = elapsed_ns * u64::from(DEFAULT_WEIGHT) / u64::from(weight.max(1));
+        let energy_nj = elapsed_ns * self.power_mw / 1000;
+        self.usage.charge(elapsed_ns, energy_nj);
+        entity.usage.borrow_mut().charge(elapsed_ns, energy_nj);
+        if let Some(group) = &*entity.group.borrow() {
+            group.charge(elapsed_ns, energy_nj);
+        }
+        if let Some(cost) = (elapsed_ns * u64::from(DEFAULT_WEIGHT)).checked_div(entity.weight()) {
             entity.virtual_ns.update(|time| time + cost as i64);
             let next = self.ready.front().get().map_or(i64::MAX, |next| next.virtual_ns.get());
             self.floor_ns = self.floor_ns.max(entity.virtual_ns.get().min(next));
@@ -205,14 +115,9 @@ impl Queue {
 
     /// Records that a tick found `running` in its program, `program_ticks` times: once or not.
     pub fn sample(&mut self, running: &Thread, program_ticks: u64) {
-        let count = |usage: Usage| Usage {
-            ticks: usage.ticks + 1,
-            program_ticks: usage.program_ticks + program_ticks,
-            ..usage
-        };
         if !self.is_idle_thread(running) {
-            self.usage = count(self.usage);
-            running.scheduling.usage.update(count);
+            self.usage.sample(program_ticks);
+            running.scheduling.usage.borrow_mut().sample(program_ticks);
         }
     }
 
@@ -222,9 +127,18 @@ impl Queue {
 
     /// Adds a thread whose virtual time is this queue's, behind its equals.
     pub fn push(&mut self, thread: &Thread) {
+        self.push_at(thread, 1);
+    }
+
+    /// Puts back the thread that was running. Unless its turn is over, it leads its equals.
+    pub fn put_back(&mut self, running: &Thread) {
+        self.push_at(running, if self.is_turn_over { 1 } else { -1 });
+    }
+
+    fn push_at(&mut self, thread: &Thread, end: i64) {
         let entity = &thread.scheduling;
         self.turn += 1;
-        let order = if entity.level() == 0 { entity.virtual_ns.get() } else { self.turn };
+        let order = if entity.level() == 0 { entity.virtual_ns.get() } else { end * self.turn };
         entity.state.set(State::Ready);
         insert(&mut self.ready, entity, (!entity.level(), order));
     }
@@ -234,6 +148,7 @@ impl Queue {
         let entity = &thread.scheduling;
         let slept_ns = now.0.saturating_sub(entity.slept_at.replace(Instant::NEVER).0) as i64;
         entity.virtual_ns.update(|lag| self.floor_ns + (lag - slept_ns).max(-SLEEP_CREDIT_NS));
+        entity.count_in_group(State::Ready);
         self.push(thread);
     }
 
@@ -247,15 +162,16 @@ impl Queue {
         self.ready.front_mut().remove().map(|entity| entity.thread())
     }
 
-    /// The most urgent thread that may run on `core`.
-    pub fn first_for(&self, core: usize) -> Option<&'static Thread> {
-        self.ready.iter().find(|entity| entity.may_run_on(core)).map(Entity::thread)
+    /// The ready threads, the most urgent first.
+    pub fn waiting(&self) -> impl Iterator<Item = &'static Thread> {
+        self.ready.iter().map(Entity::thread)
     }
 
     /// Lets go of a thread that is running or was just popped, leaving it in `state`.
     pub fn dismiss(&mut self, thread: &Thread, state: State) {
         thread.scheduling.virtual_ns.update(|time| time - self.floor_ns);
         thread.scheduling.state.set(state);
+        thread.scheduling.count_in_group(state);
     }
 
     /// Puts the running thread to sleep until `deadline`.
@@ -298,8 +214,9 @@ impl Queue {
 
     /// Whether a ready thread should follow `running` now that its turn is over.
     pub fn has_as_urgent(&self, running: &Thread) -> bool {
-        self.compare(running, |next, running| {
-            next.level() > 0 || next.virtual_ns.get() <= running.virtual_ns.get()
+        self.compare(running, |next, running| match next.level() {
+            0 => next.virtual_ns.get() <= running.virtual_ns.get(),
+            _ => !matches!(running.priority(), Priority::Fifo(_)),
         })
     }
 

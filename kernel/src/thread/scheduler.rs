@@ -3,19 +3,25 @@
 //! A core's queue stays locked across a switch, and the next thread unlocks it. So whoever finds a
 //! thread asleep under that lock knows that it has left its stack.
 
-use super::queue::{DEFAULT_WEIGHT, Entity, Errand, State};
-use super::{Queue, Role, Thread};
+use super::entity::{Entity, State};
+use super::placement;
+use super::queue::{DEFAULT_WEIGHT, Errand};
+use super::wait::Key;
+use super::{Group, Queue, Role, Thread};
 use crate::cpu::{self, Core};
 use crate::sync::{Held, Masked};
-use crate::{arch, clock};
+use crate::{arch, clock, unit};
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::time::Duration;
-use mortise_fallible::try_box;
+use mortise_fallible::{Arc, try_box};
 use mortise_service::programs::{CpuTime, Priority, ThreadStatus};
 use mortise_service::{Instant, Result};
 
 /// The length of a turn. An idle core does not tick.
 const TICK: Duration = Duration::from_millis(4);
+
+/// How many of a queue's threads a tick looks at, to weigh the queue and to find one to move.
+const BALANCE_SAMPLE: usize = 16;
 
 pub const DEFAULT_PRIORITY: Priority = Priority::Fair(DEFAULT_WEIGHT);
 
@@ -98,9 +104,48 @@ impl Locked {
         }
     }
 
+    /// Takes in a thread that was asleep or on its way here, and unlocks the core.
+    fn receive(mut self, thread: &Thread) {
+        let now = self.charge();
+        self.admit(thread, now);
+        self.unlock_for(thread);
+    }
+
+    /// Moves a ready thread to `target`, and unlocks this core.
+    fn send(mut self, thread: &Thread, target: &'static Core, masked: &Masked) {
+        self.pull(thread);
+        self.queue.dismiss(thread, State::Moving);
+        thread.scheduling.core.store(target.index, Relaxed);
+        drop(self);
+        Self::new(target, masked).receive(thread);
+    }
+
+    /// Publishes the core's load, and sends away one thread that would be better off elsewhere.
+    fn balance(self, masked: &Masked) {
+        let (running, core) = (self.running(), self.core);
+        if cpu::online().len() == 1 || self.queue.is_idle_thread(running) {
+            return;
+        }
+        let sample = || self.queue.waiting().take(BALANCE_SAMPLE);
+        let load = sample().chain([running]).map(|thread| thread.scheduling.weight()).sum();
+        core.load.store(load, Relaxed);
+        let moved = sample().find_map(|thread| {
+            Some((thread, placement::for_waiting(&thread.scheduling, core, load)?))
+        });
+        if let Some((thread, target)) = moved {
+            core.load.store(load.saturating_sub(thread.scheduling.weight()), Relaxed);
+            target.load.fetch_add(thread.scheduling.weight(), Relaxed);
+            self.send(thread, target, masked);
+        }
+    }
+
     /// Brings the caller's timer forward to the next deadline or the end of `running`'s turn.
     fn set_alarm(&mut self, running: &Thread, now: Instant) {
-        let turn_end = if self.queue.is_idle_thread(running) { Instant::NEVER } else { now + TICK };
+        let is_idle = self.queue.is_idle_thread(running);
+        if self.queue.turn_end <= now {
+            self.queue.turn_end = now + TICK;
+        }
+        let turn_end = if is_idle { Instant::NEVER } else { self.queue.turn_end };
         let wanted = turn_end.min(self.queue.next_deadline());
         if wanted < self.queue.alarm {
             self.queue.alarm = wanted;
@@ -115,7 +160,7 @@ impl Locked {
             self.queue.dismiss(running, State::Sleeping);
             self.queue.errand = Some(Errand::Move(running.id));
         } else if !self.queue.is_idle_thread(running) {
-            self.queue.push(running);
+            self.queue.put_back(running);
             self.count_waiting(1);
         }
         self.switch(now);
@@ -126,6 +171,8 @@ impl Locked {
         let (core, previous) = (self.core, self.running());
         let next = self.pop().or(self.queue.idle_thread).expect("the core has an idle thread");
         next.scheduling.state.set(State::Running);
+        self.queue.is_turn_over = false;
+        core.level.store(next.scheduling.level(), Relaxed);
         core.preempt.store(false, Relaxed);
         core.idle.store(self.queue.is_idle_thread(next), Relaxed);
         self.set_alarm(next, now);
@@ -145,8 +192,7 @@ impl Locked {
 pub fn finish_switch() {
     let queue = &arch::core().queue;
     // SAFETY: the thread that switched here forgot its guard.
-    unsafe { queue.force_unlock() };
-    let errand = queue.lock().errand.take();
+    let errand = unsafe { queue.inherit(|queue| queue.errand.take()) };
     match errand {
         Some(Errand::Free(id)) => Thread::destroy(id),
         Some(Errand::Move(id)) => _ = super::with(id, wake),
@@ -166,11 +212,6 @@ pub fn park(deadline: Instant) {
     }
 }
 
-/// Claims a core that has nothing to do.
-fn claim_idle(core: &Core) -> bool {
-    core.idle.load(Relaxed) && core.idle.swap(false, Relaxed)
-}
-
 /// Ends the thread's current or next [`park`].
 pub fn wake(thread: &Thread) {
     let entity = &thread.scheduling;
@@ -181,23 +222,13 @@ pub fn wake(thread: &Thread) {
         return;
     }
     home.queue.cancel_deadline(thread);
-    let may_stay = entity.may_run_on(home.core.index);
-    if !(may_stay && claim_idle(home.core)) {
-        let load = |core: &Core| core.waiting.load(Relaxed);
-        let allowed = || cpu::online().iter().filter(|core| entity.may_run_on(core.index));
-        let idle = allowed().find(|core| claim_idle(core));
-        let better =
-            idle.or_else(|| allowed().find(|core| !may_stay || load(core) + 1 < load(home.core)));
-        if let Some(target) = better {
-            entity.state.set(State::Moving);
-            entity.core.store(target.index, Relaxed);
-            drop(home);
-            home = Locked::new(target, &masked);
-        }
+    if let Some(target) = placement::for_waking(entity, home.core) {
+        entity.state.set(State::Moving);
+        entity.core.store(target.index, Relaxed);
+        drop(home);
+        home = Locked::new(target, &masked);
     }
-    let now = home.charge();
-    home.admit(thread, now);
-    home.unlock_for(thread);
+    home.receive(thread);
 }
 
 /// Gives the core to a more urgent thread, if one has asked. Interrupts are masked.
@@ -217,8 +248,9 @@ pub fn preempt_if_asked() {
 
 pub fn yield_now() {
     let masked = Masked::new();
-    let (local, now) = Locked::local(&masked);
+    let (mut local, now) = Locked::local(&masked);
     local.queue.step_back(local.running());
+    local.queue.is_turn_over = true;
     local.requeue_and_switch(now);
 }
 
@@ -226,7 +258,7 @@ pub fn exit() -> ! {
     let masked = Masked::new();
     let (mut local, now) = Locked::local(&masked);
     let thread = local.running();
-    thread.scheduling.state.set(State::Ended);
+    local.queue.dismiss(thread, State::Ended);
     local.queue.errand = Some(Errand::Free(thread.id));
     local.switch(now);
     unreachable!("a thread ran after its end")
@@ -249,19 +281,16 @@ pub fn tick(interrupted: Interrupted) {
         local.admit(sleeper, now);
     }
     local.queue.alarm = Instant::NEVER;
+    // A deadline of some other thread's does not end the turn.
+    local.queue.is_turn_over |= now >= local.queue.turn_end && local.queue.has_as_urgent(running);
     local.set_alarm(running, now);
-    if local.queue.has_as_urgent(running) || !running.scheduling.may_run_on(local.core.index) {
+    if local.queue.is_turn_over
+        || local.queue.has_more_urgent(running)
+        || !running.scheduling.may_run_on(local.core.index)
+    {
         local.core.preempt.store(true, Relaxed);
     }
-    let surplus =
-        local.core.waiting.load(Relaxed) > usize::from(local.queue.is_idle_thread(running));
-    let me = local.core.index;
-    drop(local);
-    if surplus
-        && let Some(idle) = cpu::online().iter().find(|core| core.index != me && claim_idle(core))
-    {
-        arch::kick(idle);
-    }
+    local.balance(&masked);
 }
 
 /// Changes what decides a thread's urgency.
@@ -270,13 +299,17 @@ fn reprioritise(thread: &Thread, change: impl FnOnce(&Entity)) {
     let mut home = Locked::home_of(thread, &masked);
     home.charge();
     change(&thread.scheduling);
+    thread.scheduling.count_in_group(thread.scheduling.state.get());
     match thread.scheduling.state.get() {
         State::Ready => {
             home.queue.pull(thread);
             home.queue.rebase(thread);
             home.queue.push(thread);
         }
-        State::Running => home.queue.rebase(thread),
+        State::Running => {
+            home.queue.rebase(thread);
+            home.core.level.store(thread.scheduling.level(), Relaxed);
+        }
         _ => return,
     }
     let (core, due) = (home.core, home.queue.has_more_urgent(home.running()));
@@ -288,7 +321,15 @@ fn reprioritise(thread: &Thread, change: impl FnOnce(&Entity)) {
 }
 
 pub fn set_priority(thread: &Thread, priority: Priority) {
-    reprioritise(thread, |entity| entity.priority.set(priority));
+    reprioritise(thread, |entity| entity.set_priority(priority));
+}
+
+pub fn set_group(thread: &Thread, mut group: Option<Arc<Group>>) {
+    // The old one is dropped with no queue locked.
+    reprioritise(thread, |entity| {
+        entity.count_in_group(State::Moving);
+        group = entity.group.replace(group.take());
+    });
 }
 
 pub fn set_affinity(thread: &Thread, cores: u8) {
@@ -316,21 +357,23 @@ pub fn set_affinity(thread: &Thread, cores: u8) {
     wake(thread);
 }
 
-/// The thread's fixed priority, own or borrowed; zero in the fair class.
-pub fn level(thread: &Thread) -> u8 {
+/// The thread's priority, own or borrowed.
+pub fn urgency(thread: &Thread) -> Priority {
     let masked = Masked::new();
     let _home = Locked::home_of(thread, &masked);
-    thread.scheduling.level()
+    thread.scheduling.urgency()
 }
 
-/// Lets `owner` run at `level` until it calls [`return_priority`].
-pub fn lend_priority(owner: &Thread, level: u8) {
-    reprioritise(owner, |entity| entity.borrowed.update(|borrowed| borrowed.max(level)));
+/// Lets `owner` be as urgent as `lender` until it gives `lock` up.
+pub fn lend_priority(owner: &Thread, lock: Key, lender: Priority) {
+    if lender != DEFAULT_PRIORITY || urgency(owner) != DEFAULT_PRIORITY {
+        reprioritise(owner, |entity| entity.borrow(lock, lender));
+    }
 }
 
-pub fn return_priority(thread: &Thread) {
-    if level(thread) > 0 {
-        reprioritise(thread, |entity| entity.borrowed.set(0));
+pub fn return_priority(thread: &Thread, lock: Key) {
+    if !matches!(urgency(thread), Priority::Fair(_)) {
+        reprioritise(thread, |entity| entity.repay(lock));
     }
 }
 
@@ -352,7 +395,7 @@ pub fn status(thread: &Thread) -> ThreadStatus {
         runnable,
         waiting: thread.waiting.load(Relaxed),
         core: home.core.index as u8,
-        time: thread.scheduling.time(),
+        time: thread.scheduling.usage.borrow_mut().report(),
     }
 }
 
@@ -370,16 +413,10 @@ fn steal(masked: &Masked) {
         .iter()
         .filter(|core| core.index != me.index && core.waiting.load(Relaxed) > 0);
     for core in busy {
-        let mut victim = Locked::new(core, masked);
-        if !victim.queue.is_idle_thread(victim.running())
-            && let Some(thread) = victim.queue.first_for(me.index)
-        {
-            victim.pull(thread);
-            victim.queue.dismiss(thread, State::Moving);
-            thread.scheduling.core.store(me.index, Relaxed);
-            drop(victim);
-            let (mut local, now) = Locked::local(masked);
-            return local.admit(thread, now);
+        let victim = Locked::new(core, masked);
+        let found = victim.queue.waiting().find(|it| it.scheduling.may_run_on(me.index));
+        if let Some(thread) = found.filter(|_| !victim.queue.is_idle_thread(victim.running())) {
+            return victim.send(thread, me, masked);
         }
     }
 }
@@ -397,6 +434,7 @@ fn idle() -> ! {
             continue;
         }
         core.idle.store(true, Relaxed);
+        core.load.store(0, Relaxed);
         drop(local);
         // With no space loaded, the core need not be woken when one changes.
         core.load(arch::empty_root());
@@ -417,6 +455,7 @@ pub fn start(core: &'static Core, first: fn()) -> Result<core::convert::Infallib
     core.current.store(core::ptr::from_ref(thread).cast_mut(), Relaxed);
     let mut queue = core.queue.lock();
     queue.idle_thread = Some(thread);
+    queue.power_mw = unit::power_mw(core.index).into();
     core::mem::forget(queue);
     let mut abandoned = arch::Context::new(0..0, super::begin, Role::System);
     // SAFETY: interrupts are masked, and the core is not online, so nobody else knows the thread.

@@ -1,29 +1,32 @@
-//! Who waits for what. A thread enlists under some keys, checks its condition, and parks.
-//!
-//! Waiters live on the heap, never on a stack: only a thread itself may touch its kernel stack.
+//! Who waits for a lock or a notification. A thread enlists under a key, checks its condition, and
+//! parks.
 
 use super::{Thread, scheduler};
 use crate::sync::SpinLock;
-use core::cell::{Cell, RefMut};
+use core::cell::Cell;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 use intrusive_collections::{LinkedList, LinkedListLink, UnsafeRef, intrusive_adapter};
-use mortise_fallible::Vec;
-use mortise_service::{Result, Token};
+use mortise_service::Instant;
+use mortise_service::programs::{Priority, ThreadId};
 
 const BUCKET_BITS: u32 = 7;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Key {
-    Token(Token),
-    /// A mutex, by its unit and address.
-    Lock(u8, u64),
-    /// A notification, by its address.
-    Notification(u64),
-}
+/// How many owners in a row a waiter's priority is passed on to.
+const MAX_CHAIN: usize = 8;
+
+/// What is waited for. Zero is nothing.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Key(u64);
 
 #[derive(Default)]
 pub struct Waiter {
     link: LinkedListLink,
-    entry: Cell<Option<(Key, &'static Thread)>>,
+    /// Anybody may read it, to find the bucket whose lock guards the rest.
+    key: AtomicU64,
+    thread: Cell<Option<&'static Thread>>,
+    /// Who has the lock that it waits for.
+    owner: Cell<Option<ThreadId>>,
 }
 
 intrusive_adapter!(InBucket = UnsafeRef<Waiter>: Waiter { link => LinkedListLink });
@@ -37,20 +40,25 @@ static BUCKETS: [SpinLock<Bucket>; 1 << BUCKET_BITS] =
     [const { SpinLock::new(Bucket(LinkedList::new(InBucket::NEW))) }; 1 << BUCKET_BITS];
 
 impl Key {
+    /// An object of the kernel's, by its address, which has all its top bits set.
+    pub fn of<T>(object: &T) -> Self {
+        Self(core::ptr::from_ref(object) as u64)
+    }
+
+    /// A unit's mutex.
+    pub fn lock(unit: u8, address: u64) -> Self {
+        Self((u64::from(unit) + 1) << 48 | address & ((1 << 48) - 1))
+    }
+
     fn bucket(self) -> &'static SpinLock<Bucket> {
-        let word = match self {
-            Self::Token(token) => u64::from(token.unit()) << 24 | token.index() as u64,
-            Self::Lock(_, address) | Self::Notification(address) => address,
-        };
-        &BUCKETS[(word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - BUCKET_BITS)) as usize]
+        &BUCKETS[(self.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - BUCKET_BITS)) as usize]
     }
 }
 
 impl Bucket {
-    fn waiting_for(&self, key: Key) -> impl Iterator<Item = (&Waiter, &'static Thread)> {
-        self.0.iter().filter_map(move |waiter| {
-            Some((waiter, waiter.entry.get().filter(|entry| entry.0 == key)?.1))
-        })
+    fn waiting_for(&self, key: Key) -> impl Iterator<Item = &'static Thread> {
+        let waiters = self.0.iter().filter(move |waiter| waiter.key.load(Relaxed) == key.0);
+        waiters.filter_map(|waiter| waiter.thread.get())
     }
 
     fn remove(&mut self, waiter: *const Waiter) {
@@ -59,78 +67,87 @@ impl Bucket {
     }
 }
 
-/// The caller's thread, enlisted under some keys until this is dropped.
-pub struct Enlisted {
-    waiters: RefMut<'static, Vec<Waiter>>,
-    count: usize,
-}
+/// The caller's thread, enlisted under a key until this is dropped.
+pub struct Enlisted(&'static Waiter, Key);
 
 impl Enlisted {
-    /// Enlists under one key, which needs no memory. `then` runs before any waker can.
-    pub fn one(key: Key, then: impl FnOnce()) -> Self {
-        let thread = super::current();
-        let mut enlisted = Self { waiters: thread.waiters.borrow_mut(), count: 0 };
-        enlisted.add(key, thread, then);
-        enlisted
-    }
-
-    pub fn all(keys: impl ExactSizeIterator<Item = Key>) -> Result<Self> {
-        let thread = super::current();
-        let mut enlisted = Self { waiters: thread.waiters.borrow_mut(), count: 0 };
-        if keys.len() > enlisted.waiters.len() {
-            enlisted.waiters.resize_with(keys.len(), Waiter::default)?;
-        }
-        keys.for_each(|key| enlisted.add(key, thread, || ()));
-        Ok(enlisted)
-    }
-
-    fn add(&mut self, key: Key, thread: &'static Thread, then: impl FnOnce()) {
-        let waiter = &self.waiters[self.count];
-        waiter.entry.set(Some((key, thread)));
-        let mut bucket = key.bucket().lock();
-        // SAFETY: the vector is not changed again before `drop` has unlinked the waiter.
-        bucket.0.push_back(unsafe { UnsafeRef::from_raw(waiter) });
-        self.count += 1;
+    /// Enlists, which needs no memory. `then` runs before any waker can.
+    pub fn new(key: Key, then: impl FnOnce()) -> Self {
+        let (thread, mut bucket) = (super::current(), key.bucket().lock());
+        thread.waiter.key.store(key.0, Relaxed);
+        thread.waiter.thread.set(Some(thread));
+        thread.waiter.owner.set(None);
+        // SAFETY: `drop` unlinks the waiter, before its thread can end.
+        bucket.0.push_back(unsafe { UnsafeRef::from_raw(&thread.waiter) });
         then();
+        Self(&thread.waiter, key)
     }
 }
 
 impl Drop for Enlisted {
     fn drop(&mut self) {
-        for waiter in &self.waiters[..self.count] {
-            let Some((key, _)) = waiter.entry.get() else { continue };
-            let mut bucket = key.bucket().lock();
-            if waiter.link.is_linked() {
-                bucket.remove(waiter);
-            }
+        let mut bucket = self.1.bucket().lock();
+        if self.0.link.is_linked() {
+            bucket.remove(self.0);
         }
     }
 }
 
 pub fn wake_all(key: Key) {
-    key.bucket().lock().waiting_for(key).for_each(|(_, thread)| scheduler::wake(thread));
+    key.bucket().lock().waiting_for(key).for_each(scheduler::wake);
 }
 
-/// Wakes the most urgent waiter, or of several the first, and takes it off the list.
-pub fn wake_one(key: Key) {
-    let mut bucket = key.bucket().lock();
-    let chosen = bucket.waiting_for(key).min_by_key(|(_, thread)| !scheduler::level(thread));
-    if let Some((waiter, thread)) =
-        chosen.map(|(waiter, thread)| (core::ptr::from_ref(waiter), thread))
-    {
-        bucket.remove(waiter);
-        scheduler::wake(thread);
+/// Sleeps for a lock that `owner` has, unless `must_sleep` says no. The owner, and whomever it waits
+/// for in turn, runs with the caller's priority until it gives its lock up.
+pub fn for_lock(lock: Key, owner: ThreadId, must_sleep: impl FnOnce() -> bool) {
+    let thread = super::current();
+    let (lender, mut sleeps) = (scheduler::urgency(thread), false);
+    let lend = |owner, lock| {
+        super::with(owner, |owner| {
+            scheduler::lend_priority(owner, lock, lender);
+            Key(owner.waiter.key.load(Relaxed))
+        })
+    };
+    let mut awaited = None;
+    // An owner's `release_lock` needs the bucket too, so it finds this waiter and this loan.
+    let _enlisted = Enlisted::new(lock, || {
+        sleeps = must_sleep();
+        thread.waiter.owner.set(Some(owner));
+        awaited = sleeps.then(|| Some((owner, lend(owner, lock)?))).flatten();
+    });
+    let further = |&(waiter, lock): &(ThreadId, Key)| {
+        let bucket = lock.bucket().lock();
+        let owner = bucket.waiting_for(lock).find(|it| it.id == waiter)?.waiter.owner.get()?;
+        Some((owner, lend(owner, lock)?))
+    };
+    if lender != scheduler::DEFAULT_PRIORITY {
+        core::iter::successors(awaited, further).take(MAX_CHAIN).for_each(drop);
     }
+    if sleeps {
+        scheduler::park(Instant::NEVER);
+    }
+}
+
+/// Wakes the most urgent waiter for a lock, or of several the first, and ends what the caller has
+/// borrowed for that lock.
+pub fn release_lock(lock: Key) {
+    let mut bucket = lock.bucket().lock();
+    let rank = |thread: &&Thread| match scheduler::urgency(thread) {
+        Priority::Fixed(level) | Priority::Fifo(level) => !level,
+        Priority::Fair(_) => u8::MAX,
+    };
+    if let Some(heir) = bucket.waiting_for(lock).min_by_key(rank) {
+        bucket.remove(&heir.waiter);
+        bucket.waiting_for(lock).for_each(|other| other.waiter.owner.set(Some(heir.id)));
+        scheduler::wake(heir);
+    }
+    drop(bucket);
+    scheduler::return_priority(super::current(), lock);
 }
 
 /// Has every waiter check its condition again, because a unit has died.
 pub fn wake_everyone() {
     for bucket in &BUCKETS {
-        bucket
-            .lock()
-            .0
-            .iter()
-            .filter_map(|waiter| waiter.entry.get())
-            .for_each(|(_, thread)| scheduler::wake(thread));
+        bucket.lock().0.iter().filter_map(|waiter| waiter.thread.get()).for_each(scheduler::wake);
     }
 }

@@ -13,13 +13,13 @@ use core::fmt::{self, Write};
 use core::ptr::{from_ref, null_mut};
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
-use mortise_abi::call::{Descriptor, Head, TokenCell};
-use mortise_abi::layout::{HEAP_OFFSET, PAGE_BYTES, STACKS_OFFSET, TOKENS_OFFSET, UNIT_BYTES};
+use mortise_abi::call::{Descriptor, Head};
+use mortise_abi::layout::{HEAP_OFFSET, OBJECTS_OFFSET, PAGE_BYTES, STACKS_OFFSET, TOKENS_OFFSET};
 use mortise_fallible::{Arc, try_box};
 use mortise_image::{Grants, Segment, SegmentKind};
 use mortise_service::glue::Transport;
 use mortise_service::system::Permissions;
-use mortise_service::{Context, Control, Error, Fault, Identity, Remote, Result, Short, Token};
+use mortise_service::{Context, Control, Error, Fault, Identity, Remote, Result, Short};
 
 /// Serialises changes to endpoints. It is taken before any other lock.
 static WIRING: SpinLock<Option<Arc<Notification>>> = SpinLock::new(None);
@@ -27,6 +27,11 @@ static WIRING: SpinLock<Option<Arc<Notification>>> = SpinLock::new(None);
 /// Has every death raise `notification`.
 pub fn watch_deaths(notification: Arc<Notification>) {
     *WIRING.lock() = Some(notification);
+}
+
+/// Raises that notification for another reason.
+pub fn alert_supervisor() {
+    WIRING.lock().iter().for_each(|watcher| watcher.raise());
 }
 
 /// The kernel as a caller of [`Control`], which needs no endpoint.
@@ -45,10 +50,6 @@ impl Transport for Controller {
         Error::to_status(callee.and_then(|callee| unsafe {
             call::as_kernel(thread::current(), callee, Message { head, words, buffers })
         }))
-    }
-
-    fn token_cell(&self, token: Token) -> &TokenCell {
-        crate::requests::Kernel.token_cell(token)
     }
 }
 
@@ -80,11 +81,12 @@ impl Unit {
         self.pool.clear()?;
         self.capabilities.revoke_all();
         self.tokens.reset();
+        self.revoke_objects();
         if self.require(Grants::FRAMES).or(self.require(Grants::ROOT)).is_ok() {
             frames::let_go_all(self.index());
         }
         self.space().unmap(self.base()..self.base() + TOKENS_OFFSET)?;
-        self.space().unmap(self.base() + STACKS_OFFSET..self.base() + UNIT_BYTES)
+        self.space().unmap(self.base() + STACKS_OFFSET..self.base() + OBJECTS_OFFSET)
     }
 
     /// Makes a new instance of a dead unit, with no service started.
@@ -132,6 +134,7 @@ impl Unit {
         self.dead.store(true, SeqCst);
         cpu::online().iter().for_each(arch::kick);
         wait::wake_everyone();
+        self.tokens.notify_all();
         if let Some(watcher) = &*watcher {
             watcher.raise();
         }

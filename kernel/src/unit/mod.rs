@@ -1,13 +1,13 @@
 //! Units and the services in them: where each runs, and whom it may call.
 
 pub mod life;
-pub mod tokens;
 
-use crate::call::Pool;
+use crate::call::{Census, Pool};
 use crate::cpu::Core;
 use crate::memory::frames::Kind;
 use crate::memory::{AddressSpace, Owner, PhysAddr, READ_WRITE, Root, window};
 use crate::sync::SpinLock;
+use crate::token::{self, Objects, readiness::Tokens};
 use crate::{arch, capability};
 use core::cell::UnsafeCell;
 use core::ops::Range;
@@ -16,7 +16,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 use mortise_abi::layout::{self, MAX_SERVICES, UNIT_BYTES};
 use mortise_fallible::Vec;
-use mortise_image::{Board, Grants, Placement};
+use mortise_image::{Board, Grants, Mechanisms, Placement};
 use mortise_service::system::{Permissions, Sharing};
 use mortise_service::{Error, Result, Short};
 use spin::Once;
@@ -81,7 +81,8 @@ pub struct Unit {
     endpoints: [AtomicPtr<Unit>; MAX_SERVICES],
     pub pool: Pool,
     pub capabilities: capability::Table,
-    pub tokens: tokens::Tokens,
+    pub tokens: Tokens,
+    pub objects: Objects,
     heap_end: SpinLock<u64>,
     last_death: SpinLock<Short<96>>,
 }
@@ -112,6 +113,16 @@ pub const fn kernel() -> &'static Unit {
 
 pub fn all() -> &'static [Unit] {
     &UNITS[..BOARD.get().map_or(0, |board| board.units.len())]
+}
+
+#[inline]
+pub fn mechanisms() -> Mechanisms {
+    BOARD.get().map_or_else(Mechanisms::default, |board| board.mechanisms)
+}
+
+/// What `core` draws while it runs a thread.
+pub fn power_mw(core: usize) -> u32 {
+    BOARD.get().map_or(0, |board| board.power_mw[core])
 }
 
 #[inline]
@@ -165,6 +176,9 @@ pub fn init(board: Board<'static>) -> Result<()> {
             *unit.fixed.get() =
                 Fixed { index, protection, entry: image.entry, base, grants, may_call, restartable }
         };
+        if !unit.is_kernel() {
+            token::map_facts(unit)?;
+        }
     }
     kernel().generation.store(1, Relaxed);
     kernel().dead.store(false, Relaxed);
@@ -196,7 +210,8 @@ impl Unit {
             endpoints: [const { AtomicPtr::new(null_mut()) }; MAX_SERVICES],
             pool: Pool::new(),
             capabilities: capability::Table::new(),
-            tokens: tokens::Tokens::new(),
+            tokens: Tokens::new(),
+            objects: Objects::new(),
             heap_end: SpinLock::new(0),
             last_death: SpinLock::new(Short::EMPTY),
         }
@@ -279,14 +294,14 @@ impl Unit {
         self.fixed().grants.contains(grant).then_some(()).ok_or(Error::PERM)
     }
 
-    fn space(&self) -> &AddressSpace {
+    pub fn space(&self) -> &AddressSpace {
         match self.protection() {
             Protection::Process(space) => space,
             _ => window::space(),
         }
     }
 
-    fn owner(&self) -> Owner {
+    pub fn owner(&self) -> Owner {
         match self.image().map(|image| image.placement) {
             Some(Placement::Domain(slot)) => Owner::Domain(slot),
             Some(Placement::Process(_)) => Owner::User(Sharing::Shared),
@@ -316,7 +331,7 @@ impl Unit {
         let start = *self.heap_end.lock();
         let end = start
             .checked_add(bytes)
-            .filter(|&end| end <= self.base() + UNIT_BYTES)
+            .filter(|&end| end <= self.base() + layout::OBJECTS_OFFSET)
             .ok_or(Error::NOMEM)?;
         if bytes / crate::memory::PAGE >= crate::memory::frames::counts().free {
             return Err(Error::NOMEM);
@@ -338,7 +353,7 @@ impl Unit {
             .map(|segment| segment.bytes)
             .sum();
         let heap = self.heap_end.lock().saturating_sub(self.base() + layout::HEAP_OFFSET);
-        let (busy, idle) = self.pool.census();
+        let Census { busy, idle, .. } = self.pool.census();
         (image + heap + (busy + idle) as u64 * layout::STACK_BYTES).div_ceil(crate::memory::PAGE)
     }
 }

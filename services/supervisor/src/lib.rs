@@ -12,6 +12,7 @@ mod file;
 mod keeper;
 mod reports;
 
+use core::time::Duration;
 use file::File;
 use keeper::{Keeper, Provoked};
 use mortise_fallible::{Arc, Vec};
@@ -19,11 +20,14 @@ use mortise_interfaces::stream::{Opened, Position, Seek, Stream};
 use mortise_interfaces::supervisor::{Report, Supervisor};
 use mortise_service::system::{ServiceId, ServiceStatus};
 use mortise_service::{
-    Context, Error, Handle, HandleTable, MAX_SERVICES, Result, Service, Sink, Source,
+    Context, Error, Handle, HandleTable, Instant, MAX_SERVICES, Result, Service, Sink, Source,
 };
 
 /// The supervisor's name in the system log.
 const NAME: &str = "supervisor";
+
+/// How long a stack that a burst of calls has left behind may lie unused.
+const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The supervisor calls no service's interface.
 pub struct Peers {}
@@ -52,8 +56,14 @@ impl Service for Server {
         let deaths = cx.notification_new()?;
         cx.deaths_watch(deaths)?;
         let mut keeper = Keeper::new(&self.provoked);
+        let mut next_trim = Instant::NEVER;
         loop {
-            match cx.notification_wait(deaths, keeper.tend(cx)) {
+            // A wake-up may be a pool that has grown.
+            let now = cx.now();
+            if next_trim <= now || next_trim == Instant::NEVER {
+                next_trim = if cx.pools_trim()? { now + TRIM_INTERVAL } else { Instant::NEVER };
+            }
+            match cx.notification_wait(deaths, keeper.tend(cx).min(next_trim)) {
                 Ok(()) | Err(Error::TIMEDOUT) => {}
                 Err(error) => return Err(error),
             }

@@ -43,6 +43,8 @@ pub fn stats(cx: &Context) -> Result<Vec<u8>> {
         ("stacks.kernel", all.kernel_stacks),
         ("stacks.service", all.service_stacks),
         ("stacks.pooled", all.pooled_stacks),
+        ("stacks.reuses", all.stack_reuses),
+        ("stacks.waits", all.stack_waits),
         ("capabilities", all.capabilities),
         ("tokens", all.tokens),
         ("threads", all.threads),
@@ -50,6 +52,8 @@ pub fn stats(cx: &Context) -> Result<Vec<u8>> {
         ("switches.domain", all.domain_switches),
         ("switches.space", all.space_switches),
         ("switches.thread", all.thread_switches),
+        ("cpu.time_us", all.time_ns / 1000),
+        ("cpu.energy_uj", all.energy_nj / 1000),
     ] {
         writeln!(text, "{key} {value}")?;
     }

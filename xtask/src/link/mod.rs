@@ -82,7 +82,7 @@ impl System {
                 _ => (program.entry, program.segments().collect()),
             };
             let (name, placement, symbols) = (&unit.name, unit.placement, &program.symbols);
-            image::Unit { name, placement, entry, segments, symbols }
+            image::Unit { name, placement, entry, stacks: unit.stacks, segments, symbols }
         });
         let services = self.board.services.iter().map(|service| image::Service {
             name: &service.name,
@@ -95,6 +95,8 @@ impl System {
             name: &self.board.name,
             units: units.collect(),
             services: services.collect(),
+            mechanisms: self.board.mechanisms,
+            power_mw: self.board.power_mw,
         }
     }
 }

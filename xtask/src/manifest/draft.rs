@@ -4,6 +4,7 @@
 //! `resolve`.
 
 use super::origin::{At, Origin, suggest};
+use super::tuning::{self, MechanismsTable, StackKeys};
 use super::value::{Source, Value};
 use super::{GRANTS, Place, Placement, Program, RootTable};
 use crate::arch::Arch;
@@ -32,6 +33,8 @@ pub struct Draft {
     pub cpu: Option<String>,
     pub cores: u8,
     pub memory_mib: u32,
+    pub power_mw: [u32; MAX_CORES],
+    pub mechanisms: MechanismsTable,
     /// In order of first mention.
     pub services: Vec<Entry>,
     pub root: RootTable,
@@ -48,6 +51,7 @@ pub struct Entry {
     pub calls: Vec<At<String>>,
     pub grants: Grants,
     pub restartable: bool,
+    pub stacks: StackKeys,
 }
 
 /// `placement` or `with`: setting either replaces the other.
@@ -68,6 +72,8 @@ impl Draft {
             cpu: None,
             cores: 2,
             memory_mib: 1024,
+            power_mw: [0; MAX_CORES],
+            mechanisms: MechanismsTable::default(),
             services: Vec::new(),
             root: RootTable::default(),
             programs: Vec::new(),
@@ -123,6 +129,7 @@ impl Draft {
                 "extends" => {}
                 "machine" => self.merge_machine(entry)?,
                 "services" => entry.table()?.into_iter().try_for_each(|s| self.merge_service(s))?,
+                "mechanisms" => self.mechanisms.merge(entry)?,
                 "root" => self.root.merge(entry)?,
                 "programs" => {
                     for table in entry.table()? {
@@ -130,7 +137,8 @@ impl Draft {
                     }
                 }
                 _ => {
-                    let known = ["extends", "machine", "services", "root", "programs"];
+                    let known =
+                        ["extends", "machine", "mechanisms", "services", "root", "programs"];
                     return Err(entry.unknown_key("at the top level", &known));
                 }
             }
@@ -152,8 +160,9 @@ impl Draft {
                 "cpu" => cpu = Some(cpu_model(entry)?),
                 "cores" => self.cores = entry.number(1..=MAX_CORES as u8)?,
                 "memory_mib" => self.memory_mib = entry.number(MEMORY_MIB)?,
+                "power_mw" => self.power_mw = tuning::power_model(entry)?,
                 _ => {
-                    let known = ["arch", "cpu", "cores", "memory_mib"];
+                    let known = ["arch", "cpu", "cores", "memory_mib", "power_mw"];
                     return Err(entry.unknown_key("in [machine]", &known));
                 }
             }
@@ -185,11 +194,21 @@ impl Draft {
                     let grants = entry.list()?.into_iter().map(|item| item.choice(&GRANTS));
                     service.grants = grants.collect::<Result<_>>()?;
                 }
+                "stacks" | "max_stacks" => service.stacks.merge(entry)?,
                 "restart" => {
                     service.restartable = entry.choice(&[("always", true), ("never", false)])?;
                 }
                 _ => {
-                    let known = ["placement", "with", "path", "calls", "grants", "restart"];
+                    let known = [
+                        "placement",
+                        "with",
+                        "path",
+                        "calls",
+                        "grants",
+                        "restart",
+                        "stacks",
+                        "max_stacks",
+                    ];
                     return Err(entry.unknown_key(&format!("in [services.{}]", table.key), &known));
                 }
             }
@@ -217,6 +236,7 @@ impl Draft {
             calls: Vec::new(),
             grants: Grants::empty(),
             restartable: true,
+            stacks: StackKeys::default(),
         }))
     }
 

@@ -10,6 +10,7 @@ mod resolve;
 mod software;
 #[cfg(test)]
 mod tests;
+mod tuning;
 mod value;
 
 use crate::arch::Arch;
@@ -32,6 +33,9 @@ pub struct Board {
     pub(crate) services: Vec<Service>,
     /// The kernel, then the other units in the starting order of their hosts.
     pub(crate) units: Vec<Unit>,
+    pub(crate) mechanisms: mortise_image::Mechanisms,
+    /// By core.
+    pub(crate) power_mw: [u32; layout::MAX_CORES],
     pub(crate) root: RootTable,
     /// In order of first mention.
     pub(crate) programs: Vec<Program>,
@@ -70,6 +74,7 @@ pub(crate) struct Unit {
     /// The service that hosts the others, or `kernel`.
     pub name: String,
     pub placement: mortise_image::Placement,
+    pub stacks: mortise_image::Stacks,
     /// Indices into [`Board::services`], ascending.
     pub services: Vec<usize>,
 }

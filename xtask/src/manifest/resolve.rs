@@ -2,6 +2,7 @@
 
 use super::draft::{Draft, Entry, Home};
 use super::origin::{At, Origin, suggest};
+use super::tuning::StackKeys;
 use super::{Board, Machine, Package, Placement, Program, Service, Unit, max_domains};
 use crate::arch::Arch;
 use anyhow::Result;
@@ -42,7 +43,11 @@ pub fn board(draft: &Draft) -> Result<Board> {
     for (index, &node) in order.iter().enumerate() {
         position[node] = index;
     }
-    let units = units(&nodes, &order);
+    let mut units = units(&nodes, &order);
+    for unit in &mut units {
+        let members = unit.services.iter().map(|&member| &nodes[order[member]].entry.stacks);
+        unit.stacks = StackKeys::resolve(members)?;
+    }
     let mut services: Vec<_> = (order.iter().map(|&node| &nodes[node]))
         .map(|node| Service {
             name: node.entry.name.clone(),
@@ -61,7 +66,17 @@ pub fn board(draft: &Draft) -> Result<Board> {
         }
     }
     let (root, programs) = (draft.root.clone(), draft.programs.clone());
-    Ok(Board { name: draft.name.clone(), machine, services, units, root, programs })
+    let (mechanisms, power_mw) = (draft.mechanisms.resolve()?, draft.power_mw);
+    Ok(Board {
+        name: draft.name.clone(),
+        machine,
+        services,
+        units,
+        mechanisms,
+        power_mw,
+        root,
+        programs,
+    })
 }
 
 fn machine(draft: &Draft) -> Result<Machine> {
@@ -274,6 +289,7 @@ fn units(nodes: &[Node], order: &[usize]) -> Vec<Unit> {
         (0..order.len()).filter(|&index| belongs(&nodes[order[index]])).collect()
     };
     let mut units = vec![Unit {
+        stacks: Default::default(),
         name: "kernel".to_owned(),
         placement: Slot::Kernel,
         services: members(&|node| node.placement == Placement::Kernel),
@@ -289,7 +305,12 @@ fn units(nodes: &[Node], order: &[usize]) -> Vec<Unit> {
             }
         };
         let services = members(&|node| node.host == host);
-        units.push(Unit { name: nodes[host].entry.name.clone(), placement, services });
+        units.push(Unit {
+            name: nodes[host].entry.name.clone(),
+            placement,
+            stacks: Default::default(),
+            services,
+        });
     }
     units
 }

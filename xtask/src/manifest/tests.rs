@@ -70,6 +70,36 @@ fn extra_services(count: usize, placement: &str) -> String {
 }
 
 #[test]
+fn kernel_paging_goes_with_address_tokens() {
+    let switches = |text| Folder::new().extend(text).map(|board| board.mechanisms);
+    let flags = |text| switches(text).map(|it| (it.address_tokens, it.kernel_paging)).unwrap();
+    assert_eq!(flags(""), (true, true));
+    assert_eq!(flags("mechanisms.kernel_paging = false"), (true, false));
+    assert_eq!(flags("mechanisms.address_tokens = false"), (false, false));
+    let clash = "[mechanisms]\naddress_tokens = false\nkernel_paging = true";
+    assert_refused(Folder::new().extend(clash), &["b.toml:4", "needs address tokens"]);
+}
+
+#[test]
+fn a_unit_has_the_pool_that_its_services_agree_on() {
+    let folder = Folder::new();
+    let board = folder.extend("services.fs.stacks = 9\nservices.mem.max_stacks = 20").unwrap();
+    let stacks = board.units[service(&board, "fs").unit].stacks;
+    assert_eq!((stacks.ready, stacks.most), (9, 20));
+    let clash = folder.extend("services.fs.stacks = 9\nservices.mem.max_stacks = 8");
+    assert_refused(clash, &["b.toml:3", "less than the 9"]);
+}
+
+#[test]
+fn the_last_power_figure_stands_for_the_other_cores() {
+    let folder = Folder::new();
+    let board = folder.extend("machine.power_mw = [900, 300]").unwrap();
+    assert_eq!(board.power_mw, [900, 300, 300, 300, 300, 300, 300, 300]);
+    assert_refused(folder.extend("machine.power_mw = []"), &["b.toml:2", "0 numbers"]);
+    assert_refused(folder.extend("machine.power_mw = [1, -1]"), &["b.toml:2", "out of range"]);
+}
+
+#[test]
 fn the_fast_boards_use_domains_and_coalesce_fs_into_mem() {
     for name in ["qemu-x86_64", "qemu-aarch64"] {
         let board = placed(name, &[]).unwrap();

@@ -133,6 +133,15 @@ impl<'a> Value<'a> {
             })
     }
 
+    /// A list of numbers.
+    pub fn numbers(self, range: RangeInclusive<u32>) -> Result<Vec<u32>> {
+        let items = self.value.as_array().ok_or_else(|| self.wrong_type("a list", "[1, 2]"))?;
+        let number = |item: &'a toml::Spanned<DeValue<'a>>| {
+            Value { offset: item.span().start, value: item.get_ref(), ..self }.number(range.clone())
+        };
+        items.iter().map(number).collect()
+    }
+
     /// The error for a key of `table` that is none of `known`.
     pub fn unknown_key(self, table: &str, known: &[&str]) -> Error {
         self.origin().refuse(

@@ -8,7 +8,7 @@ mod registers;
 
 pub use registers::{FpState, Registers};
 
-use crate::system::{Permissions, Space};
+use crate::system::{Group, Permissions, Space};
 use crate::{Context, Instant, Result, Sequence, Token};
 use core::time::Duration;
 use mortise_fallible::Box;
@@ -76,6 +76,8 @@ pub enum Priority {
     /// Ahead of every fair thread and of every lower number, from 1 to 99, taking turns with
     /// equals. Services' own threads have 100.
     Fixed(u8),
+    /// The same, but it keeps the core from its equals until it sleeps or yields.
+    Fifo(u8),
 }
 
 /// Time on a core. The total is exact, and its division sampled.
@@ -85,6 +87,8 @@ pub struct CpuTime {
     pub user: Duration,
     /// In the kernel and in services.
     pub system: Duration,
+    /// The energy that this took, in nanojoules, by the manifest's model.
+    pub energy_nj: u64,
 }
 
 /// A thread, at one moment.
@@ -126,6 +130,22 @@ pub enum Shutdown {
 /// kernel share, so keep large buffers on the heap.
 pub type ThreadBody = Box<dyn FnOnce(Context) + Send>;
 
+/// Says which of many tokens have changed, at a cost that does not depend on how many have not.
+pub trait PollList: Send {
+    /// Makes the next key, counting from zero. Any other key is a bug in the caller.
+    fn add_key(&mut self) -> Result<u32>;
+
+    /// Has `key` fire once, when `token` differs from `seen` or its service dies. That queues the
+    /// key, unless it is queued, and changes the list's own token.
+    fn arm(&mut self, key: u32, token: Token, seen: Sequence);
+
+    /// Keeps `key` from firing, and takes it out of the queue.
+    fn disarm(&mut self, key: u32);
+
+    /// Takes the key that has been queued the longest.
+    fn take_fired(&mut self) -> Option<u32>;
+}
+
 /// The kernel's requests for running programs. Unless one takes a [`ThreadId`], it is about the
 /// current thread.
 pub trait Programs: Sync {
@@ -162,11 +182,18 @@ pub trait Programs: Sync {
     /// Sleeps until one of the tokens differs from the sequence beside it, or as [`Wake`] says.
     fn wait(&self, tokens: &[(Token, Sequence)], deadline: Instant) -> Result<Wake>;
 
+    /// Makes a poll list that publishes through `token`, one of the caller's. Lists that are armed
+    /// on each other's tokens must form no loop, and no chain of more than a few.
+    fn poll_list(&self, token: Token) -> Result<Box<dyn PollList>>;
+
     /// Lets other threads of this core run.
     fn yield_now(&self);
 
     /// Sets a thread's priority.
     fn set_priority(&self, thread: ThreadId, priority: Priority);
+
+    /// Moves a thread into `group`, or out of any. A new thread is in none.
+    fn set_group(&self, thread: ThreadId, group: Option<Group>) -> Result<()>;
 
     /// Confines a thread to some cores, one bit each. A set with no running core is ignored.
     fn set_affinity(&self, thread: ThreadId, cores: u8);

@@ -13,9 +13,10 @@ pub use supervision::{
     StrayTarget, Supervision,
 };
 
-use crate::glue::Transport;
-use crate::{Instant, Result, Sink, Source, Token, Wire, interface};
+use crate::glue::{self, Head, Transport};
+use crate::{AddressToken, Instant, Readiness, Result, Sink, Source, Token, Wire, interface};
 use core::time::Duration;
+use mortise_abi::call::KERNEL_ENDPOINT;
 
 /// Every request to the kernel.
 pub trait System: Basics + Memory + Devices + Supervision + Transport {}
@@ -35,16 +36,43 @@ pub struct UnitId(pub u8);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
 pub struct Notification(pub Capability);
 
+/// Fair threads and other groups that compete for the cores as one. Its object is read-only.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub struct Group {
+    /// The right to put threads and groups in it. It lasts while any are.
+    pub capability: Capability,
+    /// Its words.
+    pub object: AddressToken,
+}
+
+impl Group {
+    /// The word with its weight, which starts as a thread's does. The holder may ask to change it.
+    pub const WEIGHT: usize = 0;
+    /// The word with the time that its members have had, in nanoseconds.
+    pub const TIME_NS: usize = 1;
+    /// The word with the energy that this took, in nanojoules.
+    pub const ENERGY_NJ: usize = 2;
+    /// The greatest weight. The least is one.
+    pub const MAX_WEIGHT: u64 = 1 << 17;
+    /// How deeply groups can nest.
+    pub const MAX_DEPTH: usize = 32;
+}
+
+/// The head of [`Basics::transfer`], which the kernel serves ahead of any dispatch.
+#[doc(hidden)]
+pub const TRANSFER: Head =
+    Head::new(<dyn Basics as glue::Named>::ID, 0, 2, 0, 1).to(KERNEL_ENDPOINT);
+
 /// Requests that every service may make.
 #[interface(kernel)]
 pub trait Basics {
-    /// The copy behind [`Context::copy`](crate::Context::copy).
+    /// The copy behind [`Context::copy`](crate::Context::copy). It stays first: see `TRANSFER`.
     fn transfer(&self, to: Sink<'_>, from: Source<'_>) -> usize;
 
-    /// The monotonic clock.
+    /// The request behind [`Context::now`](crate::Context::now).
     fn now(&self) -> Instant;
 
-    /// The real date, as the time since 1970.
+    /// The request behind [`Context::date`](crate::Context::date).
     fn date(&self) -> Duration;
 
     /// This unit.
@@ -70,6 +98,18 @@ pub trait Basics {
 
     /// The request behind [`Context::publish`](crate::Context::publish).
     fn token_notify(&self, token: Token);
+
+    /// The whole of that, on a board without address tokens.
+    fn token_publish(&self, token: Token, readiness: Readiness);
+
+    /// The request behind [`Context::object_read`](crate::Context::object_read).
+    fn object_fetch(&self, token: AddressToken, index: usize) -> Result<u64>;
+
+    /// The request behind [`Context::object_write`](crate::Context::object_write).
+    fn object_store(&self, token: AddressToken, changes: Source<'_>) -> Result<()>;
+
+    /// Makes a group, inside `parent` if there is one. Past [`Group::MAX_DEPTH`] it fails with `LOOP`.
+    fn group_new(&self, parent: Option<Group>) -> Result<Group>;
 
     /// Makes a notification.
     fn notification_new(&self) -> Result<Notification>;

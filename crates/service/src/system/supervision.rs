@@ -62,9 +62,13 @@ pub struct Statistics {
     pub service_stacks: u64,
     /// Stacks of services that wait in pools.
     pub pooled_stacks: u64,
+    /// Calls that went on the stack of an earlier call of their chain, since boot.
+    pub stack_reuses: u64,
+    /// Times that a call has waited for a stack, since boot.
+    pub stack_waits: u64,
     /// Capabilities in all tables.
     pub capabilities: u64,
-    /// Readiness tokens in use.
+    /// Address tokens in use, those for readiness among them.
     pub tokens: u64,
     /// Entries to the kernel from user mode, since boot.
     pub traps: u64,
@@ -74,6 +78,10 @@ pub struct Statistics {
     pub space_switches: u64,
     /// Changes of thread, since boot.
     pub thread_switches: u64,
+    /// What threads have had of the cores since boot, in nanoseconds.
+    pub time_ns: u64,
+    /// The energy that this took, in nanojoules, by the manifest's model.
+    pub energy_nj: u64,
 }
 
 /// Whose memory a stray access goes for. The word that it touches is set aside for the purpose.
@@ -129,8 +137,12 @@ pub trait Supervision {
     /// the service's own, fails with `INVAL`.
     fn service_fault(&self, service: ServiceId, fault: FaultKind) -> Result<()>;
 
-    /// Has every death from now on raise `notification`.
+    /// Has every death from now on raise `notification`, and every pool that outgrows its stock.
     fn deaths_watch(&self, notification: Notification) -> Result<()>;
+
+    /// Frees the stacks that no call has needed since the last such request, and says whether any
+    /// pool is still above its stock.
+    fn pools_trim(&self) -> Result<bool>;
 
     /// Counts the kernel's objects and events.
     fn statistics(&self) -> Result<Statistics>;

@@ -137,9 +137,9 @@ global_asm!(
     // A C function of three arguments, called on the domain's stack.
     ".pushsection .gate.call, \"ax\"",
     "    msr daifset, #0b1010",
-    "    mov x9, sp",
+    "    mov x3, sp",
     "    msr spsel, #1",
-    "    stp x9, x30, [sp, #-16]!",
+    "    stp x3, x30, [sp, #-16]!",
     "    bl {from_domain}",
     "    ldp x9, x30, [sp], #16",
     "    tbnz x0, #{leave}, 2f",

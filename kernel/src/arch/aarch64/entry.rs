@@ -17,6 +17,7 @@ global_asm!(
     include_str!("entry.s"),
     frame_bytes = const size_of::<Registers>(),
     supervisor_call = const SUPERVISOR_CALL,
+    open = const super::copy::MARK_BIT,
     leave = const Next::LEAVE_BIT,
     from_process = sym call::from_process,
     trap = sym handle_trap,
@@ -27,6 +28,7 @@ unsafe extern "C" {
 }
 
 pub fn init_core() {
+    super::copy::init_core();
     VBAR_EL1.set(mortise_vectors.as_ptr() as u64);
     aarch64_cpu::asm::barrier::isb(aarch64_cpu::asm::barrier::SY);
 }

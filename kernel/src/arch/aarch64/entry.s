@@ -67,6 +67,8 @@ mortise_vectors:
     mortise_trap \kind
     .endr
     .balign 128                                                     // From the kernel.
+    mrs x16, spsr_el1
+    tbnz x16, #{open}, .Lcopy_failed
     b .Lfatal
     .balign 128
     mortise_trap INTERRUPT
@@ -109,8 +111,8 @@ mortise_vectors:
     mov x0, x1
     b .Lleave
 2:  mrs x9, elr_el1
-    mrs x10, sp_el0
-    stp x9, x10, [sp, #-16]!
+    mrs x3, sp_el0
+    stp x9, x3, [sp, #-16]!
     bl {from_process}
     ldp x9, x10, [sp], #16
     tbnz x0, #{leave}, .Lleave
@@ -159,6 +161,11 @@ mortise_run_program:
     msr spsr_el1, x3
     mortise_pairs ldp, sp
     ldp x0, x1, [sp], #{frame_bytes}
+    eret
+
+.Lcopy_failed:                      // `try_copy` has faulted in `memcpy`, which is a leaf.
+    msr elr_el1, x30
+    mov x0, #0
     eret
 
 .Lfatal:                            // The fault may be the stack's, so this is on the boot stack.

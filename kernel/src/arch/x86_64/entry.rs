@@ -1,7 +1,7 @@
 //! The Rust side of `entry.s`.
 
 use super::tables::{KERNEL_CODE, USER_CODE, USER_DATA};
-use super::{ENTRY_TOP, KERNEL_SP, SCRATCH, apic, domain};
+use super::{ENTRY_TOP, KERNEL_SP, SCRATCH, apic, copy, domain};
 use crate::call::{self, Next};
 use crate::report::Site;
 use crate::trap::{self, Cause};
@@ -106,7 +106,7 @@ fn cause(vector: u8, error: u64) -> Cause {
     })
 }
 
-extern "C" fn handle_trap(frame: &TrapFrame) -> Next {
+extern "C" fn handle_trap(frame: &mut TrapFrame) -> Next {
     let in_user_mode = frame.cs & 3 != 0;
     // SAFETY: whoever entered user mode left this word; a program's registers are lent for the run.
     unsafe {
@@ -126,7 +126,10 @@ extern "C" fn handle_trap(frame: &TrapFrame) -> Next {
     if in_user_mode || frame.rights[0] != 0 {
         return trap::in_unit(cause, site);
     }
-    trap::in_kernel(cause, site);
+    match (cause, copy::recovery(frame.rip)) {
+        (Cause::PageFault(_), Some(rip)) => frame.rip = rip,
+        _ => trap::in_kernel(cause, site),
+    }
     Next::CONTINUE
 }
 

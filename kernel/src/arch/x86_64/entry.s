@@ -79,6 +79,7 @@ mortise_syscall:
 3:  push gs:[{scratch}]
     push r11
     push rcx
+    mov rcx, gs:[{scratch}]
     call {from_process}
     bt eax, {leave}
     jc .Lleave

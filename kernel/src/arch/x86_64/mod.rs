@@ -4,6 +4,7 @@ mod acpi;
 mod apic;
 mod boot;
 mod context;
+mod copy;
 mod domain;
 mod entry;
 mod paging;
@@ -16,6 +17,7 @@ pub use boot::{core_count, image_start, init_core, init_machine, start_core};
 pub use context::{
     Context, load_untrusted_fp, save_fp, set_thread_pointer, switch, thread_pointer,
 };
+pub use copy::try_copy;
 pub use domain::{Domain, can_hide_programs, enable_domains, enter_domain, prepare_domain};
 pub use entry::{enter_process, run_program};
 pub use paging::*;

@@ -110,6 +110,7 @@ impl Thread {
     pub fn apply_priority(&self, shim: &Server) {
         let priority = match self.scheduling.priority.max(self.lent_priority) {
             0 => Priority::Fair(self.scheduling.weight()),
+            fixed if self.scheduling.policy == SCHED_FIFO => Priority::Fifo(fixed),
             fixed => Priority::Fixed(fixed),
         };
         self.id.inspect(|&id| shim.peers.programs.set_priority(id, priority));

@@ -9,7 +9,7 @@ use core::time::Duration;
 use mortise_interfaces::stream::{Position, Seek, Stream};
 use mortise_interfaces::terminal::{Event, Line, Settings, Terminal};
 use mortise_service::programs::*;
-use mortise_service::system::{Basics, Space};
+use mortise_service::system::{Basics, Group, Space};
 use mortise_service::{
     Context, Error, Handle, Instant, Readiness, Result, Sequence, Sink, Source, Token, Wire,
 };
@@ -68,6 +68,14 @@ impl Programs for Kernel {
             };
             step();
         }
+    }
+
+    fn poll_list(&self, _: Token) -> Result<Box<dyn PollList>> {
+        panic!("these tests use no epoll")
+    }
+
+    fn set_group(&self, _: ThreadId, _: Option<Group>) -> Result<()> {
+        Ok(())
     }
 
     fn entropy(&self) -> Option<[u8; 32]> {

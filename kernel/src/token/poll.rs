@@ -1,0 +1,96 @@
+//! Poll lists: of many readiness tokens, which have changed. Waiting on a list costs the same
+//! however many tokens rest on it.
+
+use super::readiness::{self, Listener, Watcher};
+use crate::sync::SpinLock;
+use crate::unit;
+use intrusive_collections::{LinkedList, LinkedListLink, UnsafeRef, intrusive_adapter};
+use mortise_fallible::{Arc, Box, Vec, try_box};
+use mortise_service::programs::PollList;
+use mortise_service::{Readiness, Result, Sequence, Token};
+
+pub struct Entry {
+    key: u32,
+    watcher: Watcher,
+    /// In the queue of `fired`, under its lock.
+    link: LinkedListLink,
+    fired: Arc<Fired>,
+}
+
+intrusive_adapter!(InFired = UnsafeRef<Entry>: Entry { link => LinkedListLink });
+
+struct Fired {
+    queue: SpinLock<LinkedList<InFired>>,
+    token: Token,
+}
+
+impl Entry {
+    /// Queues it, and changes the list's own token.
+    pub(super) fn fire(&self) {
+        let mut queue = self.fired.queue.lock();
+        if !self.link.is_linked() {
+            // SAFETY: `withdraw` runs before an entry goes.
+            queue.push_back(unsafe { UnsafeRef::from_raw(self) });
+        }
+        drop(queue);
+        unit::kernel().publish(self.fired.token, Readiness::empty());
+    }
+
+    fn withdraw(&self) {
+        self.watcher.disarm();
+        let mut queue = self.fired.queue.lock();
+        if self.link.is_linked() {
+            // SAFETY: it can be linked only in this queue.
+            unsafe { queue.cursor_mut_from_ptr(self) }.remove();
+        }
+    }
+}
+
+pub struct List {
+    /// By key.
+    entries: Vec<Box<Entry>>,
+    fired: Arc<Fired>,
+}
+
+// SAFETY: what other threads reach of an entry is under a token's lock or the queue's, and the
+// rest is used only through an exclusive reference to the list.
+unsafe impl Send for List {}
+
+impl List {
+    pub fn new(token: Token) -> Result<Self> {
+        let queue = SpinLock::new(LinkedList::new(InFired::NEW));
+        Ok(Self { entries: Vec::new(), fired: Arc::new(Fired { queue, token })? })
+    }
+}
+
+impl PollList for List {
+    fn add_key(&mut self) -> Result<u32> {
+        let (key, fired) = (self.entries.len() as u32, self.fired.clone());
+        let (watcher, link) = Default::default();
+        self.entries.push(try_box(Entry { key, watcher, link, fired })?)?;
+        Ok(key)
+    }
+
+    fn arm(&mut self, key: u32, token: Token, seen: Sequence) {
+        let entry = &*self.entries[key as usize];
+        entry.watcher.disarm();
+        entry.watcher.arm(token, Listener::Entry(entry));
+        if readiness::sequence(token) != Some(seen) {
+            entry.fire();
+        }
+    }
+
+    fn disarm(&mut self, key: u32) {
+        self.entries[key as usize].withdraw();
+    }
+
+    fn take_fired(&mut self) -> Option<u32> {
+        self.fired.queue.lock().pop_front().map(|entry| entry.key)
+    }
+}
+
+impl Drop for List {
+    fn drop(&mut self) {
+        self.entries.iter().for_each(|entry| entry.withdraw());
+    }
+}
