@@ -102,6 +102,20 @@ CASE(a_robust_mutex_passes_on_when_its_owner_is_killed)
 	}
 }
 
+CASE(a_robust_list_that_runs_in_a_circle_is_still_released)
+{
+	struct { struct robust_list link; int word; } *locks =
+		mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	struct robust_list_head head = { { &locks[0].link }, sizeof locks->link, NULL };
+	CHECK(finish(SPAWN({
+		for (int i = 0; i < 9; i++)
+			locks[i].link.next = &locks[i < 8 ? i + 1 : 2].link, locks[i].word = gettid();
+		CHECK(syscall(SYS_set_robust_list, &head, sizeof head) == 0);
+	})) == 0);
+	for (int i = 0; i < 9; i++)
+		CHECK(locks[i].word == FUTEX_OWNER_DIED);
+}
+
 static void *sleep_on(void *word)
 {
 	return (void *)futex(word, FUTEX_WAIT_PRIVATE, 0, 0, NULL, 0);

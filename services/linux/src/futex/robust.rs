@@ -28,48 +28,52 @@ impl Task {
         }
         let joined = take(&mut self.clear_tid);
         if !joined.is_null() && self.write(joined, &0u32).is_ok() {
-            let word = Word::new(self, joined, Sharing::Shared);
-            let _ = word.and_then(|word| self.shim.futexes.wake(self, word, ANY, 1));
+            let _ = self.wake_one(joined);
         }
+    }
+
+    /// Only this asks what the word's memory is shared with, which takes a call.
+    fn wake_one(&self, word: UserAddr) -> Result<()> {
+        self.shim.futexes.wake(self, Word::new(self, word, Sharing::Shared)?, ANY, 1).map(drop)
     }
 
     fn release_robust_list(&self, head: UserAddr) -> Result<()> {
         let [mut link, offset, pending]: [u64; 3] = self.read(head)?;
-        let word = |link: u64| {
-            Word::new(self, UserAddr((link & !OWNED).wrapping_add(offset)), Sharing::Shared)
-        };
-        for _ in 0..ROBUST_LIST_LIMIT {
-            if link & !OWNED == head.0 {
+        let word = |link: u64| UserAddr((link & !OWNED).wrapping_add(offset));
+        // A list may run in a circle that misses its head. Brent's method finds that early.
+        let mut landmark = head.0;
+        for step in 1..=ROBUST_LIST_LIMIT {
+            if link & !OWNED == head.0 || link == landmark {
                 break;
+            }
+            if step.is_power_of_two() {
+                landmark = link;
             }
             // Read first, since the lock's next owner may reuse the link at once.
             let next = self.read(UserAddr(link & !OWNED));
             if link != pending {
-                self.bereave(word(link)?, link)?;
+                self.bereave(word(link), link)?;
             }
             link = next?;
         }
         if pending != 0 {
-            let word = word(pending)?;
-            self.bereave(word, pending)?;
+            self.bereave(word(pending), pending)?;
             // The thread may have died between unlocking and waking.
-            if pending & OWNED == 0 && word.expect(self, 0).is_ok() {
-                self.shim.futexes.wake(self, word, ANY, 1)?;
+            if pending & OWNED == 0 && self.read(word(pending)) == Ok(0u32) {
+                self.wake_one(word(pending))?;
             }
         }
         Ok(())
     }
 
     /// Marks `word`, if this thread owns it, as having lost its owner.
-    fn bereave(&self, word: Word, link: u64) -> Result<()> {
-        let marked = word.update(self, |value| {
+    fn bereave(&self, word: UserAddr, link: u64) -> Result<()> {
+        let marked = Word::new(self, word, Sharing::Private)?.update(self, |value| {
             let is_own = value & FUTEX_TID_MASK == self.tid.0;
             is_own.then_some(value & FUTEX_WAITERS | FUTEX_OWNER_DIED).ok_or(Error::PERM)
         });
         match marked {
-            Ok(old) if old & FUTEX_WAITERS != 0 && link & OWNED == 0 => {
-                self.shim.futexes.wake(self, word, ANY, 1).map(drop)
-            }
+            Ok(old) if old & FUTEX_WAITERS != 0 && link & OWNED == 0 => self.wake_one(word),
             Ok(_) | Err(Error::PERM) => Ok(()),
             Err(error) => Err(error),
         }
