@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use mortise::{setup, tool};
-use std::{fs::File, os::unix::fs::FileExt, path::PathBuf, process::Command};
+use std::{fs::File, os::unix::fs::FileExt, path::PathBuf, process::Command, time::UNIX_EPOCH};
 use tempfile::TempDir;
 
 pub struct Disk {
@@ -29,6 +29,8 @@ impl Disk {
     pub fn check(&self) -> Result<()> {
         ensure!(!self.needs_replay()?, "the disk was not unmounted");
         let mut e2fsck = Command::new(setup::e2fsprogs("e2fsck")?);
+        // A guest that skips its idle time lives in the future.
+        e2fsck.env("E2FSCK_TIME", (UNIX_EPOCH.elapsed()?.as_secs() + 24 * 60 * 60).to_string());
         let output = e2fsck.env("LC_ALL", "C").arg("-fn").arg(&self.path).output()?;
         let report = String::from_utf8_lossy(&output.stdout);
         let is_routine = |line: &str| line.starts_with("Pass ") || line.contains("non-contiguous)");
