@@ -4,6 +4,7 @@
 //! from `operations/` stands in for it, under a name of its own. Files are in a tmpfs.
 
 use super::row::{Group, Reading, Row, Setup, Unit};
+use super::stream::{self, Direction};
 use std::fmt::Display;
 
 const KIB: u32 = 1024;
@@ -38,7 +39,8 @@ fn row(name: &str, script: impl Into<String>, reading: Reading) -> Row {
 
 /// `count` repeats of one of the operations in `operations/`. Most take a size as `argument`.
 fn operation(name: &str, operation: &str, count: u32, argument: impl Display) -> Row {
-    row(name, format!("/operations repeat {operation} {count} {argument}"), Reading::Counted(count))
+    let script = format!("/operations repeat {operation} {count} '{argument}'");
+    row(name, script, Reading::Counted(count))
 }
 
 /// One of LMbench's tests, named by its command.
@@ -201,6 +203,10 @@ macro_rules! scripted {
 fn applications() -> Vec<Row> {
     const TOOLS: &[&str] = &["gcc", "libc6-dev", "python3", "sqlite3"];
     const SERVERS: &[&str] = &["apache2-utils", "iperf3", "nginx-light", "redis-server"];
+    let through_nic = |name, direction| {
+        let setup = Setup { packages: SERVERS, stream: Some(direction), ..Setup::default() };
+        row(name, stream::SERVER, Reading::Counted(stream::KIBIBYTES)).on(setup)
+    };
     vec![
         scripted!("sqlite, per transaction", "sqlite.sh", 300, TOOLS),
         scripted!("gcc build", "gcc.sh", 1, TOOLS),
@@ -209,6 +215,8 @@ fn applications() -> Vec<Row> {
         scripted!("nginx, per request", "nginx.sh", 2_000, SERVERS).after("options=-k"),
         scripted!("redis, per request", "redis.sh", 4_000, SERVERS),
         scripted!("iperf3 on loopback, per KiB", "iperf3.sh", 64 * KIB, SERVERS),
+        through_nic("iperf3 from the NIC, per KiB", Direction::ToGuest),
+        through_nic("iperf3 to the NIC, per KiB", Direction::FromGuest),
     ]
 }
 
@@ -232,29 +240,35 @@ fn experiments() -> Vec<Row> {
     let from_domain = placed(&["supervisor=domain", "pipe=domain", "tty=process"]);
     let from_process = placed(&["supervisor=process", "pipe=domain", "devices=process"]);
     let apart = placed(&["mem=domain", "fs=domain", "tty=process"]);
-    let call = |name: &str, callee: &str, setup| operation(name, "ping", 40_000, callee).on(setup);
-    let vary = |row: Row, versus: &'static str, how: &str, setup| Row {
-        versus: Some(versus),
-        ..row.named(&format!("{versus}, {how}")).on(setup)
+    let (no_tokens, no_paging) = (without("address_tokens"), without("kernel_paging"));
+    let call = |name, callee: &str, setup| {
+        operation(name, "svcctl", 40_000, format!("ping {callee}")).on(setup)
     };
-    vec![
+    let access = |kind: &str| {
+        operation(&format!("object {kind}"), "svcctl", 100_000, format!("probe {kind}"))
+    };
+    let vary = |row: Row, how: &str, setup| Row {
+        name: format!("{}, {how}", row.name),
+        versus: Some(row.name.clone()),
+        ..row.on(setup)
+    };
+    let mut rows = vec![
         call("domain to kernel round trip", "linux", from_domain),
         call("domain round trip", "pipe", from_domain),
         call("domain to process round trip", "tty", from_domain),
         call("process to kernel round trip", "linux", from_process),
         call("process to domain round trip", "pipe", from_process),
         call("process round trip", "devices", from_process),
-        vary(file_write_fault(), "file write fault", "fs apart", apart),
-        vary(append(), "tmpfs 4 KiB append", "fs apart", apart),
-        vary(epoll(), "epoll_wait", "no tokens", without("address_tokens")),
-        vary(anonymous_fault(), "anonymous fault", "no kernel paging", without("kernel_paging")),
-        vary(
-            anonymous_read_fault(),
-            "anonymous read fault",
-            "no kernel paging",
-            without("kernel_paging"),
-        ),
-    ]
+        vary(file_write_fault(), "fs apart", apart),
+        vary(append(), "fs apart", apart),
+    ];
+    for row in ["read", "write", "checked-write"].map(access) {
+        rows.extend([row.clone(), vary(row, "no tokens", no_tokens)]);
+    }
+    rows.push(vary(epoll(), "no tokens", no_tokens));
+    let faults = [anonymous_fault(), anonymous_read_fault()];
+    rows.extend(faults.map(|row| vary(row, "no kernel paging", no_paging)));
+    rows
 }
 
 #[cfg(test)]
@@ -266,6 +280,8 @@ mod tests {
         let rows = super::rows();
         let names: HashSet<&str> = rows.iter().map(|row| row.name.as_str()).collect();
         assert_eq!(names.len(), rows.len());
-        assert!(rows.iter().filter_map(|row| row.versus).all(|name| names.contains(name)));
+        assert!(
+            rows.iter().filter_map(|row| row.versus.as_deref()).all(|name| names.contains(name))
+        );
     }
 }

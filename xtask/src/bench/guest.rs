@@ -4,6 +4,7 @@ use super::{
     probe::{self, Trace},
     row::{Row, Setup},
     sample::{Outcome, Sample},
+    stream::Stream,
 };
 use crate::{arch::Arch, cli::Options, manifest::Board, setup, setup::cache, tool};
 use anyhow::{Context, Result, bail};
@@ -11,6 +12,7 @@ use std::{
     env,
     ffi::OsString,
     fs,
+    io::{BufRead, BufReader},
     path::{self, Path, PathBuf},
     process::{Command, Stdio},
     time::Duration,
@@ -108,8 +110,16 @@ impl<'a> Guest<'a> {
         // Mortise puts nothing off, and real seconds are worth saving.
         let hurries = (kernel, method) == (Kernel::Mortise, Method::WallTime);
         let script = script(if hurries { 0 } else { SETTLE_SECONDS }, rows);
-        let output = run.args(["--", "sh", "-c", &script]).output()?;
-        let text = String::from_utf8_lossy(&output.stdout);
+        let stream = rows[0].setup.stream.map(Stream::new).transpose()?;
+        run.args(stream.iter().flat_map(Stream::options));
+        let mut run = run.args(["--", "sh", "-c", &script]).stdout(Stdio::piped()).spawn()?;
+        let mut text = String::new();
+        for line in BufReader::new(run.stdout.take().context("no output")?).split(b'\n') {
+            let line = String::from_utf8_lossy(&line?).into_owned() + "\n";
+            stream.iter().for_each(|stream| stream.hear(&line));
+            text += &line;
+        }
+        let status = run.wait()?;
         let Trace { boot, windows } = Trace::parse(&fs::read_to_string(&log)?)?;
 
         let mut windows = windows.into_iter();
@@ -118,12 +128,12 @@ impl<'a> Guest<'a> {
             match text.rsplit_once(ENDING) {
                 Some((text, "0\n")) => Sample::read(row, text, window, boot),
                 Some((text, status)) => bail!("exit status {}: {:?}", status.trim(), text.trim()),
-                None => bail!("the system stopped ({})", output.status),
+                None => bail!("the system stopped ({status})"),
             }
         });
         let outcomes: Vec<_> = outcomes.map(|row| row.map_err(|e| format!("{e:#}"))).collect();
         if outcomes.is_empty() {
-            let failure = format!("the system did not start ({})", output.status);
+            let failure = format!("the system did not start ({status})");
             return Ok(rows.iter().map(|_| Err(failure.clone())).collect());
         }
         Ok(outcomes)

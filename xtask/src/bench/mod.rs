@@ -13,6 +13,7 @@ mod report;
 mod results;
 mod row;
 mod sample;
+mod stream;
 
 use crate::{
     cli::{Bench, Options},
@@ -38,7 +39,7 @@ pub fn run(options: &Options, bench: &Bench) -> Result<()> {
             && options.packages.is_empty()
             && options.rootfs.is_none()
             && options.disk.is_none(),
-        "bench makes its own roots; leave out --copy, --packages, --rootfs and --disk"
+        "bench makes its own roots and networks; leave out the options for files, disks and NICs"
     );
     let board = Board::load(&options.board, &options.places)?;
     let catalogue = catalogue::rows();
@@ -81,7 +82,7 @@ fn blank(row: &Row) -> Measured {
         name: row.name.clone(),
         group: Some(row.group),
         family: row.family.clone(),
-        versus: row.versus.map(String::from),
+        versus: row.versus.clone(),
         crossings_estimated: row.is_work() && matches!(row.reading, Reading::Printed(..)),
         ..Measured::default()
     }
@@ -98,14 +99,10 @@ impl Session<'_> {
     fn measure(&mut self, kernel: Kernel, rows: &[Row], measured: &mut [Measured]) -> Result<()> {
         let applies = |index: usize| kernel == Kernel::Mortise || rows[index].is_on_linux();
         let counted = self.outcomes(kernel, Method::Instructions, rows, applies)?;
-        let is_timed = |index: usize| {
-            let row = &rows[index];
-            !self.bench.quick
-                && row.is_work()
-                && row.is_on_linux()
-                && matches!(counted[index], Some(Ok(_)))
+        let is_timed = |(row, counted): (&Row, &Option<Outcome>)| {
+            !self.bench.quick && row.is_timed() && matches!(counted, Some(Ok(_)))
         };
-        let is_timed: Vec<_> = (0..rows.len()).map(is_timed).collect();
+        let is_timed: Vec<_> = rows.iter().zip(&counted).map(is_timed).collect();
         let timed = self.outcomes(kernel, Method::WallTime, rows, |index| is_timed[index])?;
 
         for (((row, measured), counted), timed) in rows.iter().zip(measured).zip(counted).zip(timed)

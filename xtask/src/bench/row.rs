@@ -1,5 +1,6 @@
 //! What a row is: a script for the guest, the system that runs it, and how its figure is read.
 
+use super::stream::Direction;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +12,7 @@ pub struct Row {
     /// mean.
     pub family: Option<String>,
     /// For an experiment, the row that it is a variation of.
-    pub versus: Option<&'static str>,
+    pub versus: Option<String>,
     pub setup: Setup,
     /// For `sh -e`. It fails unless the operation has worked.
     pub script: String,
@@ -50,6 +51,8 @@ pub struct Setup {
     pub without: Option<&'static str>,
     pub cores: Option<u8>,
     pub memory_mib: Option<u32>,
+    /// The machine has a NIC, through which the host sends or receives one stream.
+    pub stream: Option<Direction>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -106,7 +109,12 @@ impl Row {
         self.group != Group::Experiments
     }
 
-    /// Whether it is a piece of work, which can be timed and profiled.
+    /// Whether its wall time is worth setting beside Linux's.
+    pub fn is_timed(&self) -> bool {
+        self.is_work() && self.is_on_linux() && self.setup.stream.is_none()
+    }
+
+    /// Whether it is a piece of work, which can be profiled.
     pub fn is_work(&self) -> bool {
         !matches!(self.reading, Reading::Boot | Reading::Printed(_, Unit::Delay | Unit::Kibibytes))
     }

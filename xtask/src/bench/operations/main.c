@@ -9,8 +9,9 @@
 #include "../marks.h"
 #include <time.h>
 
-/* A job that hangs is killed, so that the others can run. */
-#define LIMIT_SECONDS 300
+/* A job that waits for ever is killed, so that the others can run. Under -icount an idle clock
+ * races, which brings this soon, and makes a wait for the disk last many seconds. */
+#define LIMIT_SECONDS 20000
 #define COUNTS 3
 
 #ifdef __x86_64__

@@ -66,12 +66,12 @@ static void create_join(long count)
 	}
 }
 
-/* Has Mortise's supervisor make empty calls to the service `subject`. */
-static void ping(long count)
+/* Has Mortise's supervisor repeat the command `subject`, as svcctl would. */
+static void supervise(long count)
 {
 	char answer[8] = "";
 	int control = open("/proc/mortise/control", O_RDWR);
-	MUST(control >= 0 && dprintf(control, "ping %s %ld", subject, count) > 0);
+	MUST(control >= 0 && dprintf(control, "%s %ld", subject, count) > 0);
 	MUST(read(control, answer, 4) == 4 && strcmp(answer, "done") == 0 && close(control) == 0);
 }
 
@@ -81,6 +81,6 @@ const struct operation process_operations[] = {
 	{ "fork", NULL, fork_exit },
 	{ "exec", NULL, fork_exec },
 	{ "thread", NULL, create_join },
-	{ "ping", NULL, ping },
+	{ "svcctl", NULL, supervise },
 	{ NULL, NULL, NULL },
 };

@@ -23,25 +23,17 @@
 #define MAX_DEPTH 48
 
 /* As much as is used of version 4 of QEMU's interface, and of GLib. Debian ships no header for it. */
-typedef struct { void *scoreboard; size_t offset; } counter;
 typedef struct { void *data; unsigned length; } array;
 typedef struct { void *handle; const char *name, *feature; } register_description;
 typedef void callback(unsigned core, void *argument);
-enum { ADD = 0, NO_REGISTERS = 0, READS_REGISTERS = 1, AT_LEAST = 7 };
+enum { NO_REGISTERS, READS_REGISTERS };
 void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t id, void (*)(uint64_t id, void *block));
-void qemu_plugin_register_vcpu_tb_exec_inline_per_vcpu(void *block, int op, counter, uint64_t);
-void qemu_plugin_register_vcpu_insn_exec_inline_per_vcpu(void *insn, int op, counter, uint64_t);
+void qemu_plugin_register_vcpu_tb_exec_cb(void *block, callback, int flags, void *argument);
 void qemu_plugin_register_vcpu_insn_exec_cb(void *insn, callback, int flags, void *argument);
-void qemu_plugin_register_vcpu_insn_exec_cond_cb(void *insn, callback, int flags, int condition,
-						 counter, uint64_t, void *argument);
 size_t qemu_plugin_tb_n_insns(const void *block);
 void *qemu_plugin_tb_get_insn(const void *block, size_t index);
 size_t qemu_plugin_insn_data(const void *insn, void *bytes, size_t length);
 uint64_t qemu_plugin_insn_vaddr(const void *insn);
-int qemu_plugin_num_vcpus(void);
-void *qemu_plugin_scoreboard_new(size_t bytes);
-uint64_t qemu_plugin_u64_sum(counter);
-void qemu_plugin_u64_set(counter, unsigned core, uint64_t);
 array *qemu_plugin_get_registers(void);
 int qemu_plugin_read_register(void *handle, array *bytes);
 bool qemu_plugin_read_memory_vaddr(uint64_t address, array *bytes, size_t length);
@@ -49,14 +41,17 @@ array *g_byte_array_new(void);
 array *g_byte_array_set_size(array *, unsigned length);
 int qemu_plugin_version = 4;
 
-/* A core is sampled when its `progress` reaches this. */
-#define DUE (UINT64_C(1) << 62)
-
 static FILE *out;
-static counter executed, progress;
-static uint64_t init_entry, kernel_start, window_start, samples;
+static uint64_t executed, init_entry, kernel_start, window_start, samples, until_sample;
 static bool wants_stacks, in_kernel, booted, in_window;
 static array *scratch;
+
+/* QEMU has inline counters too, but in 10.0 they corrupt a guest whose cores share a thread. */
+static void count(unsigned core, void *instructions)
+{
+	(void)core;
+	executed += (uintptr_t)instructions;
+}
 
 static uint64_t frame_pointer(void)
 {
@@ -68,47 +63,40 @@ static uint64_t frame_pointer(void)
 	}
 	uint64_t value;
 	qemu_plugin_read_register(found->handle, g_byte_array_set_size(scratch, 0));
-	return memcpy(&value, scratch->data, sizeof value), value;
-}
-
-static uint64_t period(void) { return (uint64_t)FIRST_PERIOD << samples / SAMPLES_PER_PERIOD; }
-
-/* The gap varies, or it could keep step with a loop. */
-static void plan_sample(unsigned core)
-{
-	qemu_plugin_u64_set(progress, core, DUE - period() / 2 - random() % (period() + 1));
+	memcpy(&value, scratch->data, sizeof value);
+	return value;
 }
 
 static void sample(unsigned core, void *pc)
 {
-	if (in_window) {
-		fprintf(out, "stack %" PRIu64 " %" PRIxPTR, period(), (uintptr_t)pc);
-		/* On both architectures a frame starts with the caller's, and a return address. */
-		uint64_t frame[2] = { frame_pointer() };
-		for (int depth = 0; depth < MAX_DEPTH && frame[0] && frame[0] % 8 == 0; depth++) {
-			if (!qemu_plugin_read_memory_vaddr(frame[0], scratch, sizeof frame))
-				break;
-			memcpy(frame, scratch->data, sizeof frame);
-			fprintf(out, " %" PRIx64, frame[1]);
-		}
-		fputc('\n', out);
-		samples++;
+	(void)core;
+	if (!in_window || until_sample-- > 1)
+		return;
+	uint64_t period = (uint64_t)FIRST_PERIOD << samples++ / SAMPLES_PER_PERIOD;
+	/* The gap varies, or it could keep step with a loop. */
+	until_sample = period / 2 + random() % (period + 1);
+
+	fprintf(out, "stack %" PRIu64 " %" PRIxPTR, period, (uintptr_t)pc);
+	/* On both architectures a frame starts with the caller's, and a return address. */
+	uint64_t frame[2] = { frame_pointer() };
+	for (int depth = 0; depth < MAX_DEPTH && frame[0] && frame[0] % 8 == 0; depth++) {
+		if (!qemu_plugin_read_memory_vaddr(frame[0], scratch, sizeof frame))
+			break;
+		memcpy(frame, scratch->data, sizeof frame);
+		fprintf(out, " %" PRIx64, frame[1]);
 	}
-	plan_sample(core);
+	fputc('\n', out);
 }
 
-static void mark(unsigned marking_core, void *kind)
+static void mark(unsigned core, void *kind)
 {
-	(void)marking_core;
-	uint64_t now = qemu_plugin_u64_sum(executed);
+	(void)core;
 	in_window = (uintptr_t)kind == MARK_START;
 	if (in_window) {
-		window_start = now;
-		samples = 0;
-		for (int core = 0; core < qemu_plugin_num_vcpus(); core++)
-			plan_sample(core);
+		window_start = executed;
+		samples = until_sample = 0;
 	} else if ((uintptr_t)kind == MARK_STOP) {
-		fprintf(out, "window %" PRIu64 "\n", now - window_start);
+		fprintf(out, "window %" PRIu64 "\n", executed - window_start);
 	} else {
 		fputs("next\n", out);
 	}
@@ -135,10 +123,10 @@ static void follow_boot(uint64_t address)
 {
 	if (!in_kernel && address >> 63) {
 		in_kernel = true;
-		kernel_start = qemu_plugin_u64_sum(executed);
+		kernel_start = executed;
 	} else if (in_kernel && !booted && address == init_entry) {
 		booted = true;
-		fprintf(out, "boot %" PRIu64 "\n", qemu_plugin_u64_sum(executed) - kernel_start);
+		fprintf(out, "boot %" PRIu64 "\n", executed - kernel_start);
 	}
 }
 
@@ -147,17 +135,14 @@ static void translate(uint64_t id, void *block)
 	(void)id;
 	size_t length = qemu_plugin_tb_n_insns(block);
 	follow_boot(qemu_plugin_insn_vaddr(qemu_plugin_tb_get_insn(block, 0)));
-	qemu_plugin_register_vcpu_tb_exec_inline_per_vcpu(block, ADD, executed, length);
+	qemu_plugin_register_vcpu_tb_exec_cb(block, count, NO_REGISTERS, (void *)length);
 	for (size_t index = 0; index < length; index++) {
 		void *instruction = qemu_plugin_tb_get_insn(block, index);
 		uintptr_t kind = mark_of(instruction), pc = qemu_plugin_insn_vaddr(instruction);
 		if (kind < MARKS)
 			qemu_plugin_register_vcpu_insn_exec_cb(instruction, mark, NO_REGISTERS, (void *)kind);
-		if (!wants_stacks)
-			continue;
-		qemu_plugin_register_vcpu_insn_exec_inline_per_vcpu(instruction, ADD, progress, 1);
-		qemu_plugin_register_vcpu_insn_exec_cond_cb(instruction, sample, READS_REGISTERS, AT_LEAST,
-							    progress, DUE, (void *)pc);
+		if (wants_stacks)
+			qemu_plugin_register_vcpu_insn_exec_cb(instruction, sample, READS_REGISTERS, (void *)pc);
 	}
 }
 
@@ -170,8 +155,6 @@ int qemu_plugin_install(uint64_t id, const void *machine, int argc, char **argv)
 		sscanf(argv[i], "init=%" SCNx64, &init_entry);
 		wants_stacks |= strcmp(argv[i], "stacks=on") == 0;
 	}
-	executed.scoreboard = qemu_plugin_scoreboard_new(sizeof(uint64_t));
-	progress.scoreboard = qemu_plugin_scoreboard_new(sizeof(uint64_t));
 	scratch = g_byte_array_new();
 	qemu_plugin_register_vcpu_tb_trans_cb(id, translate);
 	return !out;
