@@ -38,6 +38,12 @@ bitflags::bitflags! {
         const SETPCAP = 1 << 8;
         /// Make a file immutable or append-only, and undo that.
         const LINUX_IMMUTABLE = 1 << 9;
+        /// Bind to a port below 1024.
+        const NET_BIND_SERVICE = 1 << 10;
+        /// Change interfaces, addresses and routes.
+        const NET_ADMIN = 1 << 12;
+        /// Make raw sockets.
+        const NET_RAW = 1 << 13;
         /// Lock any amount of memory.
         const IPC_LOCK = 1 << 14;
         /// Use any System V object.

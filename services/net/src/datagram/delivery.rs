@@ -1,0 +1,182 @@
+//! Handing packets, and news of lost ones, to datagram sockets.
+
+use super::inbox::Record;
+use super::{HEADERS_ONLY, Inner, Shared, Transport};
+use crate::Call;
+use crate::counters::Counter;
+use crate::ip::{Header, Icmp, Inbound, Trouble, Verdict};
+use crate::socket::{Endpoint, Family, Switches};
+use crate::topology::Cast;
+use core::sync::atomic::Ordering::Relaxed;
+use mortise_fallible::{Arc, Vec};
+use smoltcp::wire::{
+    IPV4_MULTICAST_ALL_SYSTEMS, IPV6_LINK_LOCAL_ALL_NODES, IpProtocol, UDP_HEADER_LEN, UdpPacket,
+};
+
+impl Inner {
+    fn record(&self, call: &Call, peer: Endpoint, header: Header, interface: u32) -> Record {
+        let is_dated = self.options.has(Switches::TIMESTAMP | Switches::TIMESTAMP_NANOSECONDS);
+        Record { peer, header, interface, date: is_dated.then(|| call.cx.date()), trouble: None }
+    }
+}
+
+impl Shared {
+    /// Queues a message, unless it is for a group that the socket has not joined. Says whether
+    /// there was room.
+    fn take(&self, call: &Call, packet: &Inbound, port: u16, parts: &[&[u8]]) -> bool {
+        let (inner, header) = (&mut *self.inner.lock(call.cx), packet.header);
+        let interface = packet.arrival.device.index;
+        if packet.cast == Cast::Multicast
+            && !is_of_all_nodes(&header)
+            && !inner.groups.contains(&(header.target, interface))
+        {
+            return true;
+        }
+        let record =
+            inner.record(call, Endpoint { address: header.source, port }, header, interface);
+        let is_kept = inner.inbox.push(call, &inner.options, record, parts);
+        if is_kept {
+            self.announce(call, inner);
+        }
+        is_kept
+    }
+
+    /// Only a socket that has asked hears of all trouble. One with a peer hears of what is hard.
+    fn take_trouble(&self, call: &Call, header: &Header, port: u16, data: &[u8], trouble: Trouble) {
+        let inner = &mut *self.inner.lock(call.cx);
+        if inner.options.has(if header.target.is_ipv4() {
+            Switches::ERRORS_V4
+        } else {
+            Switches::ERRORS_V6
+        }) {
+            let record = inner.record(call, Endpoint { address: header.target, port }, *header, 0);
+            inner.errors.push(
+                call,
+                &inner.options,
+                Record { trouble: Some(trouble), ..record },
+                &[data],
+            );
+        } else if !trouble.is_hard || inner.peer.is_none() {
+            return;
+        }
+        inner.error = Some(trouble.error);
+        self.announce(call, inner);
+    }
+}
+
+/// Whether a packet is for the group that every station is in.
+fn is_of_all_nodes(header: &Header) -> bool {
+    header.target == IPV4_MULTICAST_ALL_SYSTEMS || header.target == IPV6_LINK_LOCAL_ALL_NODES
+}
+
+impl Call<'_> {
+    pub(crate) fn receive_udp(&self, packet: &Inbound) -> Verdict {
+        let (udp, header) =
+            (UdpPacket::new_checked(packet.payload).or(Err(Counter::UdpInErrors))?, packet.header);
+        let is_intact = packet.arrival.is_verified
+            || udp.checksum() == 0 && header.target.is_ipv4()
+            || udp.checksum() != 0
+                && header.sum_with(&packet.payload[..udp.len().into()]).is_right();
+        if !is_intact {
+            return Err(Counter::UdpInErrors);
+        }
+        if self.receive_dhcp(packet) {
+            return Ok(());
+        }
+        let local = Endpoint { address: header.target, port: udp.dst_port() };
+        let remote = Endpoint { address: header.source, port: udp.src_port() };
+        let (ports, interface) = (&self.net.datagrams.udp, packet.arrival.device.index);
+        let give = |socket: &Arc<Shared>| {
+            let is_kept = socket.take(self, packet, remote.port, &[udp.payload()]);
+            self.count(if is_kept { Counter::UdpInDatagrams } else { Counter::UdpRcvbufErrors });
+        };
+        if packet.cast != Cast::Unicast {
+            let sockets = ports.targets_of(self, local.port, |terms| {
+                terms.fit(local.address, remote, interface).is_some()
+            });
+            sockets.iter().flatten().for_each(give);
+        } else if let Some(socket) = ports.find(self, local, remote, interface) {
+            give(&socket);
+        } else {
+            self.count(Counter::UdpNoPorts);
+            self.refuse_port(packet);
+        }
+        Ok(())
+    }
+
+    /// Gives the answer to an echo to the socket that has its `identifier`.
+    pub(crate) fn deliver_echo(&self, packet: &Inbound, identifier: u16) {
+        let local = Endpoint { address: packet.header.target, port: identifier };
+        let remote = Endpoint { address: packet.header.source, port: 0 };
+        let socket = self.net.datagrams.echo.find(self, local, remote, packet.arrival.device.index);
+        socket.map(|socket| socket.take(self, packet, 0, &[packet.payload]));
+    }
+
+    /// The raw sockets that would receive a packet with `header`.
+    fn raw_sockets(&self, header: &Header, interface: u32) -> impl Iterator<Item = Arc<Shared>> {
+        let all = Vec::from_slice(&self.net.datagrams.raw.lock(self.cx)).unwrap_or_default();
+        all.into_iter().filter(move |socket| {
+            let remote = Endpoint { address: header.source, port: 0 };
+            socket.transport == Transport::Raw(header.protocol)
+                && header.protocol != HEADERS_ONLY
+                && socket
+                    .terms(&socket.inner.lock(self.cx))
+                    .fit(header.target, remote, interface)
+                    .is_some()
+        })
+    }
+
+    /// Gives a copy of `packet` to each raw socket that wants it, and says whether there was one.
+    #[inline]
+    pub(crate) fn deliver_raw(&self, packet: &Inbound) -> bool {
+        self.net.datagrams.raw_count.load(Relaxed) != 0 && self.copy_to_raw(packet)
+    }
+
+    fn copy_to_raw(&self, packet: &Inbound) -> bool {
+        let (header, mut is_wanted) = (&packet.header, false);
+        let kind =
+            packet.payload.first().filter(|_| header.protocol == Family::of(header.target).icmp());
+        for socket in self.raw_sockets(header, packet.arrival.device.index) {
+            is_wanted = true;
+            let inner = socket.inner.lock(self.cx);
+            let is_blocked = kind
+                .is_some_and(|kind| inner.blocked[usize::from(kind / 32)] >> (kind % 32) & 1 != 0)
+                || inner.checksum_offset.is_some() && !header.sum_with(packet.payload).is_right();
+            drop(inner);
+            if !is_blocked {
+                let raw_header = if header.target.is_ipv4() { packet.raw_header } else { &[] };
+                socket.take(self, packet, 0, &[raw_header, packet.payload]);
+            }
+        }
+        is_wanted
+    }
+
+    /// Tells the sender of a packet, whose `payload` begins with `start`, that it did not arrive.
+    pub(crate) fn trouble_datagrams(
+        &self,
+        header: &Header,
+        start: &[u8; 8],
+        payload: &[u8],
+        trouble: Trouble,
+    ) {
+        let (tables, icmp) = (&self.net.datagrams, Icmp::of(header.target));
+        let number = |offset: usize| u16::from_be_bytes([start[offset], start[offset + 1]]);
+        let reversed = Header { source: header.target, target: header.source, ..*header };
+        self.raw_sockets(&reversed, 0)
+            .for_each(|socket| socket.take_trouble(self, header, 0, payload, trouble));
+        let (ports, local, remote, data) = match header.protocol {
+            IpProtocol::Udp => (&tables.udp, number(0), number(2), &payload[UDP_HEADER_LEN..]),
+            protocol if (protocol, start[0]) == (icmp.protocol, icmp.echo_request) => {
+                (&tables.echo, number(4), 0, payload)
+            }
+            _ => return,
+        };
+        let local = Endpoint { address: header.source, port: local };
+        let interface = self.topology().owner(local.address).unwrap_or(0);
+        if let Some(socket) =
+            ports.find(self, local, Endpoint { address: header.target, port: remote }, interface)
+        {
+            socket.take_trouble(self, header, remote, data, trouble);
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Taking frames from the links.
+
+use super::Device;
+use crate::Call;
+use crate::counters::Counter;
+use crate::ip::{Arrival, Verdict};
+use crate::tcp::Burst;
+use crate::topology::Topology;
+use mortise_fallible::Vec;
+use mortise_interfaces::links::{MAX_BATCH, Packet};
+use mortise_service::Result;
+use smoltcp::wire::{EthernetFrame, EthernetProtocol};
+use zerocopy::IntoBytes;
+
+/// Room for a whole batch of ordinary frames, or for the longest one.
+const INTAKE_BYTES: usize = 96 << 10;
+
+/// Where a batch is put.
+pub struct Intake {
+    packets: [Packet; MAX_BATCH],
+    frames: Vec<u8>,
+}
+
+impl Intake {
+    pub fn new(links: u8) -> Result<Self> {
+        let mut frames = Vec::new();
+        frames.resize_with(if links == 0 { 0 } else { INTAKE_BYTES }, || 0)?;
+        Ok(Self { packets: [Packet::default(); MAX_BATCH], frames })
+    }
+}
+
+impl Call<'_> {
+    /// Deals with one batch from each link, and says whether there are more.
+    pub(crate) fn serve_links(&self) -> bool {
+        let (topology, mut more) = (self.topology(), false);
+        let Intake { packets, frames } = &mut *self.net.intake.lock(self.cx);
+        for interface in topology.interfaces() {
+            let device = &*interface.device;
+            let Some(link) = device.link else { continue };
+            device.resume(self);
+            let (table, into) = (packets.as_mut_bytes().into(), frames[..].as_mut().into());
+            let Ok(arrivals) = self.net.peers.virtio_net.receive(self.cx, link, table, into) else {
+                continue;
+            };
+            more |= arrivals.more;
+            if arrivals.dropped > 0 {
+                device.received.errors.add(arrivals.dropped);
+            }
+            if interface.is_up {
+                self.receive_batch(
+                    &topology,
+                    device,
+                    &packets[..arrivals.count.min(MAX_BATCH)],
+                    frames,
+                );
+            }
+        }
+        more
+    }
+
+    fn receive_batch(&self, topology: &Topology, device: &Device, packets: &[Packet], all: &[u8]) {
+        let (mut burst, mut rest) = (Burst::default(), all);
+        for packet in packets {
+            let Some(frame) = rest.split_off(..packet.bytes as usize) else { break };
+            let arrival = Arrival { topology, device, is_verified: packet.verified != 0 };
+            if let Err(counter) = self.receive_frame(arrival, frame, &mut burst) {
+                self.count(counter);
+                device.received.errors.add(1);
+            }
+        }
+        burst.finish(self);
+        device.received.add(packets.len(), all.len() - rest.len());
+    }
+
+    fn receive_frame(&self, arrival: Arrival, frame: &[u8], burst: &mut Burst) -> Verdict {
+        let frame = EthernetFrame::new_checked(frame).or(Err(Counter::IpInHdrErrors))?;
+        let to = frame.dst_addr();
+        if to.0 != arrival.device.hardware && to.is_unicast() {
+            return Ok(());
+        }
+        match frame.ethertype() {
+            EthernetProtocol::Ipv4 => self.receive_v4(arrival, frame.payload(), burst),
+            EthernetProtocol::Ipv6 => self.receive_v6(arrival, frame.payload(), burst),
+            EthernetProtocol::Arp => self.receive_arp(arrival, frame.payload()),
+            EthernetProtocol::Unknown(_) => Ok(()),
+        }
+    }
+}
