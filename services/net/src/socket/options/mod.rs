@@ -211,7 +211,11 @@ impl Options {
                 return Err(Error::NOPROTOOPT);
             }
             _ => {
-                return Err(if family == Family::V4 { Error::OPNOTSUPP } else { Error::NOPROTOOPT });
+                return Err(if family == Family::V4 {
+                    Error::OPNOTSUPP
+                } else {
+                    Error::NOPROTOOPT
+                });
             }
         };
         give(call, number.as_bytes(), into)

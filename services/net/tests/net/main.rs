@@ -1,0 +1,12 @@
+//! The real service on a model of the kernel, with a model of a cable between two of them.
+
+#![allow(clippy::disallowed_types, clippy::disallowed_methods)]
+
+mod cable;
+mod datagrams;
+mod dhcp;
+mod host;
+mod limits;
+mod malformed;
+mod streams;
+mod timers;
