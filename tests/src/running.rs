@@ -1,7 +1,7 @@
 //! A run that a test follows line by line, and may cut short.
 
-use crate::xtask::Xtask;
-use anyhow::{Context, Result, anyhow};
+use crate::xtask::{Xtask, tail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use std::{
     io::{BufRead, BufReader, Read},
     process::{Child, Stdio},
@@ -21,9 +21,38 @@ pub struct Running {
 
 impl Running {
     pub fn start(xtask: &Xtask) -> Result<Running> {
+        Running::with_input(xtask, Stdio::null())
+    }
+
+    /// Starts a guest whose input stays open until [`Running::finish`], and waits for its first
+    /// line, which must be `ready`.
+    pub fn until_ready(xtask: &Xtask) -> Result<Running> {
+        let running = Running::with_input(xtask, Stdio::piped())?;
+        match running.line(FIRST_LINE_LIMIT) {
+            Some(line) if line == "ready" => Ok(running),
+            line => {
+                bail!("the guest is not ready, but says {line:?}\n{}", tail(&running.kill()?.1))
+            }
+        }
+    }
+
+    /// Runs `client` beside the guest, then ends the guest's input and waits for it to succeed.
+    /// Returns the lines not yet taken.
+    pub fn finish(mut self, client: impl FnOnce() -> Result<()>) -> Result<Vec<String>> {
+        let outcome = client();
+        let status = self.xtask.wait()?;
+        let (lines, log) = self.kill()?;
+        let shown =
+            format!("--- guest's stdout\n{}\n--- stderr\n{}", tail(&lines.join("\n")), tail(&log));
+        outcome.map_err(|error| anyhow!("{error:#}\n{shown}"))?;
+        ensure!(status.success(), "the guest has failed ({status})\n{shown}");
+        Ok(lines)
+    }
+
+    fn with_input(xtask: &Xtask, input: Stdio) -> Result<Running> {
         let mut command = xtask.command()?;
         let mut xtask =
-            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+            command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let (stdout, mut stderr) =
             xtask.stdout.take().zip(xtask.stderr.take()).context("no pipes")?;
         let (sender, lines) = mpsc::channel();

@@ -1,6 +1,9 @@
 //! Builds what a machine boots: a root that runs one command, and Mortise or Linux around it.
 
-use crate::{arch::Arch, cli::Options, drive::Drive, link, manifest::Board, root::Plan, setup};
+use crate::{
+    arch::Arch, cli::Options, drive::Drive, link, manifest::Board, network::Network, root::Plan,
+    setup,
+};
 use anyhow::Result;
 use mortise_init::Mode;
 use std::{
@@ -35,6 +38,7 @@ pub struct Boot {
     pub elves: Vec<PathBuf>,
     /// A run must keep these for as long as it lasts, since they hold its locks.
     pub drives: Vec<Drive>,
+    pub network: Network,
     linux: Option<Linux>,
 }
 
@@ -48,21 +52,27 @@ impl Boot {
         // With a host at the other end, the log has a port of its own.
         let log_port = if job.mode == Mode::Standalone { 0 } else { 1 };
         let arch = board.machine.arch;
+        let network = Network::new(&board.interfaces, options)?;
+        if job.mode == Mode::Standalone {
+            network.check_standalone()
+        } else {
+            network.check_ports()
+        }?;
         if options.linux {
-            let Plan { first_root, drives } = Plan::new(board, options, job)?;
+            let Plan { first_root, drives } = Plan::new(board, options, &network, job)?;
             let image = first_root.initramfs()?;
             let command_line = linux_command_line(arch, options, log_port);
             let linux = Linux { kernel: setup::linux_kernel(arch)?, command_line };
-            return Ok(Self { image, elves: Vec::new(), drives, linux: Some(linux) });
+            return Ok(Self { image, elves: Vec::new(), drives, network, linux: Some(linux) });
         }
         let (plan, system) = thread::scope(|scope| {
-            let plan = scope.spawn(|| Plan::new(board, options, job));
+            let plan = scope.spawn(|| Plan::new(board, options, &network, job));
             let system = link::build(board);
             (plan.join().unwrap_or_else(|payload| panic::resume_unwind(payload)), system)
         });
         let (Plan { first_root, drives }, system) = (plan?, system?);
         let image = system.image(&first_root.archive()?, log_port)?;
-        Ok(Self { image, elves: system.elves().to_vec(), drives, linux: None })
+        Ok(Self { image, elves: system.elves().to_vec(), drives, network, linux: None })
     }
 
     /// Has `qemu` boot this system, whose [`Boot::image`] is in `file`.

@@ -1,6 +1,11 @@
 //! The command line. Every value is range-checked here, before anything is fetched or built.
 
-use crate::{manifest::Place, root::HostCopy, setup::PackageName};
+use crate::{
+    manifest::Place,
+    network::{Forward, NicOption},
+    root::HostCopy,
+    setup::PackageName,
+};
 use clap::{
     Args, Parser,
     builder::{OsStringValueParser, TypedValueParser},
@@ -102,6 +107,15 @@ pub struct Options {
     /// Copy a file or directory into the root, keeping its mode; repeatable
     #[arg(long = "copy", value_name = "HOST:GUEST", value_parser = OsStringValueParser::new().try_map(HostCopy::parse))]
     pub copies: Vec<HostCopy>,
+    /// Forward TCP from a port of the host's loopback to one of the guest; repeatable
+    #[arg(long = "forward", value_name = "HOSTPORT:GUESTPORT")]
+    pub forwards: Vec<Forward>,
+    /// Add a NIC, on a private network or on a cable to another run; repeatable
+    #[arg(long = "nic", value_name = "NAME=user|NAME=link:PATH", value_parser = OsStringValueParser::new().try_map(NicOption::parse))]
+    pub nics: Vec<NicOption>,
+    /// Record the NICs' traffic in this file
+    #[arg(long, value_name = "FILE")]
+    pub pcap: Option<PathBuf>,
     /// The number of cores, 1 to 8 [default: the board's, or 1 with --icount]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=8))]
     pub smp: Option<u8>,

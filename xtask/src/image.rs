@@ -35,6 +35,7 @@ pub fn write(options: &Options, out: Option<PathBuf>) -> Result<()> {
 
     let mut qemu = qemu::command(&board.machine, options)?;
     boot.load_into(&mut qemu, &file);
+    boot.network.plug_into(&mut qemu)?;
     qemu.args(["-serial", "mon:stdio"]);
     if options.gdb {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, DEBUGGER_PORT));

@@ -10,6 +10,7 @@ mod image;
 pub mod link;
 mod lint;
 pub mod manifest;
+pub mod network;
 mod qemu;
 pub mod root;
 mod run;
@@ -59,6 +60,7 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::Image { options, out } => image::write(&options, out)?,
         Task::Check { options } => {
             let board = Board::load(&options.board, &options.places)?;
+            network::Network::new(&board.interfaces, &options)?;
             root::Plan::check(&board, &options)?;
             io::stdout().write_all(check::report(&board).as_bytes())?;
         }

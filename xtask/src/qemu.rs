@@ -2,8 +2,13 @@
 
 use crate::{arch::Arch, cli::Options, manifest::Machine, setup, tool};
 use anyhow::Result;
+use rustix::io::{FdFlags, fcntl_setfd};
 use std::{
     net::SocketAddr,
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::process::CommandExt,
+    },
     path::{Path, PathBuf},
     process::Command,
 };
@@ -29,6 +34,26 @@ fn arguments(machine: &Machine, options: &Options) -> Vec<String> {
         arguments.extend(["-icount", "shift=0,sleep=off"]);
     }
     arguments.into_iter().map(String::from).collect()
+}
+
+/// Handing descriptors to a child. This process's copies close with the command.
+pub trait Inherit {
+    /// Returns the number that the child has `fd` under.
+    fn inherit(&mut self, fd: OwnedFd) -> i32;
+
+    /// Returns the path that the child can open `fd` by.
+    fn inherit_path(&mut self, fd: OwnedFd) -> String {
+        format!("/proc/self/fd/{}", self.inherit(fd))
+    }
+}
+
+impl Inherit for Command {
+    fn inherit(&mut self, fd: OwnedFd) -> i32 {
+        let number = fd.as_raw_fd();
+        // SAFETY: the closure makes one system call, and neither allocates nor locks.
+        unsafe { self.pre_exec(move || Ok(fcntl_setfd(&fd, FdFlags::empty())?)) };
+        number
+    }
 }
 
 /// Tells the user how to attach to a QEMU that waits at `address`.

@@ -20,6 +20,7 @@ extern crate alloc;
 
 pub mod fs;
 pub mod io;
+pub mod network;
 pub mod process;
 #[cfg(target_os = "none")]
 mod runtime;

@@ -1,6 +1,6 @@
 //! The file that tells init what to run.
 
-use crate::Marker;
+use crate::{Interface, Marker};
 use alloc::{ffi::CString, string::String, vec::Vec};
 use core::ffi::CStr;
 use serde::{Deserialize, Serialize};
@@ -16,6 +16,10 @@ pub struct Description {
     pub programs: Vec<Program>,
     /// What to mount first.
     pub storage: Storage,
+    /// The NICs, in the order of the bus.
+    pub interfaces: Vec<Interface>,
+    /// The files of the drivers that Linux is to load, in order, in the root in memory.
+    pub modules: Vec<CString>,
 }
 
 /// What `exec` needs.
@@ -78,8 +82,6 @@ pub struct Storage {
 impl Storage {
     /// A root archive, in the root in memory.
     pub const ADDITIONS: &CStr = c"/additions";
-    /// The module that Linux needs for its disks, in the root in memory if it is needed.
-    pub const DRIVER: &CStr = c"/virtio_blk.ko.xz";
 }
 
 /// How a command is connected to the console.
@@ -127,6 +129,8 @@ impl Words {
 impl Description {
     /// Where it is in the root.
     pub const PATH: &CStr = c"/etc/init.run";
+    /// The folder of the [`Description::modules`].
+    pub const MODULES: &CStr = c"/etc/init.modules";
 
     /// The contents of the file.
     pub fn encode(&self) -> postcard::Result<Vec<u8>> {
@@ -145,20 +149,21 @@ mod tests {
     use proptest::{collection::vec, prelude::*};
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+            #![proptest_config(crate::seeded())]
 
-        #[test]
-        fn arguments_arrive_byte_for_byte(words in vec(vec(1..=255u8, 0..8), 0..8)) {
-            let arguments = Words::join(words.iter().map(Vec::as_slice));
-            let sent = Description {
-                command: Command { arguments, environment: Words::join([]) },
-                mode: Mode::Standalone,
-                programs: Vec::new(),
-                storage: Storage::default(),
-            };
-            let received = Description::decode(&sent.encode().unwrap()).unwrap();
-            let received = received.command.arguments.split();
-            prop_assert_eq!(received.iter().map(|word| word.to_bytes()).collect::<Vec<_>>(), words);
+            #[test]
+            fn arguments_arrive_byte_for_byte(words in vec(vec(1..=255u8, 0..8), 0..8)) {
+                let arguments = Words::join(words.iter().map(Vec::as_slice));
+                let sent = Description {
+                    command: Command { arguments, environment: Words::join([]) },
+                    mode: Mode::Standalone,
+                    programs: Vec::new(),
+                    storage: Storage::default(),
+    interfaces: Vec::new(), modules: Vec::new(),
+                };
+                let received = Description::decode(&sent.encode().unwrap()).unwrap();
+                let received = received.command.arguments.split();
+                prop_assert_eq!(received.iter().map(|word| word.to_bytes()).collect::<Vec<_>>(), words);
+            }
         }
-    }
 }

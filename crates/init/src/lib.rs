@@ -16,12 +16,14 @@ extern crate alloc;
 mod description;
 mod frame;
 mod marker;
+mod network;
 
 pub use description::{
     Command, Description, Identity, Mode, Program, Restart, Storage, Window, Words,
 };
 pub use frame::{Decoded, Frame, MAX_PAYLOAD_BYTES, STDIN_WINDOW_FRAMES};
 pub use marker::{Marker, Scanner};
+pub use network::{Address, Interface};
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

@@ -8,10 +8,12 @@ mod conformance;
 mod isolation;
 mod ltp;
 mod manifest;
+mod network;
 mod programs;
 mod resources;
 mod root;
 mod scale;
+mod servers;
 mod shell;
 mod software;
 mod storage;
@@ -33,6 +35,8 @@ pub fn all() -> Vec<Trial> {
         suite("busybox", busybox::add),
         suite("root", root::add),
         suite("storage", storage::add),
+        suite("network", network::add),
+        suite("servers", servers::add),
         suite("scale", scale::add),
         suite("software", software::add),
         suite("conformance", conformance::add),

@@ -3,6 +3,7 @@
 //! Whatever can be judged from one value is checked here; whatever needs the whole board, in
 //! `resolve`.
 
+use super::network::NetTables;
 use super::origin::{At, Origin, suggest};
 use super::tuning::{self, MechanismsTable, StackKeys};
 use super::value::{Source, Value};
@@ -39,6 +40,7 @@ pub struct Draft {
     pub services: Vec<Entry>,
     pub root: RootTable,
     pub programs: Vec<Program>,
+    pub net: NetTables,
 }
 
 /// A service as written.
@@ -77,6 +79,7 @@ impl Draft {
             services: Vec::new(),
             root: RootTable::default(),
             programs: Vec::new(),
+            net: NetTables::default(),
         };
         draft.merge_file(&file, &option, &mut Vec::new())?;
         Ok(draft)
@@ -130,6 +133,7 @@ impl Draft {
                 "machine" => self.merge_machine(entry)?,
                 "services" => entry.table()?.into_iter().try_for_each(|s| self.merge_service(s))?,
                 "mechanisms" => self.mechanisms.merge(entry)?,
+                "net" => entry.table()?.into_iter().try_for_each(|nic| self.net.merge(nic))?,
                 "root" => self.root.merge(entry)?,
                 "programs" => {
                     for table in entry.table()? {
@@ -138,7 +142,7 @@ impl Draft {
                 }
                 _ => {
                     let known =
-                        ["extends", "machine", "mechanisms", "services", "root", "programs"];
+                        ["extends", "machine", "mechanisms", "services", "root", "programs", "net"];
                     return Err(entry.unknown_key("at the top level", &known));
                 }
             }

@@ -4,6 +4,7 @@
 //! result as a whole. The rest of the tool may assume that a `Board` is consistent.
 
 mod draft;
+mod network;
 mod origin;
 mod package;
 mod resolve;
@@ -39,6 +40,8 @@ pub struct Board {
     pub(crate) root: RootTable,
     /// In order of first mention.
     pub(crate) programs: Vec<Program>,
+    /// The `[net.NAME]` tables, in order of first mention.
+    pub(crate) interfaces: Vec<mortise_init::Interface>,
 }
 
 /// The `[machine]` table.

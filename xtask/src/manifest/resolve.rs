@@ -76,6 +76,7 @@ pub fn board(draft: &Draft) -> Result<Board> {
         power_mw,
         root,
         programs,
+        interfaces: draft.net.resolve()?,
     })
 }
 

@@ -326,3 +326,33 @@ fn a_mistake_in_the_root_or_a_program_is_refused_at_its_line() {
         assert_refused(Folder::new().extend(text), &["b.toml:2: ", cause]);
     }
 }
+
+#[test]
+fn a_nic_is_overridden_key_by_key() {
+    let folder = Folder::new();
+    let base = "extends = 'qemu-x86_64'\nnet.lan = { dhcp = true, dns = '10.0.0.1' }";
+    folder.write("base.toml", base);
+    let own =
+        "net.lan = { dhcp = false, address = ['10.0.0.2/8', 'fd00::2/64'], gateway = '10.0.0.1' }";
+    let board = folder.load(format!("extends = 'base.toml'\n{own}")).unwrap();
+    let [lan] = &board.interfaces[..] else { panic!("{:?}", board.interfaces) };
+    assert_eq!((lan.dhcp, lan.addresses.len(), &lan.gateways), (false, 2, &lan.name_servers));
+}
+
+#[test]
+fn a_mistake_in_a_nic_is_refused_at_its_line() {
+    for (text, cause) in [
+        ("net.lo = {}", "not for a NIC"),
+        ("net.'a,b' = {}", "`a,b` is not"),
+        ("net.a.adress = ''", "did you mean `address`"),
+        ("net.a.address = '10.0.0.2'", "write it like \"192.168.1.2/24\""),
+        ("net.a.address = '10.0.0.2/33'", "not a valid `address`"),
+        ("net.a.address = '224.0.0.1/8'", "not a valid `address`"),
+        ("net.a.dns = ['::1', '::1']", "each once"),
+        ("net.a = { dhcp = true, address = '10.0.0.2/8' }", "both `dhcp` and"),
+        ("net.a = { address = '10.0.0.2/24', gateway = '10.0.1.1' }", "not a neighbour"),
+        ("net.a = { address = '10.0.0.2/8', gateway = ['10.0.0.1', '10.0.0.3'] }", "two gateways"),
+    ] {
+        assert_refused(Folder::new().extend(text), &["b.toml:2: ", cause]);
+    }
+}

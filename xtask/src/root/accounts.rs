@@ -33,7 +33,7 @@ impl Accounts {
     pub fn add_user(&mut self, name: &str, least_id: u32) {
         if id_of(&self.passwd, name).is_none() {
             let (user, group) = (free_id(&self.passwd, least_id), self.add_group(name, least_id));
-            append(&mut self.passwd, &format!("{name}:x:{user}:{group}::/:/bin/sh"));
+            append(&mut self.passwd, &format!("{name}:*:{user}:{group}::/:/bin/sh"));
         }
     }
 

@@ -3,7 +3,7 @@
 use super::{Content, Node, Root};
 use anyhow::{Context, Result, bail, ensure};
 use mortise_image::PAGE_BYTES;
-use mortise_init::{Description, Storage};
+use mortise_init::{Description, Interface};
 use std::{
     ffi::{OsStr, OsString},
     fs::{self, Metadata},
@@ -111,7 +111,7 @@ fn check_destination(guest: &Path) -> Result<()> {
         let hidden = absolute.parent().is_some_and(|parent| parent.starts_with(mount));
         ensure!(!hidden, "the mount on {mount} would hide it");
     }
-    for own in [c"/init", Description::PATH, Storage::DRIVER]
+    for own in [c"/init", Description::PATH, Interface::DHCP_SCRIPT, Description::MODULES]
         .map(|path| OsStr::from_bytes(path.to_bytes()))
     {
         ensure!(!absolute.starts_with(own), "the guest needs its own {}", own.display());

@@ -9,12 +9,13 @@ use crate::{
     cli::Options,
     drive::{Changes, Drive},
     manifest::{self, Board},
+    network::{DHCP_SCRIPT, Network},
     setup::{self, UnknownPackage},
 };
 use anyhow::{Context, Result, ensure};
-use mortise_init::{Command, Description, Mode, Program, Storage, Words};
+use mortise_init::{Command, Description, Interface, Mode, Program, Storage, Words};
 use std::{
-    ffi::{CStr, OsStr},
+    ffi::{CStr, CString, OsStr},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
@@ -33,7 +34,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(board: &Board, options: &Options, job: &Job) -> Result<Self> {
+    pub fn new(board: &Board, options: &Options, network: &Network, job: &Job) -> Result<Self> {
         let arch = board.machine.arch;
         let data = options.disk.as_deref().map(|file| {
             Drive::open(file, Changes::Kept).with_context(|| format!("--disk {}", file.display()))
@@ -61,16 +62,28 @@ impl Plan {
 
         let binaries = super::base::build_programs(arch)?;
         root.install("usr/bin/svcctl", &binaries.join("svcctl"))?;
+        let interfaces = network.interfaces();
+        if options.linux && interfaces.iter().any(|interface| interface.dhcp) {
+            root.write(relative(Interface::DHCP_SCRIPT), 0o700, DHCP_SCRIPT)?;
+        }
         if system.is_some() {
             root = Root::carrying(&root)?;
         }
         root.install("init", &binaries.join("init"))?;
         let drives: Vec<Drive> = system.into_iter().chain(data).collect();
-        if options.linux && !drives.is_empty() {
-            root.install(relative(Storage::DRIVER), &setup::linux_disk_driver(arch)?)?;
+        let mut modules = Vec::new();
+        for (needed, devices) in
+            [(setup::DISK_MODULES, drives.len()), (setup::NIC_MODULES, interfaces.len())]
+        {
+            for module in needed.iter().filter(|_| options.linux && devices > 0) {
+                let path =
+                    CString::new(format!("{}/{}", Description::MODULES.to_str()?, modules.len()))?;
+                root.install(relative(&path), &setup::linux_module(arch, module)?)?;
+                modules.push(path);
+            }
         }
-        let description =
-            Description { command: command(job, &path)?, mode: job.mode, programs, storage };
+        let (command, mode) = (command(job, &path)?, job.mode);
+        let description = Description { command, mode, programs, storage, interfaces, modules };
         let description = description.encode().map_err(anyhow::Error::msg)?;
         root.write(relative(Description::PATH), 0o600, description)?;
         Ok(Self { first_root: root, drives })

@@ -3,21 +3,25 @@
 //! Its image and its serial ports are inherited descriptors. No file or port has to be named, so
 //! runs cannot collide and a killed one leaves nothing behind.
 
-use crate::{boot::Boot, cli::Options, drive::Drive, manifest, qemu};
+use crate::{
+    boot::Boot,
+    cli::Options,
+    drive::Drive,
+    manifest,
+    network::Plugs,
+    qemu::{self, Inherit},
+};
 use anyhow::{Context, Result};
 use rustix::{
     fs::{MemfdFlags, memfd_create},
-    io::{Errno, FdFlags, fcntl_setfd},
+    io::Errno,
     process::{Signal, getpid, getppid, set_parent_process_death_signal},
 };
 use std::{
     fs::File,
     io::{self, PipeReader, PipeWriter, Write},
     net::{Ipv4Addr, TcpListener},
-    os::{
-        fd::{AsRawFd, OwnedFd},
-        unix::process::CommandExt,
-    },
+    os::unix::process::CommandExt,
     process::{Child, Command, ExitStatus, Stdio},
     time::Duration,
 };
@@ -25,6 +29,7 @@ use wait_timeout::ChildExt;
 
 pub struct Machine {
     qemu: Child,
+    plugs: Plugs,
     _drives: Vec<Drive>,
 }
 
@@ -50,15 +55,16 @@ impl Machine {
 
         let mut image = File::from(memfd_create("image", MemfdFlags::CLOEXEC)?);
         image.write_all(&boot.image).context("cannot hold the image in memory")?;
-        let path = inherit_path(&mut qemu, image.into());
+        let path = qemu.inherit_path(image.into());
         boot.load_into(&mut qemu, path.as_ref());
+        let plugs = boot.network.plug_into(&mut qemu)?;
 
         let console = serial_port(&mut qemu, "console")?;
         let log = serial_port(&mut qemu, "log")?;
         if options.gdb {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
             qemu::announce_debugger(machine.arch, listener.local_addr()?, &boot.elves);
-            let fd = inherit(&mut qemu, listener.into());
+            let fd = qemu.inherit(listener.into());
             qemu.args([
                 "-chardev",
                 &format!("socket,id=gdb,fd={fd},server=on,wait=off,nodelay=on"),
@@ -68,7 +74,7 @@ impl Machine {
         qemu.args(&options.qemu_args).stdin(Stdio::null()).stdout(io::stderr());
         die_with_parent(&mut qemu);
         let qemu = qemu.spawn().context("cannot start QEMU")?;
-        Ok((Self { qemu, _drives: boot.drives }, Ports { console, log }))
+        Ok((Self { qemu, plugs, _drives: boot.drives }, Ports { console, log }))
     }
 
     /// Gives QEMU this long to end by itself, and then kills it.
@@ -76,7 +82,7 @@ impl Machine {
         if self.qemu.wait_timeout(patience)?.is_none() {
             self.qemu.kill()?;
         }
-        self.qemu.wait()
+        self.qemu.wait().inspect(|_| self.plugs.pull())
     }
 }
 
@@ -89,23 +95,10 @@ impl Drop for Machine {
 /// QEMU writes a byte at a time. A pipe gathers those, where a socket would fill after a few hundred.
 fn serial_port(qemu: &mut Command, id: &str) -> Result<Port> {
     let ((from_guest, output), (input, to_guest)) = (io::pipe()?, io::pipe()?);
-    let [output, input] = [output.into(), input.into()].map(|fd| inherit_path(qemu, fd));
+    let [output, input] = [output.into(), input.into()].map(|fd| qemu.inherit_path(fd));
     qemu.arg("-chardev").arg(format!("file,id={id},path={output},input-path={input}"));
     qemu.arg("-serial").arg(format!("chardev:{id}"));
     Ok(Port { from_guest, to_guest })
-}
-
-/// Hands `fd` to the child, which can open it by the path returned.
-fn inherit_path(command: &mut Command, fd: OwnedFd) -> String {
-    format!("/proc/self/fd/{}", inherit(command, fd))
-}
-
-/// Hands `fd` to the child, under the number returned. This process's copy closes with `command`.
-fn inherit(command: &mut Command, fd: OwnedFd) -> i32 {
-    let number = fd.as_raw_fd();
-    // SAFETY: the closure makes one system call, and neither allocates nor locks.
-    unsafe { command.pre_exec(move || Ok(fcntl_setfd(&fd, FdFlags::empty())?)) };
-    number
 }
 
 fn die_with_parent(command: &mut Command) {

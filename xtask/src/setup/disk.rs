@@ -3,7 +3,7 @@
 //! The tools run under fakeroot. To them a folder's files are root's, and an archive's have the
 //! owners and the device numbers that it records, whoever runs this.
 
-use super::{cache, host};
+use super::{cache, host, packages::OWNERS};
 use crate::tool;
 use anyhow::{Context, Result};
 use std::{
@@ -23,7 +23,14 @@ const SPARE_INODES: u64 = 1 << 18;
 /// The image of a folder of [`packages`](super::packages). It is made again if the folder is.
 pub fn packages_image(folder: &Path) -> Result<PathBuf> {
     let name = format!("root-{}", cache::key((folder, fs::metadata(folder)?.modified()?)));
-    Ok(cache::entry(&name, |entry| format(entry, folder))?.join(IMAGE))
+    let entry = cache::entry(&name, |entry| {
+        let owners = fs::read_to_string(folder.with_file_name(OWNERS)).unwrap_or_default();
+        for (owner, path) in owners.lines().filter_map(|line| line.split_once(' ')) {
+            tool::run(fakeroot(entry)?.args(["chown", owner]).arg(folder.join(path)))?;
+        }
+        format(entry, folder)
+    })?;
+    Ok(entry.join(IMAGE))
 }
 
 /// The image of the user's folder or tar archive, as it is now.

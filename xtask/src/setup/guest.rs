@@ -9,7 +9,13 @@ use anyhow::{Context, Result};
 use std::{fs, path::PathBuf, process::Command};
 
 const LINUX_SERIES: &str = "6.12";
-const DISK_DRIVER: &str = "virtio_blk.ko.xz";
+
+/// The modules for a kind of device, each after those that it needs. The kernel has ext4 and
+/// virtio's PCI transport built in.
+pub const DISK_MODULES: &[&str] = &["drivers/block/virtio_blk.ko.xz"];
+/// Like [`DISK_MODULES`].
+pub const NIC_MODULES: &[&str] =
+    &["net/core/failover.ko.xz", "drivers/net/net_failover.ko.xz", "drivers/net/virtio_net.ko.xz"];
 
 /// Debian's static BusyBox.
 pub fn busybox(arch: Arch) -> Result<PathBuf> {
@@ -47,13 +53,13 @@ pub fn linux_kernel(arch: Arch) -> Result<PathBuf> {
     Ok(linux(arch)?.join("vmlinuz"))
 }
 
-/// That kernel's module for virtio disks. It has ext4 and the PCI transport built in.
-pub fn linux_disk_driver(arch: Arch) -> Result<PathBuf> {
-    Ok(linux(arch)?.join(DISK_DRIVER))
+/// The file of one of that kernel's [`DISK_MODULES`] or [`NIC_MODULES`].
+pub fn linux_module(arch: Arch, module: &str) -> Result<PathBuf> {
+    Ok(linux(arch)?.join(module.replace('/', "-")))
 }
 
 fn linux(arch: Arch) -> Result<PathBuf> {
-    cache::entry(&format!("linux-cloud-{LINUX_SERIES}-{arch}"), |folder| {
+    cache::entry(&format!("linux-virtio-{LINUX_SERIES}-{arch}"), |folder| {
         eprintln!("setup: fetching Linux {LINUX_SERIES} for {arch}");
         let apt = Apt::open(arch)?;
         let latest = format!("linux-image-cloud-{}/{BACKPORTS}", arch.debian());
@@ -66,8 +72,11 @@ fn linux(arch: Arch) -> Result<PathBuf> {
         let root = folder.join("root");
         apt.unpack(&format!("linux-image-{version}"), &root)?;
         fs::rename(root.join(format!("boot/vmlinuz-{version}")), folder.join("vmlinuz"))?;
-        let drivers = root.join(format!("lib/modules/{version}/kernel/drivers/block"));
-        fs::rename(drivers.join(DISK_DRIVER), folder.join(DISK_DRIVER))?;
+        for module in DISK_MODULES.iter().chain(NIC_MODULES) {
+            let file = root.join(format!("lib/modules/{version}/kernel/{module}"));
+            fs::rename(file, folder.join(module.replace('/', "-")))
+                .with_context(|| format!("Linux {version} has no {module}"))?;
+        }
         Ok(fs::remove_dir_all(root)?)
     })
 }

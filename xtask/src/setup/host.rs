@@ -33,8 +33,13 @@ pub fn e2fsprogs(name: &str) -> Result<PathBuf> {
 
 /// tmux, through which tests drive an interactive run.
 pub fn tmux() -> Result<PathBuf> {
-    ensure(&["tmux"], || tool::find("tmux").is_some())?;
-    tool::find("tmux").context("tmux is not on the PATH")
+    host_tool("tmux", "tmux")
+}
+
+/// The program `name`, which is in `package`.
+pub fn host_tool(name: &str, package: &str) -> Result<PathBuf> {
+    ensure(&[package], || tool::find(name).is_some())?;
+    tool::find(name).with_context(|| format!("{name} is not on the PATH"))
 }
 
 /// Installs `packages` from the host's own sources, unless what they supply is `present`.

@@ -12,7 +12,9 @@ mod qemu;
 pub mod rust;
 
 pub use disk::{packages_image, root_image};
-pub use guest::{busybox, busybox_applets, linux_disk_driver, linux_kernel, lmbench};
-pub use host::{c_compiler, e2fsprogs, tmux};
+pub use guest::{
+    DISK_MODULES, NIC_MODULES, busybox, busybox_applets, linux_kernel, linux_module, lmbench,
+};
+pub use host::{c_compiler, e2fsprogs, host_tool, tmux};
 pub use packages::{PackageName, UnknownPackage, packages};
 pub use qemu::qemu;

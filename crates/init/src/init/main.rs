@@ -1,4 +1,5 @@
-//! The first program, on Mortise and on Linux: it mounts, runs one command and powers off.
+//! The first program, on Mortise and on Linux: it mounts, sets the network up, runs one command
+//! and powers off.
 //!
 //! It may start with no descriptors. It keeps every signal blocked, except `SIGCHLD` in a poll.
 
@@ -10,11 +11,12 @@ extern crate alloc;
 mod command;
 mod console;
 mod mounts;
+mod network;
 mod pipes;
 mod programs;
 mod unpack;
 
-use alloc::string::String;
+use alloc::{format, string::String};
 use console::Console;
 use core::ffi::CStr;
 use mortise_guest::{
@@ -64,7 +66,14 @@ fn run() -> Result<()> {
     let bytes = file.read_to_end().to("read its description")?;
     let description =
         Description::decode(&bytes).map_err(|_| Errno::EINVAL).to("decode its description")?;
+    for module in &description.modules {
+        load_module(module).to(&format!("load {module:?}"))?;
+    }
     mounts::mount_all(&description.storage)?;
+    network::set_up(&description.interfaces, &description.command.environment)?;
+    if description.storage.read_only {
+        fs::make_read_only(c"/").to("make the root read-only")?;
+    }
 
     let (status, marker) = match description.mode {
         Mode::Pipes(marker) => {
@@ -86,6 +95,13 @@ fn run() -> Result<()> {
     };
     mounts::unmount_disks()?;
     console.report(status, marker)
+}
+
+fn load_module(path: &CStr) -> mortise_guest::Result<()> {
+    let module = fs::open(path, linux::O_CLOEXEC)?;
+    module.load_compressed_module()?;
+    fs::remove(path)?;
+    module.close()
 }
 
 fn allow(harmless: Errno, result: mortise_guest::Result<()>) -> mortise_guest::Result<()> {

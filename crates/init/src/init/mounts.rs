@@ -9,7 +9,6 @@ use mortise_guest::{Errno, Fd, fs, linux};
 use mortise_init::Storage;
 
 pub fn mount_all(storage: &Storage) -> Result<()> {
-    load_driver()?;
     let additions = storage.root.as_deref().map(change_root).transpose()?;
     mount(c"proc", c"/proc").to("mount /proc")?;
     mount(c"tmpfs", c"/dev/shm").to("mount /dev/shm")?;
@@ -30,9 +29,6 @@ pub fn mount_all(storage: &Storage) -> Result<()> {
     additions.map_or(Ok(()), unpack)?;
     if let Some(device) = &storage.data {
         mount_disk(device, c"/data").to(&format!("mount {device:?} on /data"))?;
-    }
-    if storage.read_only {
-        fs::make_read_only(c"/").to("make the root read-only")?;
     }
     Ok(())
 }
@@ -69,18 +65,6 @@ fn disk_mount_point(line: &[u8]) -> Option<CString> {
         point.extend(rest);
     }
     CString::new(point).ok()
-}
-
-fn load_driver() -> Result<()> {
-    match fs::open(Storage::DRIVER, linux::O_CLOEXEC) {
-        Err(Errno::ENOENT) => Ok(()),
-        module => module.and_then(|module| {
-            module.load_compressed_module()?;
-            fs::remove(Storage::DRIVER)?;
-            module.close()
-        }),
-    }
-    .to("load the disk's driver")
 }
 
 /// Returns the archive of additions, whose memory is freed when it is closed.

@@ -2,7 +2,7 @@
 //!
 //! A link in the root may point at the host's own files, so nothing is written through one.
 
-use super::{is_present, script::Effects};
+use super::{is_present, script::Effects, servers};
 use crate::{root::accounts::Accounts, tool};
 use anyhow::{Context, Result};
 use std::{
@@ -22,8 +22,8 @@ const FILES: [(&str, &str); 5] = [
     ("etc/shells", "/bin/sh\n"),
 ];
 
-/// `scripts` has a folder of control files for each package.
-pub fn configure(root: &Path, scripts: &Path, applets: &[PathBuf]) -> Result<()> {
+/// `scripts` has a folder of control files for each package. It returns what [`servers::prepare`] does.
+pub fn configure(root: &Path, scripts: &Path, applets: &[PathBuf]) -> Result<String> {
     for name in MERGED.into_iter().filter(|name| root.join(name).exists()) {
         let merged = Path::new("usr").join(name);
         merge(&root.join(name), &root.join(&merged))?;
@@ -36,6 +36,11 @@ pub fn configure(root: &Path, scripts: &Path, applets: &[PathBuf]) -> Result<()>
         fs::write(root.join(path), text)?;
     }
     link(root, Path::new("etc/mtab"), Path::new("/proc/mounts"))?;
+    for (path, target) in [("var/run", "/run"), ("var/lock", "/run/lock")] {
+        // One that a package has put something in stays a directory.
+        let _ = fs::remove_dir(root.join(path));
+        link(root, Path::new(path), Path::new(target))?;
+    }
 
     let mut effects = read_scripts(scripts)?;
     effects.alternatives.sort_by_key(|alternative| Reverse(alternative.priority));
@@ -45,9 +50,10 @@ pub fn configure(root: &Path, scripts: &Path, applets: &[PathBuf]) -> Result<()>
             link(root, &path, Path::new(&alternative.target))?;
         }
     }
-    add_accounts(root, &effects)?;
+    let accounts = add_accounts(root, &effects)?;
     add_applets(root, applets)?;
-    compile_python(root)
+    compile_python(root)?;
+    servers::prepare(root, &accounts)
 }
 
 /// Moves `from` to `to`. Where both have a name, one is a link for the other's sake, and goes.
@@ -75,10 +81,15 @@ fn merged(path: &str) -> PathBuf {
     Path::new(if moved { "usr" } else { "" }).join(path)
 }
 
-/// Makes a link, unless its name is taken or its place is not a plain directory.
-fn link(root: &Path, path: &Path, target: &Path) -> Result<()> {
+/// Whether nothing is at `path`, and all that leads there is a plain directory.
+pub fn is_free(root: &Path, path: &Path) -> bool {
     let is_directory = |path| root.join::<&Path>(path).symlink_metadata().is_ok_and(|m| m.is_dir());
-    if path.ancestors().skip(1).all(is_directory) && !is_present(&root.join(path)) {
+    path.ancestors().skip(1).all(is_directory) && !is_present(&root.join(path))
+}
+
+/// Makes a link, if its place [`is_free`].
+pub fn link(root: &Path, path: &Path, target: &Path) -> Result<()> {
+    if is_free(root, path) {
         symlink(target, root.join(path))?;
     }
     Ok(())
@@ -97,7 +108,7 @@ fn read_scripts(scripts: &Path) -> Result<Effects> {
     Ok(effects)
 }
 
-fn add_accounts(root: &Path, effects: &Effects) -> Result<()> {
+fn add_accounts(root: &Path, effects: &Effects) -> Result<Accounts> {
     let master =
         |name| fs::read_to_string(root.join(format!("usr/share/base-passwd/{name}.master")));
     let mut accounts = Accounts { passwd: master("passwd")?, group: master("group")? };
@@ -110,8 +121,9 @@ fn add_accounts(root: &Path, effects: &Effects) -> Result<()> {
     for name in &effects.users {
         accounts.add_user(name, Accounts::FIRST_SYSTEM_ID);
     }
-    fs::write(root.join("etc/passwd"), accounts.passwd)?;
-    Ok(fs::write(root.join("etc/group"), accounts.group)?)
+    fs::write(root.join("etc/passwd"), &accounts.passwd)?;
+    fs::write(root.join("etc/group"), &accounts.group)?;
+    Ok(accounts)
 }
 
 /// Links every applet whose name no package has taken anywhere on the `PATH`.

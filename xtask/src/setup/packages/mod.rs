@@ -5,6 +5,7 @@
 
 mod configure;
 mod script;
+mod servers;
 
 use super::{apt::Apt, cache};
 use crate::{arch::Arch, tool};
@@ -25,6 +26,9 @@ const LAYOUT: u32 = 1;
 const ESSENTIAL: [&str; 4] = ["base-files", "base-passwd", "libc-bin", "ncurses-base"];
 const BUSYBOX: &str = "busybox";
 const RIVAL_BUSYBOX: &str = "busybox-static";
+
+/// The file beside a root that has a line `USER:GROUP PATH` for all in it that is not root's.
+pub const OWNERS: &str = "root.owners";
 
 const MAX_NAME_BYTES: usize = 128;
 
@@ -84,7 +88,7 @@ pub fn packages(arch: Arch, names: &[PackageName]) -> Result<PathBuf> {
         apt.unpack_with_scripts(&Vec::from_iter(names), &root, &scripts)
             .with_context(|| format!("cannot fetch {wanted} from Debian 12 for {arch}"))?;
         drop(apt);
-        configure::configure(&root, &scripts, &applets)?;
+        fs::write(folder.join(OWNERS), configure::configure(&root, &scripts, &applets)?)?;
         Ok(fs::remove_dir_all(scripts)?)
     })?;
     Ok(entry.join("root"))
