@@ -1,7 +1,6 @@
 //! The page cache, as the pager sees it.
 
-use mortise_service::system::Frame;
-use mortise_service::{Context, Handle, Result, Wire, interface};
+use mortise_service::{Context, Handle, Result, Sink, Wire, interface};
 
 /// A file's contents, kept alive for a mapping after the file has been closed or unlinked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Wire)]
@@ -28,9 +27,19 @@ pub trait Pages {
     /// Makes zeroed contents of `bytes` that have no name, for a shared anonymous mapping.
     fn retain_anonymous(&self, cx: &Context, bytes: u64) -> Result<Backing>;
 
-    /// The frame of page `index`, filling a hole if need be; or `NXIO` past the end of the file.
-    /// `fs` goes on holding it, so it can be stale by the time it is mapped. Ask again then.
-    fn page(&self, cx: &Context, backing: Backing, index: u64) -> Result<Frame>;
+    /// Fills `frames` with those of the pages from `first` on, at most `MAX_MAPPED_FRAMES`. The page
+    /// `needed` among them is read in or made, and fails with `NXIO` past the end of the file. Of
+    /// the others, each that is not at hand is `Frame::NONE`.
+    ///
+    /// `fs` goes on holding them, so they can be stale by the time they are mapped. Ask again then.
+    fn pages(
+        &self,
+        cx: &Context,
+        backing: Backing,
+        first: u64,
+        needed: u64,
+        frames: Sink<'_>,
+    ) -> Result<()>;
 
     /// Returns once `pages` pages from `first_page` on are as durable as their volume can make them.
     fn sync(&self, cx: &Context, backing: Backing, first_page: u64, pages: u64) -> Result<()>;

@@ -10,8 +10,8 @@ use mortise_service::system::{
 use mortise_service::{
     AddressToken, Error, Identity, Instant, Readiness, Result, Sink, Source, Token,
 };
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 impl Transport for Machine {
@@ -44,6 +44,10 @@ impl Transport for Machine {
 
     fn token_cell(&self, token: Token) -> Option<&TokenCell> {
         self.tokens.get(token.index())
+    }
+
+    fn object_words(&self, token: AddressToken) -> Option<&'static [AtomicU64]> {
+        self.state().memory.published.words(token)
     }
 }
 

@@ -1,71 +1,73 @@
-//! Physical frames: a count of references for each, and the lists of free ones.
+//! Physical frames: for each its kind, its holder and a count of references.
 //!
 //! A reference is a mapping, a copy in progress, or the hold of a service. Whoever removes a
 //! mapping flushes it from every TLB before releasing the reference.
 
+use super::account::{self, Payer};
+use super::free::{self, Batch, FREE};
 use super::{PAGE, PhysAddr};
 use crate::arch;
-use crate::sync::{Masked, SpinLock};
+use crate::sync::Masked;
 use core::ops::Range;
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use mortise_service::system::{Frame, FrameCounts};
+use core::sync::atomic::{AtomicU8, AtomicU64};
+use mortise_service::system::{Account, Frame, FrameCounts};
 use mortise_service::{Error, Result};
 use spin::Once;
 
 /// The most separate ranges of RAM that are used.
 pub const MAX_RANGES: usize = 16;
 
-/// What a frame is for. Only a program's may lie beyond the direct map.
+/// What a frame is for. Only a program's or a blank one may lie beyond the direct map.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Program,
     Table,
     System,
+    /// For a PCache. It still has its last user's bytes, so nothing but [`claim`] accepts it.
+    Blank,
 }
 
-// A frame's word. The low half counts references or, in a free frame, is the next free number.
+// A frame's word. The low half counts references. In a free frame it is the next free number, and
+// in a table, which has one owner, it belongs to `table`.
 const COUNT: u64 = 0xffff_ffff;
 const HOLDER_SHIFT: u32 = 32;
 /// One more than the unit that holds the frame, or zero.
-const HOLDER: u64 = 0x7f << HOLDER_SHIFT;
+const HOLDER: u64 = 0x3f << HOLDER_SHIFT;
+/// It has an entry in [`Records::accounts`].
+const CHARGED: u64 = 1 << 38;
 /// Its holder wants every mapping of it removed.
 const RECALLED: u64 = 1 << 39;
 const KIND_SHIFT: u32 = 40;
+const KIND: u64 = 3 << KIND_SHIFT;
 const GENERATION_SHIFT: u32 = 64 - Frame::GENERATION_BITS;
 
-struct Words {
+const _: () = assert!(mortise_abi::layout::MAX_SERVICES < (HOLDER >> HOLDER_SHIFT) as usize);
+
+struct Records {
     first: u64,
-    all: &'static [AtomicU64],
+    words: &'static [AtomicU64],
+    accounts: &'static [AtomicU8],
     ram: [Range<u64>; MAX_RANGES],
+    zero: PhysAddr,
 }
 
-/// Frames that were freed, and ranges that were never used.
-struct Zone {
-    freed: u32,
-    untouched: [Range<u64>; MAX_RANGES],
+static RECORDS: Once<Records> = Once::new();
+
+#[inline]
+fn records() -> &'static Records {
+    // SAFETY: `init` runs before anything else in the kernel can name a frame.
+    unsafe { RECORDS.get_unchecked() }
 }
 
-struct Free {
-    /// Within the direct map, and beyond it.
-    zones: [Zone; 2],
-    total: u64,
-    /// By [`Kind`].
-    used: [u64; 3],
+#[inline]
+fn position(frame: PhysAddr) -> usize {
+    (frame.0 / PAGE).wrapping_sub(records().first) as usize
 }
-
-static WORDS: Once<Words> = Once::new();
-static FREE: SpinLock<Free> = SpinLock::new(Free {
-    zones: [const { Zone { freed: 0, untouched: [const { 0..0 }; MAX_RANGES] } }; 2],
-    total: 0,
-    used: [0; 3],
-});
 
 #[inline]
 fn try_word(frame: PhysAddr) -> Option<&'static AtomicU64> {
-    // SAFETY: `init` runs before anything else in the kernel can name a frame.
-    let words = unsafe { WORDS.get_unchecked() };
-    words.all.get((frame.0 / PAGE).wrapping_sub(words.first) as usize)
+    records().words.get(position(frame))
 }
 
 #[inline]
@@ -73,137 +75,225 @@ fn word(frame: PhysAddr) -> &'static AtomicU64 {
     try_word(frame).expect("the frame is in RAM")
 }
 
-/// Takes over `ram`, page-aligned ranges in rising order, but for the `image` within it. The
-/// words go right after the image. The very last frame is kept for [`top`].
+const fn kind_bits(kind: Kind) -> u64 {
+    (kind as u64) << KIND_SHIFT
+}
+
+/// Takes over `ram`, page-aligned ranges in rising order, but for the `image` within it. The zero
+/// page and the records go right after the image. The very last frame is kept for [`top`].
 pub fn init(ram: &[Range<u64>], image: Range<u64>) {
     let (first, end) = (ram[0].start / PAGE, ram[ram.len() - 1].end - PAGE);
     let count = (end / PAGE - first) as usize;
-    let reserved = image.start..(image.end + 8 * count as u64).next_multiple_of(PAGE);
+    let zero = PhysAddr(image.end.next_multiple_of(PAGE));
+    let (words, accounts) = (zero + PAGE, zero + PAGE + 8 * count as u64);
+    let reserved = image.start..(accounts.0 + count as u64).next_multiple_of(PAGE);
     let fits = ram.iter().any(|range| range.contains(&reserved.start) && reserved.end < range.end);
     if !fits || reserved.end > arch::direct_map_end().0 {
         crate::report::refuse(format_args!("the image needs more memory than the machine has"));
     }
     // SAFETY: the memory is RAM within the direct map that nothing else uses, and zero is valid.
-    let all = unsafe {
-        let words = PhysAddr(image.end).direct::<AtomicU64>();
-        words.write_bytes(0, count);
-        core::slice::from_raw_parts(words, count)
+    let (words, accounts) = unsafe {
+        (zero.0..reserved.end)
+            .step_by(PAGE as usize)
+            .for_each(|page| arch::zero_page(PhysAddr(page).direct()));
+        let words = core::slice::from_raw_parts(words.direct(), count);
+        (words, core::slice::from_raw_parts(accounts.direct(), count))
     };
-    WORDS.call_once(|| Words {
-        first,
-        all,
-        ram: core::array::from_fn(|index| ram.get(index).cloned().unwrap_or_default()),
-    });
+    let ranges = core::array::from_fn(|index| ram.get(index).cloned().unwrap_or_default());
+    RECORDS.call_once(|| Records { first, words, accounts, ram: ranges, zero });
+    // Two references for good, so that it is never freed and never anybody's own.
+    word(zero).store(kind_bits(Kind::System) | 2, Relaxed);
 
     let mut free = FREE.lock();
     let limit = arch::direct_map_end().0.min(end);
-    let bounds = [(0, PAGE..reserved.start), (0, reserved.end..limit), (1, limit..end)];
-    for (zone, bound) in bounds {
-        for range in ram.iter().map(|range| range.start.max(bound.start)..range.end.min(bound.end))
-        {
-            if let Some(slot) = free.zones[zone].untouched.iter_mut().find(|slot| slot.is_empty())
-                && !range.is_empty()
-            {
-                *slot = range.clone();
-                free.total += (range.end - range.start) / PAGE;
-            }
-        }
+    for bound in [PAGE..reserved.start, reserved.end..limit, limit..end] {
+        let parts = ram.iter().map(|range| range.start.max(bound.start)..range.end.min(bound.end));
+        parts.filter(|part| !part.is_empty()).for_each(|part| free.add(part));
     }
-    let reserved_frames = (reserved.end - reserved.start) / PAGE;
-    free.total += reserved_frames;
-    free.used[Kind::System as usize] = reserved_frames;
+    free.add_image((reserved.end - reserved.start) / PAGE);
 }
 
 pub fn overlaps_ram(range: Range<u64>) -> bool {
-    WORDS.wait().ram.iter().any(|ram| ram.start < range.end && range.start < ram.end)
+    records().ram.iter().any(|ram| ram.start < range.end && range.start < ram.end)
 }
 
 /// The highest frame of the machine, which is never handed out.
 pub fn top() -> PhysAddr {
-    let words = WORDS.wait();
-    PhysAddr((words.first + words.all.len() as u64) * PAGE)
+    PhysAddr((records().first + records().words.len() as u64) * PAGE)
 }
 
-impl Zone {
-    fn take(&mut self) -> Option<PhysAddr> {
-        if self.freed != 0 {
-            let frame = PhysAddr(u64::from(self.freed) * PAGE);
-            self.freed = word(frame).load(Relaxed) as u32;
-            return Some(frame);
-        }
-        let range = self.untouched.iter_mut().find(|range| !range.is_empty())?;
-        range.start += PAGE;
-        Some(PhysAddr(range.start - PAGE))
+/// The page of zeros. It is only ever mapped read-only, and its mappings are not references.
+#[inline]
+pub fn zero() -> PhysAddr {
+    records().zero
+}
+
+/// The low half of the word of a free frame or a table.
+#[inline]
+pub(super) fn link(frame: PhysAddr) -> u32 {
+    word(frame).load(Relaxed) as u32
+}
+
+/// Sets it. The caller is the frame's only user.
+#[inline]
+pub(super) fn set_link(frame: PhysAddr, link: u32) {
+    word(frame).store(word(frame).load(Relaxed) & !COUNT | u64::from(link), Relaxed);
+}
+
+/// The bit that says that `frame` is on `account`, once that has been noted.
+#[inline]
+fn note_account(frame: PhysAddr, account: Account) -> u64 {
+    if account == Account::ROOT {
+        return 0;
     }
+    records().accounts[position(frame)].store(account.0, Relaxed);
+    CHARGED
 }
 
-fn begin_use(frame: PhysAddr, kind: Kind) {
+/// Starts the next use of a frame, with `state` below its generation.
+#[inline]
+fn begin_use(frame: PhysAddr, state: u64) -> Frame {
     let word = word(frame);
-    let generation = (word.load(Relaxed) >> GENERATION_SHIFT) + 1;
-    word.store(generation << GENERATION_SHIFT | (kind as u64) << KIND_SHIFT | 1, Release);
+    let state = ((word.load(Relaxed) >> GENERATION_SHIFT) + 1) << GENERATION_SHIFT | state;
+    word.store(state, Release);
+    Frame::new(frame.frame_number(), (state >> GENERATION_SHIFT) as u32)
 }
 
-/// A frame with one reference, and whatever it held before.
-fn allocate_dirty(kind: Kind) -> Result<PhysAddr> {
+/// A frame with one reference, and whether it holds zeros rather than whatever it held before.
+#[inline]
+pub fn allocate_dirty(kind: Kind, payer: Payer) -> Result<(PhysAddr, bool)> {
+    account::charge(payer.account())?;
     let mut free = FREE.lock();
-    let high = if kind == Kind::Program { free.zones[1].take() } else { None };
-    let frame = high.or_else(|| free.zones[0].take()).ok_or(Error::NOMEM)?;
-    free.used[kind as usize] += 1;
-    begin_use(frame, kind);
-    Ok(frame)
+    let found = if payer == Payer::System || free.spare() > 0 { free.take(kind) } else { None };
+    drop(free);
+    let Some((frame, is_zeroed)) = found else {
+        account::credit(payer.account());
+        return Err(Error::NOMEM);
+    };
+    let count = u64::from(kind != Kind::Table);
+    begin_use(frame, kind_bits(kind) | note_account(frame, payer.account()) | count);
+    Ok((frame, is_zeroed))
+}
+
+/// A zeroed frame with one reference, for the system.
+pub fn allocate(kind: Kind) -> Result<PhysAddr> {
+    allocate_for(kind, Payer::System)
 }
 
 /// A zeroed frame with one reference.
-pub fn allocate(kind: Kind) -> Result<PhysAddr> {
-    let frame = allocate_dirty(kind)?;
-    // SAFETY: the frame is new, so nothing else uses it.
-    unsafe { arch::zero_page(arch::reach(frame, 0, &Masked::new())) };
+pub fn allocate_for(kind: Kind, payer: Payer) -> Result<PhysAddr> {
+    let (frame, is_zeroed) = allocate_dirty(kind, payer)?;
+    if !is_zeroed {
+        // SAFETY: the frame is new, so nothing else uses it.
+        unsafe { initialise(frame, zero(), &Masked::new()) };
+    }
     Ok(frame)
 }
 
-/// A copy of a program's frame, to which the caller has a reference.
-pub fn duplicate(original: PhysAddr) -> Result<PhysAddr> {
-    let (copy, masked) = (allocate_dirty(Kind::Program)?, Masked::new());
-    // SAFETY: both are whole frames, and the target is new.
-    unsafe { arch::copy_page(arch::reach(copy, 0, &masked), arch::reach(original, 1, &masked)) };
-    Ok(copy)
+/// Makes `frame` a copy of `original`, to which the caller has a reference.
+///
+/// # Safety
+///
+/// Nothing else uses `frame`.
+#[inline]
+pub unsafe fn initialise(frame: PhysAddr, original: PhysAddr, masked: &Masked) {
+    let target = arch::reach(frame, 0, masked);
+    // SAFETY: both are whole frames, and the caller vouches for the target.
+    unsafe {
+        if original == zero() {
+            arch::zero_page(target);
+        } else {
+            arch::copy_page(target, arch::reach(original, 1, masked));
+        }
+    }
+}
+
+/// Has `unit` hold as many blank frames as `names` has room for and programs may have. It returns
+/// how many.
+pub fn hold_blanks(unit: u8, names: &mut [Frame]) -> usize {
+    let mut free = FREE.lock();
+    let (spare, state) = (free.spare() as usize, kind_bits(Kind::Blank) | holder_bits(unit) | 1);
+    let name =
+        |name: &mut Frame| free.take(Kind::Blank).map(|(frame, _)| *name = begin_use(frame, state));
+    names.iter_mut().take(spare).map_while(name).count()
+}
+
+/// Makes a blank frame that `unit` holds a program's, with one reference, and notes that it is on
+/// `account`, which has been charged. Anything else that `frame` may name is left alone.
+#[inline]
+pub fn claim(frame: Frame, unit: u8, account: Account, masked: &Masked) -> Option<PhysAddr> {
+    let (found, generation) = (address(frame), u64::from(frame.generation()) << GENERATION_SHIFT);
+    let (word, claimed) = (try_word(found)?, generation | kind_bits(Kind::Program) | 1);
+    let blank = generation | kind_bits(Kind::Blank) | holder_bits(unit) | 1;
+    word.compare_exchange(blank, claimed, AcqRel, Relaxed).ok()?;
+    word.store(claimed | note_account(found, account), Relaxed);
+    free::count_claim(masked);
+    Some(found)
 }
 
 /// Turns a frame of the boot image into a program's, with one reference.
 pub fn adopt(frame: PhysAddr) {
     let mut free = FREE.lock();
-    free.used[Kind::System as usize] -= 1;
-    free.used[Kind::Program as usize] += 1;
-    begin_use(frame, Kind::Program);
+    free.count(Kind::System, -1);
+    free.count(Kind::Program, 1);
+    begin_use(frame, kind_bits(Kind::Program) | 1);
 }
 
-/// Adds a reference to a frame that has one. Each needs a table entry, so they cannot overflow.
+/// Adds a reference to a frame that has one, and says whether that was the only one. Each needs a
+/// table entry, so they cannot overflow.
 #[inline]
-pub fn share(frame: PhysAddr) {
-    word(frame).fetch_add(1, Relaxed);
+pub fn share(frame: PhysAddr) -> bool {
+    word(frame).fetch_add(1, Relaxed) & COUNT == 1
 }
 
 #[inline]
 pub fn release(frame: PhysAddr) {
+    release_into(frame, &mut Batch::new());
+}
+
+/// Gives up a reference. If it was the last, the frame is free once `batch` has been dropped.
+#[inline(always)]
+pub fn release_into(frame: PhysAddr, batch: &mut Batch) {
     let before = word(frame).fetch_sub(1, AcqRel);
     if before & COUNT == 1 {
-        put_back(frame, before);
+        put_back(frame, before, batch);
     }
 }
 
-fn put_back(frame: PhysAddr, state: u64) {
-    let mut free = FREE.lock();
-    free.used[(state >> KIND_SHIFT) as usize & 3] -= 1;
-    let zone = &mut free.zones[usize::from(frame >= arch::direct_map_end())];
-    word(frame).store(state & !(COUNT | HOLDER) | u64::from(zone.freed), Relaxed);
-    zone.freed = (frame.0 / PAGE) as u32;
+fn put_back(frame: PhysAddr, state: u64, batch: &mut Batch) {
+    const KINDS: [Kind; 4] = [Kind::Program, Kind::Table, Kind::System, Kind::Blank];
+    end_charge(frame, state);
+    batch.push(frame, KINDS[((state & KIND) >> KIND_SHIFT) as usize]);
+}
+
+#[inline]
+fn end_charge(frame: PhysAddr, state: u64) {
+    if state & CHARGED != 0 {
+        account::credit(Account(records().accounts[position(frame)].swap(0, Relaxed)));
+    }
+}
+
+/// Frees a table that holds only zeros.
+pub(super) fn release_table(table: PhysAddr) {
+    end_charge(table, word(table).load(Relaxed));
+    FREE.lock().put_table(table);
+}
+
+/// Notes that the frames which were on the account `from` are on `to`.
+pub(super) fn recharge(from: Account, to: Account) {
+    for account in records().accounts.iter().filter(|account| account.load(Relaxed) == from.0) {
+        // It fails for a frame that has been freed meanwhile.
+        let _ = account.compare_exchange(from.0, to.0, Relaxed, Relaxed);
+    }
 }
 
 /// Whether the caller's reference is the only one.
+#[inline]
 pub fn is_sole_reference(frame: PhysAddr) -> bool {
     word(frame).load(Acquire) & COUNT == 1
 }
 
+#[inline]
 fn holder_bits(unit: u8) -> u64 {
     (u64::from(unit) + 1) << HOLDER_SHIFT
 }
@@ -211,33 +301,46 @@ fn holder_bits(unit: u8) -> u64 {
 /// Makes the caller's reference to a new frame the hold of `unit`.
 pub fn hold(frame: PhysAddr, unit: u8) -> Frame {
     let state = word(frame).fetch_or(holder_bits(unit), AcqRel);
-    Frame::new((frame.0 / PAGE) as u32, (state >> GENERATION_SHIFT) as u32)
+    Frame::new(frame.frame_number(), (state >> GENERATION_SHIFT) as u32)
 }
 
 /// Changes the word of a frame that a service named, if `change` accepts it.
+#[inline]
 fn update(frame: PhysAddr, change: impl Fn(u64) -> Option<u64>) -> Result<PhysAddr> {
     let word = try_word(frame).ok_or(Error::STALE)?;
     word.try_update(AcqRel, Acquire, change).map(|_| frame).map_err(|_| Error::STALE)
 }
 
+#[inline]
 fn address(frame: Frame) -> PhysAddr {
-    PhysAddr(u64::from(frame.number()) * PAGE)
+    PhysAddr::of_frame(frame.number())
 }
 
 fn is_same_use(state: u64, frame: Frame) -> bool {
     state >> GENERATION_SHIFT == frame.generation().into()
 }
 
+#[inline]
+fn is_lendable(state: u64, frame: Frame) -> bool {
+    state & HOLDER != 0 && state & KIND == kind_bits(Kind::Program) && is_same_use(state, frame)
+}
+
+/// Where a frame is that some service holds at this moment.
+pub fn find_held(frame: Frame) -> Option<PhysAddr> {
+    is_lendable(try_word(address(frame))?.load(Relaxed), frame).then(|| address(frame))
+}
+
 /// Adds a reference to a frame that some service still holds.
+#[inline]
 pub fn share_held(frame: Frame) -> Result<PhysAddr> {
-    update(address(frame), |state| {
-        (state & HOLDER != 0 && is_same_use(state, frame)).then_some(state + 1)
-    })
+    update(address(frame), |state| is_lendable(state, frame).then_some(state + 1))
 }
 
 /// Adds a reference to a frame that `unit` holds.
+#[inline]
 pub fn share_held_by(frame: PhysAddr, unit: u8) -> Result<PhysAddr> {
-    update(frame, |state| (state & HOLDER == holder_bits(unit)).then_some(state + 1))
+    let held = holder_bits(unit) | kind_bits(Kind::Program);
+    update(frame, |state| (state & (HOLDER | KIND) == held).then_some(state + 1))
 }
 
 /// Ends the hold of `unit` on `frame`.
@@ -273,8 +376,7 @@ pub fn end_recall(frame: Frame, unit: u8) -> bool {
 
 /// Ends every hold of a unit that has died.
 pub fn let_go_all(unit: u8) {
-    let words = WORDS.wait();
-    for (number, word) in (words.first..).zip(words.all) {
+    for (number, word) in (records().first..).zip(records().words) {
         if word.load(Relaxed) & HOLDER == holder_bits(unit) {
             word.fetch_and(!(HOLDER | RECALLED), AcqRel);
             release(PhysAddr(number * PAGE));
@@ -283,6 +385,5 @@ pub fn let_go_all(unit: u8) {
 }
 
 pub fn counts() -> FrameCounts {
-    let Free { total, used: [programs, tables, system], .. } = *FREE.lock();
-    FrameCounts { total, free: total - programs - tables - system, programs, tables, system }
+    FREE.lock().counts()
 }

@@ -1,7 +1,11 @@
 //! Frames, page tables and the kernel's own memory.
 
+pub mod account;
 pub mod frames;
+pub mod free;
 mod heap;
+pub mod paging;
+mod ranges;
 mod space;
 pub mod table;
 pub mod window;
@@ -22,6 +26,16 @@ pub const READ_EXECUTE: Permissions = Permissions::READ.union(Permissions::EXECU
 pub struct PhysAddr(pub u64);
 
 impl PhysAddr {
+    #[inline]
+    pub fn of_frame(number: u32) -> Self {
+        Self(u64::from(number) * PAGE)
+    }
+
+    #[inline]
+    pub fn frame_number(self) -> u32 {
+        (self.0 / PAGE) as u32
+    }
+
     /// Its alias in the direct map, which exists below [`arch::direct_map_end`].
     #[inline]
     pub fn direct<T>(self) -> *mut T {

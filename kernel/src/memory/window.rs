@@ -2,6 +2,7 @@
 //!
 //! All that is the kernel's on AArch64 lies in one window of 2 GiB, so that one watchpoint hides it.
 
+use super::account::Payer;
 use super::frames::{self, Kind};
 use super::table::{self, span};
 use super::{AddressSpace, Owner, PAGE, PhysAddr, READ_EXECUTE, READ_WRITE};
@@ -70,7 +71,8 @@ pub fn init(ram: &[Range<u64>]) -> Result<()> {
         let end = range.end.min(arch::direct_map_end().0);
         for block in (range.start & !(span(1) - 1)..end).step_by(span(1) as usize).map(PhysAddr) {
             let address = block.direct::<u8>() as u64;
-            table::ensure(top, address, 1)?[table::index(address, 1)].set(Entry::block(block));
+            let table = table::ensure(top, address, 1, Payer::System)?;
+            table.slot(table::index(address, 1)).set(Entry::block(block));
         }
     }
     Ok(())
@@ -153,9 +155,7 @@ impl Drop for StackSlot {
                 arch::flush_kernel()
             }
         };
-        space()
-            .unmap_with(self.range(), |_| true, flush)
-            .expect("the kernel's space is never emptied");
+        space().unmap_flushing(self.range(), flush).expect("the kernel's space is never emptied");
         self.area.slots.lock().give_back(self.index);
     }
 }

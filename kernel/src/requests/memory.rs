@@ -2,17 +2,23 @@
 
 use super::{Kernel, asker, fetch, store};
 use crate::capability::{self, Object};
+use crate::memory::account::{self, Payer};
 use crate::memory::frames::{self, Kind};
-use crate::memory::{AddressSpace, Owner, PAGE, PhysAddr, read_only};
+use crate::memory::free::FREE;
+use crate::memory::{AddressSpace, PAGE, PhysAddr, paging, read_only};
 use crate::sync::SpinLock;
 use crate::thread::scheduler;
-use crate::{clock, unit};
+use crate::unit::Unit;
+use crate::{clock, cpu, unit};
 use core::ops::Range;
 use core::time::Duration;
 use mortise_fallible::{Arc, Vec};
 use mortise_image::Grants;
-use mortise_service::system::{Frame, FrameCounts, Memory, PageRange, Permissions, Sharing, Space};
-use mortise_service::{Error, Result, Sink, Source, Wire};
+use mortise_service::programs::PageFault;
+use mortise_service::system::{Account, Balance, Frame, FrameCounts, MAX_MAPPED_FRAMES, Memory};
+use mortise_service::system::{PageRange, Permissions, Resident, Rule, Sharing, Space};
+use mortise_service::{AddressToken, Error, Result, Sink, Source};
+use zerocopy::IntoBytes;
 
 /// The root archive, and for each of its pages whether a service has taken it.
 static ROOT_ARCHIVE: SpinLock<(PhysAddr, Vec<bool>)> = SpinLock::new((PhysAddr(0), Vec::new()));
@@ -43,19 +49,24 @@ fn pages(PageRange { start, end }: PageRange) -> Result<Range<u64>> {
         .ok_or(Error::INVAL)
 }
 
-fn page(address: u64) -> Result<u64> {
-    pages(PageRange { start: address, end: address.saturating_add(PAGE) }).map(|range| range.start)
+/// The asker, if it is a pager.
+fn pager() -> Result<&'static Unit> {
+    let unit = asker();
+    unit.require(Grants::SPACES).map(|()| unit)
+}
+
+/// Reads the start of a list of the asker's.
+fn fetch_names<'a>(list: Source<'_>, into: &'a mut [Frame]) -> &'a [Frame] {
+    let count = fetch(list, into.as_mut_bytes()).len() / size_of::<Frame>();
+    &into[..count]
 }
 
 /// Calls `visit` for each frame in a list of the asker's.
 fn each_frame(list: Source<'_>, mut visit: impl FnMut(Frame)) {
-    let mut chunk = [0; 512];
-    for start in (0..list.len()).step_by(chunk.len()) {
-        let (words @ [_, ..], _) = fetch(list.skip(start), &mut chunk).as_chunks() else { return };
-        words
-            .iter()
-            .filter_map(|&word| Frame::take(&[u64::from_ne_bytes(word)]))
-            .for_each(&mut visit);
+    let mut chunk = [Frame::NONE; 64];
+    for start in (0..list.len()).step_by(size_of_val(&chunk)) {
+        let names @ [_, ..] = fetch_names(list.skip(start), &mut chunk) else { return };
+        names.iter().copied().for_each(&mut visit);
     }
 }
 
@@ -67,7 +78,7 @@ impl Memory for Kernel {
     fn frame_new(&self) -> Result<Frame> {
         let unit = asker();
         unit.require(Grants::FRAMES)?;
-        Ok(frames::hold(frames::allocate(Kind::Program)?, unit.index()))
+        Ok(frames::hold(frames::allocate_for(Kind::Program, Payer::current())?, unit.index()))
     }
 
     fn frame_release(&self, frame: Frame) -> Result<()> {
@@ -108,31 +119,87 @@ impl Memory for Kernel {
         Ok(frames::hold(*start + page * PAGE, asker().index()))
     }
 
-    fn space_new(&self) -> Result<Space> {
-        asker().require(Grants::SPACES)?;
-        grant(AddressSpace::new()?)
+    /// Frames whose names do not arrive stay the asker's, which has only itself to blame.
+    #[inline(never)]
+    fn frames_blank(&self, mut names: Sink<'_>) -> Result<usize> {
+        let (unit, mut chunk, mut done) = (pager()?.index(), [Frame::NONE; 64], 0);
+        loop {
+            let room = names.reborrow().skip(done * size_of::<Frame>());
+            let wanted = (room.len() / size_of::<Frame>()).min(chunk.len());
+            let count = frames::hold_blanks(unit, &mut chunk[..wanted]);
+            let stored = store(room, chunk[..count].as_bytes()) / size_of::<Frame>();
+            done += stored;
+            if stored < chunk.len() {
+                return Ok(done);
+            }
+        }
     }
 
+    fn frames_reserve(&self, frames: u64) -> Result<()> {
+        pager().map(|_| FREE.lock().set_reserve(frames))
+    }
+
+    fn pcache_new(&self, core: usize) -> Result<AddressToken> {
+        let pager = pager()?;
+        paging::add_pcache(cpu::online().get(core).ok_or(Error::NOENT)?.index, pager)
+    }
+
+    fn account_open(&self, account: Account, parent: Account) -> Result<()> {
+        pager().map(|_| account::open(account, parent))
+    }
+
+    fn account_limit(&self, account: Account, frames: u64) -> Result<()> {
+        pager().map(|_| account::set_limit(account, frames))
+    }
+
+    fn account_balance(&self, account: Account) -> Result<Balance> {
+        pager().map(|_| account::balance(account))
+    }
+
+    fn space_new(&self) -> Result<Space> {
+        pager()?;
+        grant(AddressSpace::paid_by(Payer::Program(Payer::current().account()))?)
+    }
+
+    fn space_publish(&self, which: Space) -> Result<AddressToken> {
+        space(which)?.add_vspace(pager()?)
+    }
+
+    fn space_charge(&self, which: Space, account: Account) -> Result<()> {
+        pager().and(space(which)).map(|space| space.set_account(account))
+    }
+
+    #[inline(never)]
     fn space_map(
         &self,
         which: Space,
         address: u64,
-        frame: Frame,
+        frames: Source<'_>,
         permissions: Permissions,
         sharing: Sharing,
     ) -> Result<()> {
-        let (space, address) = (space(which)?, page(address)?);
+        let mut names = [Frame::NONE; MAX_MAPPED_FRAMES];
+        let names = fetch_names(frames, &mut names);
+        let end = address.saturating_add(names.len() as u64 * PAGE);
+        if size_of_val(names) != frames.len() {
+            return Err(Error::INVAL);
+        }
         let permissions =
             if sharing == Sharing::Shared { permissions } else { read_only(permissions) };
-        space.map(address, frames::share_held(frame)?, Owner::User(sharing), permissions)
+        let start = pages(PageRange { start: address, end })?.start;
+        space(which)?.map_held(start, names, sharing, permissions)
     }
 
-    fn space_fill(&self, which: Space, range: PageRange, permissions: Permissions) -> Result<()> {
-        space(which)?.fill(pages(range)?, Kind::Program, Owner::User(Sharing::Private), permissions)
-    }
-
-    fn space_unshare(&self, which: Space, address: u64, permissions: Permissions) -> Result<()> {
-        space(which)?.unshare(page(address)?, permissions)
+    fn space_resolve(
+        &self,
+        which: Space,
+        range: PageRange,
+        access: Permissions,
+        rule: Rule,
+    ) -> Result<()> {
+        let space = space(which)?;
+        let mut addresses = pages(range)?.step_by(PAGE as usize);
+        addresses.try_for_each(|address| space.resolve(PageFault { address, access }, rule))
     }
 
     fn space_protect(
@@ -177,7 +244,7 @@ impl Memory for Kernel {
         grant(space(which)?.fork()?)
     }
 
-    fn space_resident(&self, which: Space) -> Result<u64> {
+    fn space_resident(&self, which: Space) -> Result<Resident> {
         space(which)?.resident()
     }
 }

@@ -10,8 +10,9 @@ use core::sync::atomic::AtomicU32;
 use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::files::{FileKind, MappedFile, OpenFlags, Seals};
 use mortise_interfaces::pages::{Backing, Pages, Stores};
-use mortise_service::system::Frame;
+use mortise_service::system::{Frame, MAX_MAPPED_FRAMES};
 use mortise_service::{Context, Error, Handle, Result, Sink, Source};
+use zerocopy::IntoBytes;
 
 /// What a [`Backing`] names.
 pub struct Mapped {
@@ -136,9 +137,25 @@ impl Pages for Server {
         self.add_backing(cx, &at, Stores::Shared)
     }
 
-    fn page(&self, cx: &Context, backing: Backing, index: u64) -> Result<Frame> {
-        let mapped = self.backings.get(cx, backing.0)?;
-        mapped.at.node().with_contents(cx, |contents| contents.lend(index, mapped.stores))
+    fn pages(
+        &self,
+        cx: &Context,
+        backing: Backing,
+        first: u64,
+        needed: u64,
+        into: Sink<'_>,
+    ) -> Result<()> {
+        let (mapped, mut frames) =
+            (self.backings.get(cx, backing.0)?, [Frame::NONE; MAX_MAPPED_FRAMES]);
+        let frames = frames.get_mut(..into.len() / size_of::<Frame>()).ok_or(Error::INVAL)?;
+        let position = needed.checked_sub(first).filter(|&at| at < frames.len() as u64);
+        let position = position.ok_or(Error::INVAL)? as usize;
+        mapped.at.node().with_contents(cx, |contents| {
+            frames[position] = contents.lend(needed, mapped.stores)?;
+            contents.lend_present(first, mapped.stores, frames);
+            Ok(())
+        })?;
+        cx.copy_all(into, frames.as_bytes())
     }
 
     fn sync(&self, cx: &Context, backing: Backing, first_page: u64, pages: u64) -> Result<()> {

@@ -113,6 +113,21 @@ impl PageCache {
         })
     }
 
+    /// Calls `visit` for each present page of `range`, with its number and whether it is dirty.
+    #[inline]
+    pub fn each_present(&mut self, range: Range<u64>, mut visit: impl FnMut(u64, &mut Page, bool)) {
+        let (Ok(start) | Err(start)) = self.find(range.start);
+        for run in self.runs[start..].iter_mut().take_while(|run| run.first < range.end) {
+            let (from, to) = (range.start.max(run.first), range.end - run.first);
+            let within = (from - run.first) as usize..run.pages.len().min(to as usize);
+            for (index, slot) in (from..).zip(run.pages.get_mut(within).unwrap_or_default()) {
+                if let Some(page) = slot {
+                    visit(index, page, run.dirty != 0 && run.dirty & bit(index) != 0);
+                }
+            }
+        }
+    }
+
     /// Offers each present page of `range` to `take`, with whether it is dirty, and removes those
     /// that it takes.
     pub fn remove_if(&mut self, range: Range<u64>, mut take: impl FnMut(&mut Page, bool) -> bool) {

@@ -8,7 +8,7 @@
 //!
 //! Each guards one object, and they are taken in this order:
 //!
-//! 1. an open file's offset, or `Mounts::changes`;
+//! 1. an open file's offset, `Mounts::changes`, or the control groups;
 //! 2. the hand of eviction, then `Disk::sweeping`; or else `Volume::renaming`;
 //! 3. directories, each before those below it. Two of which neither is below the other are held
 //!    together only under `renaming`;

@@ -5,6 +5,7 @@ use crate::disk::Mark;
 use crate::entry::Entry;
 use crate::location::Location;
 use crate::node::{Attributes, Role, SET_GROUP, STICKY, State};
+use crate::volumes::Groups;
 use crate::walk::{Tail, Walk};
 use core::sync::atomic::Ordering::SeqCst;
 use mortise_fallible::Arc;
@@ -88,6 +89,15 @@ impl Walk<'_> {
     /// Makes a file, or fails with `EXIST`.
     pub fn make(&self, tail: &Tail<'_>, blueprint: Blueprint) -> Result<Location> {
         let Blueprint { kind, mode, role } = blueprint;
+        if let Role::Group(groups, parent) = &tail.directory.node().role
+            && tail.is_plain()
+            && self.step(&tail.directory, tail.name).is_err()
+        {
+            let attributes = self.client.new_attributes(&self.check_group(tail)?, kind, mode);
+            let is_group = (kind == FileKind::Directory).then_some(()).ok_or(Error::ACCES);
+            let add = |()| Groups::add(groups, self.client.cx, *parent, tail.name, attributes);
+            return is_group.and_then(add).map(|entry| tail.directory.beside(entry));
+        }
         self.add_name(tail, kind, |parent| {
             if matches!(role, Role::Device(_)) {
                 self.client.require(Privileges::MKNOD)?;
@@ -101,6 +111,14 @@ impl Walk<'_> {
             directory.node.note_names(parent, attributes.changed);
             Ok(entry)
         })
+    }
+
+    /// Checks that the caller may make and remove control groups in the directory of `tail`, and
+    /// returns its attributes.
+    fn check_group(&self, tail: &Tail<'_>) -> Result<Attributes> {
+        let attributes = tail.directory.node().lock(self.client.cx).attributes;
+        tail.directory.check_writable()?;
+        self.client.check(&attributes, Access::WRITE | Access::EXECUTE).map(|()| attributes)
     }
 
     /// Gives `file` another name.
@@ -193,6 +211,15 @@ impl Walk<'_> {
             (_, b"") => return Err(Error::BUSY),
             (_, b".") => return Err(Error::INVAL),
             (_, b"..") => return Err(Error::NOTEMPTY),
+            (Removal::Directory, _) if matches!(tail.directory.node().role, Role::Group(..)) => {
+                self.check_group(tail)?;
+                let cx = self.client.cx;
+                let child = tail.directory.node().lock(cx).children.get(tail.name).cloned();
+                return match &child.ok_or(Error::NOENT)?.node.role {
+                    Role::Group(groups, id) => groups.remove(cx, *id),
+                    _ => Err(Error::NOTDIR),
+                };
+            }
             _ => self.check_mutable(tail)?,
         }
         let (cx, directory) = (self.client.cx, &tail.directory.entry);

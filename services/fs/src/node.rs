@@ -4,13 +4,14 @@ use crate::cache::PageCache;
 use crate::contents::OnDisk;
 use crate::directory::Directory;
 use crate::disk::Mark;
-use crate::volumes::Volume;
+use crate::volumes::{Groups, Volume};
 use crate::xattrs::XattrList;
 use core::sync::atomic::{AtomicI32, AtomicU8, AtomicU32};
 use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::files::{
     DeviceNumber, FileKind, Link, Numbered, Seals, Subject, Target, Timestamp,
 };
+use mortise_interfaces::nodes::GroupId;
 use mortise_interfaces::processes::Pid;
 use mortise_interfaces::volumes::InodeFlags;
 use mortise_service::{Context, Error, Mutex, MutexGuard, Result};
@@ -56,6 +57,8 @@ pub enum Role {
     Process(Subject),
     /// A directory in there whose names are numbers.
     Numbered(Pid, Numbered),
+    /// A directory of `cgroup2`.
+    Group(Arc<Groups>, GroupId),
 }
 
 /// What a node's lock guards. The parts that its kind has no use for stay empty.

@@ -9,6 +9,7 @@
 
 mod alarm;
 mod arch;
+mod cgroup;
 mod descriptor;
 mod events;
 mod futex;
@@ -71,6 +72,7 @@ pub struct Server {
     pub(crate) peers: Peers,
     processes: process::Table,
     alarms: alarm::Alarms,
+    killer: memory::Killer,
     futexes: futex::Futexes,
     names: uname::Names,
     boot_id: procfs::BootId,
@@ -99,6 +101,7 @@ impl Service for Server {
         Ok(Self {
             processes: process::Table::default(),
             alarms: alarm::Alarms::new(cx)?,
+            killer: memory::Killer::new(cx)?,
             futexes: futex::Futexes::new()?,
             names: uname::Names::default(),
             boot_id: procfs::BootId::default(),
@@ -118,6 +121,7 @@ impl Service for Server {
         self.peers.programs.spawn(try_box(move |cx| terminal::run(self, &cx))?)?;
         (0..self.peers.programs.cores() as u32)
             .try_for_each(|core| self.peers.fs.add_processor(cx, core))?;
+        self.peers.programs.spawn(try_box(move |cx| self.keep_memory(&cx))?)?;
         self.start_init(cx)?;
         self.keep_time(cx)
     }

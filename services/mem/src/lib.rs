@@ -8,20 +8,20 @@
 #![forbid(unsafe_code)]
 
 mod address_space;
-mod allowance;
 mod paging;
 mod region;
 mod regions;
 mod sizes;
+mod stock;
 mod supply;
 mod tree;
 
 use address_space::{AddressSpace, EVERYTHING};
 use mortise_fallible::Arc;
 use mortise_interfaces::pager::{CommonPage, Created, Discard, Layout, Limits, Mapping, Motion};
-use mortise_interfaces::pager::{Pager, Region, Residency, Traits, Usage};
+use mortise_interfaces::pager::{Pager, Region, Relief, Residency, Tally, Traits, Usage};
 use mortise_interfaces::pages::Pages;
-use mortise_service::system::{PageRange, Permissions};
+use mortise_service::system::{Account, Balance, PageRange, Permissions};
 use mortise_service::{Context, HandleTable, Mutex, Result, Service, Sink, Source};
 use paging::Paging;
 use supply::Supply;
@@ -58,6 +58,16 @@ impl Server {
         request(&mut self.spaces.get(cx, layout.0)?.lock(cx))
     }
 
+    /// The same, for one that changes its regions or asks which of them have pages.
+    fn edit<T>(
+        &self,
+        cx: &Context,
+        layout: Layout,
+        request: impl FnOnce(&mut AddressSpace) -> Result<T>,
+    ) -> Result<T> {
+        self.with(cx, layout, |space| space.exclusively(cx, request))
+    }
+
     /// Runs `request` on the pager of an address space.
     fn paging<T>(
         &self,
@@ -77,7 +87,7 @@ impl Server {
         change: impl FnOnce(&mut AddressSpace) -> Result<PageRange>,
     ) -> Result<PageRange> {
         self.paging(cx, layout, |paging| {
-            let range = change(&mut paging.memory.lock(cx))?;
+            let range = paging.memory.lock(cx).exclusively(cx, change)?;
             paging.populate_locked(range);
             Ok(range)
         })
@@ -90,7 +100,6 @@ impl Server {
         cx: &Context,
         make: impl FnOnce() -> Result<AddressSpace>,
     ) -> Result<Created> {
-        self.supply.admit(cx)?;
         let slot = Arc::new(Mutex::new(AddressSpace::UNBORN))?;
         let handle = self.spaces.insert(cx, slot.clone())?;
         match make() {
@@ -106,11 +115,11 @@ impl Server {
 
 impl Pager for Server {
     fn create(&self, cx: &Context) -> Result<Created> {
-        self.register(cx, || AddressSpace::new(cx))
+        self.register(cx, || AddressSpace::new(cx, &self.supply))
     }
 
     fn fork(&self, cx: &Context, layout: Layout) -> Result<Created> {
-        self.register(cx, || self.with(cx, layout, |parent| parent.fork(cx)))
+        self.register(cx, || self.edit(cx, layout, |parent| parent.fork(cx, &self.supply)))
     }
 
     fn destroy(&self, cx: &Context, layout: Layout) -> Result<()> {
@@ -147,7 +156,7 @@ impl Pager for Server {
     }
 
     fn unmap(&self, cx: &Context, layout: Layout, range: PageRange) -> Result<()> {
-        self.with(cx, layout, |space| space.unmap(cx, &self.supply, range))
+        self.edit(cx, layout, |space| space.unmap(cx, &self.supply, range))
     }
 
     fn protect(
@@ -229,7 +238,10 @@ impl Pager for Server {
         self.paging(cx, layout, |paging| {
             let mut space = paging.memory.lock(cx);
             let old = space.heap_end();
-            if space.move_break(cx, &self.supply, address, &limits).is_err() {
+            if space
+                .exclusively(cx, |it| it.move_break(cx, &self.supply, address, &limits))
+                .is_err()
+            {
                 return Ok(old);
             }
             drop(space);
@@ -255,12 +267,40 @@ impl Pager for Server {
         self.with(cx, layout, |space| space.usage(cx))
     }
 
+    fn take_tally(&self, cx: &Context, layout: Layout) -> Result<Tally> {
+        self.edit(cx, layout, |space| space.take_tally(cx))
+    }
+
+    fn relieve(&self, cx: &Context, layout: Layout) -> Result<Relief> {
+        self.paging(cx, layout, |paging| paging.relieve())
+    }
+
+    fn charge(&self, cx: &Context, layout: Layout, account: Account) -> Result<()> {
+        self.with(cx, layout, |space| cx.space_charge(space.space(), account))
+    }
+
+    fn open_account(&self, cx: &Context, account: Account, parent: Account) -> Result<()> {
+        cx.account_open(account, parent)
+    }
+
+    fn limit_account(&self, cx: &Context, account: Account, frames: u64) -> Result<()> {
+        cx.account_limit(account, frames)?;
+        if cx.account_balance(account)?.used > frames {
+            self.supply.relieve(cx, account)?;
+        }
+        Ok(())
+    }
+
+    fn balance(&self, cx: &Context, account: Account) -> Result<Balance> {
+        cx.account_balance(account)
+    }
+
     fn region(&self, cx: &Context, layout: Layout, address: u64) -> Result<Option<Region>> {
         self.with(cx, layout, |space| Ok(space.region(address)))
     }
 
     fn residency(&self, cx: &Context, layout: Layout, range: PageRange) -> Result<Residency> {
-        self.with(cx, layout, |space| space.residency(cx, range))
+        self.edit(cx, layout, |space| space.residency(cx, range))
     }
 
     fn pages(

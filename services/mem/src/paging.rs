@@ -1,19 +1,19 @@
-//! Brings pages in.
+//! Brings pages in, where the kernel has not.
 //!
 //! Zeros are mapped under the address space's lock. A file's page may have to be read from a disk,
 //! so `fs` is asked without the lock, and the region is looked up again afterwards.
 
 use crate::address_space::AddressSpace;
-use crate::region::{Entries, Origin, PAGE, Region};
+use crate::region::{Origin, PAGE, Region};
 use crate::supply::Supply;
-use mortise_interfaces::pages::Backing;
-use mortise_service::system::{Frame, PageRange, Permissions, Sharing, Space};
+use mortise_interfaces::pager::Relief;
+use mortise_service::system::{Frame, MAX_MAPPED_FRAMES, PageRange, Permissions, Sharing, Space};
 use mortise_service::{Context, Error, Mutex, Result};
+use zerocopy::IntoBytes;
 
-/// A fault in a read-only file mapping brings in the aligned block of this many pages
-/// around it. Code and constants are used in runs, and a page costs much less than a fault.
-const BLOCK_PAGES: usize = 8;
-const BLOCK_BYTES: u64 = BLOCK_PAGES as u64 * PAGE;
+/// A fault on a file maps what the cache has of the aligned block around it. Files are used in
+/// runs, and a page costs much less than a fault.
+const BLOCK_BYTES: u64 = MAX_MAPPED_FRAMES as u64 * PAGE;
 
 /// The pager of one address space, which is not locked.
 pub struct Paging<'a> {
@@ -22,106 +22,117 @@ pub struct Paging<'a> {
     pub memory: &'a Mutex<AddressSpace>,
 }
 
-fn page_at(address: u64) -> PageRange {
-    PageRange { start: address, end: address + PAGE }
-}
-
 impl Paging<'_> {
+    /// Has the page cache make room for the address space, if that has none.
+    pub fn relieve(&self) -> Result<Relief> {
+        let space = self.memory.lock(self.cx).space();
+        self.supply.relieve(self.cx, self.cx.space_resident(space)?.account)
+    }
+
+    /// Repeats `step` for as long as it lacks frames that the page cache can give up.
+    fn persisting<T>(&self, step: impl Fn() -> Result<T>) -> Result<T> {
+        loop {
+            match step() {
+                Err(Error::NOMEM) if self.relieve()? == Relief::Reclaimed => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
     /// Makes `access` to `address` possible, or at least worth trying again.
     pub fn fault(&self, address: u64, access: Permissions) -> Result<()> {
-        let (cx, address) = (self.cx, address / PAGE * PAGE);
-        let admitted = self.supply.admit(cx);
-        let memory = self.memory.lock(cx);
+        let start = address / PAGE * PAGE;
+        let page = PageRange { start, end: start.saturating_add(PAGE) };
+        self.persisting(|| self.bring_in(page, access)).map(drop)
+    }
+
+    /// Does so for the first page of `range`, and for others that come cheaply with it. It returns
+    /// where those end.
+    fn bring_in(&self, range: PageRange, access: Permissions) -> Result<u64> {
+        let (cx, address) = (self.cx, range.start);
+        let mut memory = self.memory.lock(cx);
         let (space, region) = (memory.space(), memory.allowing(address, access)?);
-        admitted?;
-        let writing = access.contains(Permissions::WRITE);
-        if writing && !(region.is_private_zeros() && region.entries == Entries::Full) {
-            match cx.space_unshare(space, address, region.permissions) {
-                Err(Error::NOENT) => {}
-                result => return result,
-            }
-        }
-        match region.origin {
-            Origin::Zeros | Origin::Stack => {
-                cx.space_fill(space, page_at(address), region.permissions)
-            }
-            Origin::Common(page) => {
-                self.map(space, region, address, self.supply.common(page), access)
-            }
-            Origin::Cache { .. } => {
-                let start = address / BLOCK_BYTES * BLOCK_BYTES;
-                let block = PageRange { start, end: start + BLOCK_BYTES };
-                let is_alone = region.permissions.contains(Permissions::WRITE);
-                let wanted = region.part(if is_alone { page_at(address) } else { block });
-                drop(memory);
-                let result = self.read_in(&wanted, address, access);
-                self.supply.release(cx, wanted);
-                result
-            }
-        }
-    }
-
-    /// Maps the page at `address`, and as many of the others of `wanted` as come without trouble.
-    fn read_in(&self, wanted: &Region, address: u64, access: Permissions) -> Result<()> {
-        let Origin::Cache { backing, first_page } = &wanted.origin else { return Ok(()) };
-        let fetch = |at| self.cached(**backing, first_page + (at - wanted.start) / PAGE);
-        let frame = fetch(address)?;
-        let others = (wanted.start..wanted.end).step_by(PAGE as usize).filter(|&at| at != address);
-        let mut neighbours = [None; BLOCK_PAGES];
-        for (slot, found) in
-            neighbours.iter_mut().zip(others.map_while(|at| Some((at, fetch(at).ok()?))))
+        let is_zeros = region.is_private_zeros();
+        if let Some(rule) =
+            region.rule().filter(|_| is_zeros || access.contains(Permissions::WRITE))
         {
-            *slot = Some(found);
+            let end = if is_zeros { range.end.min(region.end) } else { address + PAGE };
+            let part = PageRange { end, ..range };
+            // The kernel could have done this. Its log was full, or it lacked the span or a frame.
+            memory.exclusively(cx, |memory| memory.publish(part));
+            memory.touch(address);
+            self.supply.stock.refill(cx);
+            match cx.space_resolve(space, part, access, rule) {
+                Err(Error::NOENT) => {}
+                resolved => return resolved.map(|()| end),
+            }
         }
-
-        let memory = self.memory.lock(self.cx);
+        memory.touch(address);
         let region = memory.allowing(address, access)?;
-        if !region.includes(wanted) {
-            return Ok(());
+        if let Origin::Common(page) = region.origin {
+            return self.map(space, region, &[self.supply.common(page)], address, access);
         }
-        let map = |(at, frame)| self.map(memory.space(), region, at, frame, access);
-        match map((address, frame)) {
-            // `fs` took the page back meanwhile. The access will fault again, and find out why.
-            Err(Error::STALE) => return Ok(()),
-            result => result?,
-        }
-        // Nobody has asked for these yet, so a failure only ends the run.
-        let _ = neighbours.into_iter().flatten().try_for_each(map);
-        Ok(())
+        let start = address / BLOCK_BYTES * BLOCK_BYTES;
+        let block = region.part(PageRange { start, end: start + BLOCK_BYTES });
+        drop(memory);
+        let result = self.read_in(&block, address, access);
+        self.supply.release(cx, block);
+        result
     }
 
-    /// The frame of a file's page. Whatever keeps `fs` from supplying it, short of a lack of
-    /// memory, is a bus error.
-    fn cached(&self, backing: Backing, index: u64) -> Result<Frame> {
-        self.supply.files.page(self.cx, backing, index).map_err(|error| match error {
-            Error::NOMEM => Error::NOMEM,
-            _ => Error::NXIO,
-        })
+    /// Maps a file's page at `address`, and those of `block` that are at hand. Whatever keeps `fs`
+    /// from supplying that page, short of a lack of memory, is a bus error.
+    fn read_in(&self, block: &Region, address: u64, access: Permissions) -> Result<u64> {
+        let Origin::Cache { backing, first_page } = &block.origin else { return Err(Error::FAULT) };
+        let frames = &mut [Frame::NONE; MAX_MAPPED_FRAMES][..block.pages() as usize];
+        let (needed, into) = (first_page + (address - block.start) / PAGE, frames.as_mut_bytes());
+        let lent = self.supply.files.pages(self.cx, **backing, *first_page, needed, into.into());
+        lent.map_err(|error| if error == Error::NOMEM { error } else { Error::NXIO })?;
+
+        let mut memory = self.memory.lock(self.cx);
+        memory.touch(address);
+        let region = memory.allowing(address, access)?;
+        if !region.includes(block) {
+            return Ok(address);
+        }
+        let block = Region { permissions: region.permissions, ..block.clone() };
+        self.map(memory.space(), &block, frames, address, access)
     }
 
+    /// Maps `frames` over `region`, for an `access` to `address`, and returns how far that is now
+    /// possible. If `fs` has taken the page back, the access will fault again and find out why.
     fn map(
         &self,
         space: Space,
         region: &Region,
+        frames: &[Frame],
         address: u64,
-        frame: Frame,
         access: Permissions,
-    ) -> Result<()> {
-        self.cx.space_map(space, address, frame, region.permissions, region.sharing)?;
-        if access.contains(Permissions::WRITE) && region.sharing == Sharing::Private {
-            return match self.cx.space_unshare(space, address, region.permissions) {
-                Err(Error::NOENT) => Err(Error::STALE),
-                result => result,
-            };
+    ) -> Result<u64> {
+        let (cx, list) = (self.cx, frames.as_bytes().into());
+        cx.space_map(space, region.start, list, region.permissions, region.sharing)?;
+        let Some(rule) = region.rule().filter(|_| access.contains(Permissions::WRITE)) else {
+            let rest = frames.iter().skip(((address - region.start) / PAGE) as usize + 1);
+            return Ok(
+                address + (1 + rest.take_while(|&&it| it != Frame::NONE).count() as u64) * PAGE
+            );
+        };
+        match cx.space_resolve(
+            space,
+            PageRange { start: address, end: address + PAGE },
+            access,
+            rule,
+        ) {
+            Ok(()) | Err(Error::NOENT) => Ok(address + PAGE),
+            Err(error) => Err(error),
         }
-        Ok(())
     }
 
     /// Brings in the pages of `range`, as `Pager::populate` says.
-    pub fn populate(&self, range: PageRange, access: Permissions) -> Result<()> {
-        for address in (range.start..range.end).step_by(PAGE as usize) {
-            let access = if access.is_empty() { self.first_access(address)? } else { access };
-            self.fault(address, access)?;
+    pub fn populate(&self, mut range: PageRange, access: Permissions) -> Result<()> {
+        while range.start < range.end {
+            let access = if access.is_empty() { self.first_access(range.start)? } else { access };
+            range.start = self.persisting(|| self.bring_in(range, access))?;
         }
         Ok(())
     }

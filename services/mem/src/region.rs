@@ -3,7 +3,7 @@
 use mortise_fallible::Arc;
 use mortise_interfaces::pager::{CommonPage, Traits};
 use mortise_interfaces::pages::{Backing, Pages};
-use mortise_service::system::{PageRange, Permissions, Sharing};
+use mortise_service::system::{Absent, PageRange, Permissions, Rule, Sharing};
 use mortise_service::{Context, PAGE_BYTES, Result};
 
 /// The size of a page, for arithmetic on addresses.
@@ -51,31 +51,6 @@ impl Origin {
     }
 }
 
-/// What the page tables may hold for a region. It is only ever used to save work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Entries {
-    /// Nothing, because the region has never allowed an access.
-    None,
-    /// Pages that, if they are zeros, have all the region's permissions.
-    Full,
-    /// Also pages that are read-only until a store faults.
-    Restricted,
-}
-
-impl Entries {
-    /// Those of a new region.
-    pub fn new(permissions: Permissions) -> Self {
-        if permissions.is_empty() { Self::None } else { Self::Full }
-    }
-
-    /// Notes that the pages have become read-only.
-    pub fn restrict(&mut self) {
-        if *self == Self::Full {
-            *self = Self::Restricted;
-        }
-    }
-}
-
 /// Whole pages, at least one, from `start` up to `end`.
 #[derive(Clone, Debug)]
 pub struct Region {
@@ -86,7 +61,8 @@ pub struct Region {
     pub ceiling: Permissions,
     pub sharing: Sharing,
     pub traits: Traits,
-    pub entries: Entries,
+    /// Whether the page tables may hold anything for it, once the OPLog has been read.
+    pub touched: bool,
     pub origin: Origin,
 }
 
@@ -100,7 +76,7 @@ impl Region {
             ceiling: Permissions::all(),
             sharing: Sharing::Private,
             traits: Traits::empty(),
-            entries: Entries::Full,
+            touched: false,
             origin: Origin::Zeros,
         }
     }
@@ -136,12 +112,12 @@ impl Region {
         !self.permissions.is_empty() && (self.permissions | Permissions::READ).contains(access)
     }
 
-    pub fn protect(&mut self, permissions: Permissions) {
-        if !(self.permissions & permissions).contains(Permissions::WRITE) {
-            self.entries.restrict();
-        }
-        self.entries = self.entries.max(Entries::new(permissions));
-        self.permissions = permissions;
+    /// How the kernel resolves a fault on it, if it can resolve any.
+    pub fn rule(&self) -> Option<Rule> {
+        let copies = self.sharing == Sharing::Private && self.allows(Permissions::WRITE);
+        let absent = if self.is_private_zeros() { Absent::Zeros } else { Absent::Elsewhere };
+        let fills = absent == Absent::Zeros && !self.permissions.is_empty();
+        (copies || fills).then_some(Rule { permissions: self.permissions, absent })
     }
 
     /// The part of it that lies in `range`, which starts below its end.
@@ -170,7 +146,7 @@ impl Region {
 
     /// One region of this and `next`, in which it continues.
     pub fn join(self, next: Self) -> Self {
-        Self { end: next.end, entries: self.entries.max(next.entries), ..self }
+        Self { end: next.end, touched: self.touched || next.touched, ..self }
     }
 
     /// Whether `next` carries on where this region ends, so that the two can be one.

@@ -3,7 +3,7 @@
 //! A change has two steps. [`Regions::edit`] checks it and allocates for it, and the [`Edit`] that
 //! it returns cannot fail. Page tables are changed between the two.
 
-use crate::region::{Entries, PAGE, Region, STACK_GAP_BYTES};
+use crate::region::{PAGE, Region, STACK_GAP_BYTES};
 use crate::sizes::Sizes;
 use crate::tree::Tree;
 use core::iter::successors;
@@ -28,14 +28,9 @@ pub struct Regions {
 impl Regions {
     pub const EMPTY: Self = Self { tree: Tree::EMPTY, sizes: Sizes::ZERO, peak_pages: 0 };
 
-    /// A copy for a child, and the traits that its regions have among them. The private pages of
-    /// both are about to become read-only.
-    pub fn fork(&mut self) -> Result<(Self, Traits)> {
-        let mut traits = Traits::empty();
-        for region in self.tree.values_mut() {
-            region.entries.restrict();
-            traits |= region.traits;
-        }
+    /// A copy for a child, and the traits that its regions have among them.
+    pub fn fork(&self) -> Result<(Self, Traits)> {
+        let traits = self.tree.values().map(|region| region.traits).collect();
         let (tree, sizes) = (self.tree.try_clone()?, self.sizes);
         Ok((Self { tree, sizes, peak_pages: sizes.mapped }, traits))
     }
@@ -61,6 +56,13 @@ impl Regions {
 
     pub fn at(&self, address: u64) -> Option<&Region> {
         self.next(address).filter(|region| region.start <= address)
+    }
+
+    /// Notes that the region at `address` may have pages, and returns where that region is.
+    pub fn touch(&mut self, address: u64) -> Option<PageRange> {
+        let region = self.tree.at_mut(address)?;
+        region.touched = true;
+        Some(region.range())
     }
 
     /// The regions that have a page in `range`.
@@ -130,7 +132,7 @@ impl Regions {
         let (mut inside, mut cuts, mut may_have_pages) = (0, 0, false);
         for region in self.overlapping(range) {
             inside += 1;
-            may_have_pages |= region.entries != Entries::None;
+            may_have_pages |= region.touched;
             cuts += usize::from(region.start < range.start) + usize::from(region.end > range.end);
         }
         let remaining = match fate {

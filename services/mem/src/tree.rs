@@ -69,9 +69,21 @@ impl Tree {
         Ok(self.nodes.reserve(regions)?)
     }
 
-    /// Every region, in no order. Their addresses and origins must stay as they are.
-    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Region> {
-        self.nodes.iter_mut().map(|node| &mut node.region)
+    /// Every region, in no order.
+    pub fn values(&self) -> impl Iterator<Item = &Region> {
+        self.nodes.iter().map(|node| &node.region)
+    }
+
+    /// The region at `address`. Its addresses and origin must stay as they are.
+    pub fn at_mut(&mut self, address: u64) -> Option<&mut Region> {
+        let mut at = self.root?;
+        loop {
+            let Node { region, children, .. } = self.node(at);
+            if (region.start..region.end).contains(&address) {
+                return Some(&mut self.nodes[at as usize].region);
+            }
+            at = children[usize::from(address >= region.end)]?;
+        }
     }
 
     /// Removes and yields every region, in no order.

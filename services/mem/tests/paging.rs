@@ -11,9 +11,10 @@ use mortise_service::{Context, Error, Handle, HandleTable, Identity, Result, Ser
 use mortise_service::{Sink, Source, Wire};
 use mortise_testkit::Machine;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use zerocopy::IntoBytes;
 
 const PAGE: u64 = 4096;
-const FILE_PAGES: u8 = 20;
+const FILE_PAGES: u8 = 40;
 const READ: Permissions = Permissions::READ;
 const READ_WRITE: Permissions = READ.union(Permissions::WRITE);
 
@@ -40,8 +41,20 @@ impl Pages for Cache {
         self.keep(cx, (0..bytes / PAGE).map(|_| cx.frame_new().unwrap()).collect())
     }
 
-    fn page(&self, cx: &Context, backing: Backing, index: u64) -> Result<Frame> {
-        self.backings.get(cx, backing.0)?.get(index as usize).copied().ok_or(Error::NXIO)
+    /// Of the pages that are not needed, the last of the file is never at hand.
+    fn pages(
+        &self,
+        cx: &Context,
+        of: Backing,
+        first: u64,
+        needed: u64,
+        into: Sink<'_>,
+    ) -> Result<()> {
+        let file = self.backings.get(cx, of.0)?;
+        file.get(needed as usize).ok_or(Error::NXIO)?;
+        let count = file.len().saturating_sub(1).max(needed as usize + 1);
+        cx.copy(into, file[first as usize..count].as_bytes());
+        Ok(())
     }
 
     fn sync(&self, cx: &Context, backing: Backing, _: u64, _: u64) -> Result<()> {
@@ -182,20 +195,48 @@ fn a_fork_copies_private_pages_and_shares_shared_ones() {
 fn only_a_shared_mapping_writes_to_its_file() {
     let program = Program::new();
     let [private, shared, witness] = [Sharing::Private, Sharing::Shared, Sharing::Private]
-        .map(|sharing| program.map(Mapping { sharing, ..file(18, 3) }).unwrap());
+        .map(|sharing| program.map(Mapping { sharing, ..file(38, 3) }).unwrap());
     program.store(private, 77).and(program.store(shared + PAGE, 88)).unwrap();
-    assert_eq!([private, witness, witness + PAGE].map(|at| program.load(at)), [77, 18, 88].map(Ok));
+    assert_eq!([private, witness, witness + PAGE].map(|at| program.load(at)), [77, 38, 88].map(Ok));
     assert_eq!(program.load(shared + 2 * PAGE), Err(Error::NXIO));
 }
 
 #[test]
-fn a_read_only_file_comes_in_blocks_that_stay_within_the_mapping() {
+fn a_file_comes_in_blocks_of_what_is_at_hand_within_the_mapping() {
     let (program, start) = (Program::new(), (1 << 30) + PAGE);
-    program.map(Mapping { place: Place::Vacant(start), permissions: READ, ..file(2, 9) }).unwrap();
-    assert_eq!((program.load(start + 3 * PAGE), program.resident()), (Ok(5), 7));
-    assert_eq!((program.load(start + 8 * PAGE), program.resident()), (Ok(10), 9));
-    assert!((0..9).all(|page| program.load(start + page * PAGE) == Ok(2 + page as u8)));
+    program.map(Mapping { place: Place::Vacant(start), permissions: READ, ..file(2, 38) }).unwrap();
+    assert_eq!((program.load(start + 3 * PAGE), program.resident()), (Ok(5), 31));
+    assert_eq!((program.load(start + 33 * PAGE), program.resident()), (Ok(35), 37));
+    assert!((0..38).all(|page| program.load(start + page * PAGE) == Ok(2 + page as u8)));
     assert_eq!(program.store(start, 0), Err(Error::ACCES));
+}
+
+#[test]
+fn the_kernel_pages_what_is_published_and_each_fault_is_told_once() {
+    let program @ Program { machine, mem, cx, own, .. } = Program::new();
+    let start = program.map(zeros(1000)).unwrap();
+    machine.attach(own.space);
+    let store = |page: u64| cx.copy(Sink::program(start + page * PAGE, 1), &[1][..]) == 1;
+    let calls =
+        (0..1000).filter(|&page| !store(page) && program.store(start + page * PAGE, 1).is_ok());
+    let calls = calls.count() as u64;
+    // The first finds the PCache empty, and the others the OPLog full.
+    assert_eq!((calls, program.resident()), (1 + 999 / 129, 1000));
+    let faults = [(); 2].map(|()| mem.take_tally(&cx, own.layout).unwrap().faults);
+    assert_eq!(faults, [1000 - calls, 0]);
+}
+
+#[test]
+fn pages_that_only_the_log_tells_of_are_unmapped_and_protected() {
+    let program @ Program { mem, cx, own, .. } = Program::new();
+    let apart = |start| program.map(Mapping { place: Place::Vacant(start), ..zeros(3) }).unwrap();
+    let [first, gone, kept] = [1 << 30, 2 << 30, 3 << 30].map(apart);
+    [first, gone + PAGE, kept].iter().for_each(|&at| program.store(at, 1).unwrap());
+    mem.unmap(&cx, own.layout, pages(gone + PAGE, 1)).unwrap();
+    program.protect(pages(kept, 2), READ).unwrap();
+    let stores =
+        [gone, gone + PAGE, gone + 2 * PAGE, kept, kept + PAGE].map(|at| program.store(at, 2));
+    assert_eq!(stores, [Ok(()), Err(Error::FAULT), Ok(()), Err(Error::ACCES), Err(Error::ACCES)]);
 }
 
 #[test]
@@ -283,7 +324,7 @@ fn programs_run_out_of_memory_before_the_machine_does() {
     let (other, start) = (program.fork(), program.map(zeros(2048)).unwrap());
     let refusal = (0..2048).try_for_each(|page| program.store(start + page * PAGE, 1));
     assert_eq!(refusal, Err(Error::NOMEM));
-    assert!((240..=256).contains(&program.cx.frame_counts().free));
+    assert_eq!(program.cx.frame_counts().free, 256);
     program.exit();
     assert_eq!(other.store(other.map(zeros(1)).unwrap(), 1), Ok(()));
 }
@@ -359,11 +400,11 @@ fn regions_are_listed_in_order_with_their_pages_and_the_peak_is_kept() {
     assert!(matches!(first.shown, Shown::Cache { first_page: 5, .. }));
     assert_eq!((first.range, second.range), (pages(low, 4), pages(high, 3)));
     assert_eq!((second.shown, next(second.range.end)), (Shown::Zeros, None));
-    let expected = Residency { resident_pages: 2, dirty_pages: 1, exclusive_pages: 1 };
+    let expected = Residency { resident_pages: 4, dirty_pages: 1, exclusive_pages: 1 };
     assert_eq!(mem.residency(&cx, own.layout, first.range), Ok(expected));
     mem.unmap(&cx, own.layout, first.range).unwrap();
     let usage = mem.usage(&cx, own.layout).unwrap();
-    assert_eq!((usage.resident_pages, usage.peak_resident_pages), (1, 3));
+    assert_eq!((usage.resident_pages, usage.peak_resident_pages), (1, 5));
     assert_eq!((usage.mapped_pages, usage.peak_mapped_pages), (3, 7));
 }
 

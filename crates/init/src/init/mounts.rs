@@ -15,8 +15,9 @@ pub fn mount_all(storage: &Storage) -> Result<()> {
     if !storage.keep_tmp {
         mount(c"tmpfs", c"/tmp").to("mount /tmp")?;
     }
-    // A kernel may be built without these two.
-    allow(Errno::ENODEV, mount(c"sysfs", c"/sys")).to("mount /sys")?;
+    // A kernel may be built without these three.
+    let system = mount(c"sysfs", c"/sys").and_then(|()| mount(c"cgroup2", c"/sys/fs/cgroup"));
+    allow(Errno::ENODEV, system).to("mount /sys and /sys/fs/cgroup")?;
     allow(Errno::ENODEV, mount(c"devpts", c"/dev/pts")).to("mount /dev/pts")?;
     for (target, path) in [
         (c"/proc/self/fd", c"/dev/fd"),

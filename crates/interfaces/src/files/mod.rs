@@ -15,7 +15,7 @@ pub use metadata::{
     Seals, Timestamp, VolumeUsage,
 };
 pub use redirect::{Answer, KnownLinks, Link, LinkKind, Numbered, Target};
-pub use reports::{ProcessReport, Report, Setting, Subject, SystemReport};
+pub use reports::{GroupFile, ProcessReport, Report, Setting, Subject, SystemReport};
 pub use watches::{Events, Watches};
 pub use xattrs::{MAX_XATTR_BYTES, Xattrs};
 

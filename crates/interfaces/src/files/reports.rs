@@ -1,5 +1,6 @@
 //! The files of `/proc` and `/sys` whose text the shim writes, each with its path and its mode.
 
+use crate::nodes::GroupId;
 use crate::processes::Pid;
 use mortise_service::Wire;
 
@@ -16,6 +17,8 @@ pub enum Report {
     Descriptor(Pid, u32),
     /// The numbers of the cores, as a range.
     Cores,
+    /// About a control group.
+    Group(GroupId, GroupFile),
 }
 
 /// Whom a directory of `/proc` is about.
@@ -97,6 +100,7 @@ reports! {
         SegmentBytes = "kernel/shmmax" 0o644,
         Segments = "kernel/shmmni" 0o644,
         Tainted = "kernel/tainted" 0o444,
+        ThreadLimit = "kernel/threads-max" 0o444,
         Version = "kernel/version" 0o444,
         MappingLimit = "vm/max_map_count" 0o444,
         LowestAddress = "vm/mmap_min_addr" 0o444,
@@ -108,16 +112,36 @@ reports! {
     /// A file of `/proc/PID`, and of each of its threads.
     ProcessReport {
         Auxiliary = "auxv" 0o400,
+        Group = "cgroup" 0o444,
         CommandLine = "cmdline" 0o444,
         Name = "comm" 0o644,
         Environment = "environ" 0o400,
         Limits = "limits" 0o444,
         Maps = "maps" 0o444,
         Mounts = "mountinfo" 0o444,
+        KillScore = "oom_score" 0o444,
+        KillAdjustment = "oom_score_adj" 0o644,
         MapDetails = "smaps" 0o444,
         MapTotals = "smaps_rollup" 0o444,
         Statistics = "stat" 0o444,
         Memory = "statm" 0o444,
         Status = "status" 0o444,
+    }
+}
+
+reports! {
+    /// A file in the directory of a control group.
+    GroupFile {
+        Controllers = "cgroup.controllers" 0o444,
+        Processes = "cgroup.procs" 0o644,
+        SubtreeControl = "cgroup.subtree_control" 0o644,
+        ProcessorTime = "cpu.stat" 0o444,
+        ProcessorWeight = "cpu.weight" 0o644,
+        MemoryUsed = "memory.current" 0o444,
+        MemoryEvents = "memory.events" 0o444,
+        MemoryLimit = "memory.max" 0o644,
+        MemoryPeak = "memory.peak" 0o444,
+        Threads = "pids.current" 0o444,
+        ThreadLimit = "pids.max" 0o644,
     }
 }

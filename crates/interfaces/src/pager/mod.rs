@@ -2,9 +2,9 @@
 
 mod report;
 
-pub use report::{Region, Residency, Shown, Usage};
+pub use report::{Region, Relief, Residency, Shown, Tally, Usage};
 
-use mortise_service::system::{PageRange, Permissions, Sharing, Space};
+use mortise_service::system::{Account, Balance, PageRange, Permissions, Sharing, Space};
 use mortise_service::{Context, Handle, Result, Sink, Source, Wire, interface, wire_flags};
 
 /// The lowest address that can be mapped, so that a null pointer with an offset still faults.
@@ -273,7 +273,7 @@ pub trait Pager {
 
     /// Makes `access` to `address` possible. It fails with `FAULT` if nothing is mapped there,
     /// `ACCES` if the mapping forbids it, `NXIO` if the file has no such page, and `NOMEM` if the
-    /// frames that programs may have are used up.
+    /// frames that it may have are used up, and the page cache has none to give.
     fn fault(&self, cx: &Context, layout: Layout, address: u64, access: Permissions) -> Result<()>;
 
     /// Extends the stack above `address` down to it. It fails with `FAULT` if there is none, or if
@@ -285,6 +285,27 @@ pub trait Pager {
 
     /// Measures an address space.
     fn usage(&self, cx: &Context, layout: Layout) -> Result<Usage>;
+
+    /// Says what has happened in an address space without the caller's knowing.
+    fn take_tally(&self, cx: &Context, layout: Layout) -> Result<Tally>;
+
+    /// Follows a `NOMEM` on behalf of an address space. If it has no room, this has the page cache
+    /// make some, which may wait for a disk.
+    fn relieve(&self, cx: &Context, layout: Layout) -> Result<Relief>;
+
+    /// Has what is allocated for an address space from now on charged to `account`, and so what its
+    /// threads have services allocate. A new one starts on the account of the root caller.
+    fn charge(&self, cx: &Context, layout: Layout, account: Account) -> Result<()>;
+
+    /// Starts `account` afresh below `parent`, without a limit. What it was charged passes to its
+    /// former parent.
+    fn open_account(&self, cx: &Context, account: Account, parent: Account) -> Result<()>;
+
+    /// Limits `account` to `frames`, and reclaims what it can of any excess.
+    fn limit_account(&self, cx: &Context, account: Account, frames: u64) -> Result<()>;
+
+    /// Describes an account other than the root.
+    fn balance(&self, cx: &Context, account: Account) -> Result<Balance>;
 
     /// The first region that ends above `address`. Asking from each region's end lists them all.
     fn region(&self, cx: &Context, layout: Layout, address: u64) -> Result<Option<Region>>;

@@ -3,7 +3,7 @@
 use super::{CommonPage, Traits};
 use crate::pages::Backing;
 use mortise_service::Wire;
-use mortise_service::system::{PageRange, Permissions, Sharing};
+use mortise_service::system::{Account, PageRange, Permissions, Sharing};
 
 /// The size of an address space, in pages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Wire)]
@@ -24,6 +24,26 @@ pub struct Usage {
     pub stack_pages: u64,
     /// Of locked regions.
     pub locked_pages: u64,
+}
+
+/// What the kernel has done in an address space.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Wire)]
+pub struct Tally {
+    /// How many faults it has resolved without a call, since the last tally.
+    pub faults: u64,
+    /// The most pages that have had a frame at once.
+    pub peak_resident_pages: u64,
+}
+
+/// What came of looking for frames.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub enum Relief {
+    /// They are not short, or no longer.
+    Needless,
+    /// The page cache has made room.
+    Reclaimed,
+    /// This account is full, and only the end of a program would help.
+    Exhausted(Account),
 }
 
 /// What a region shows.

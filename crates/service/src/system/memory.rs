@@ -1,16 +1,30 @@
 //! Frames and page tables. The kernel counts references and edits tables; `mem` decides what goes where.
 
 use super::Capability;
-use crate::{PAGE_BYTES, Result, Sink, Source, Wire, interface};
+use crate::{AddressToken, PAGE_BYTES, Result, Sink, Source, Wire, interface};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// A page of physical memory, from one allocation until its holder releases it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Wire)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Wire, FromBytes, IntoBytes, Immutable)]
 #[repr(transparent)]
 pub struct Frame(u64);
 
 impl Frame {
     /// How many bits a generation has.
     pub const GENERATION_BITS: u32 = 22;
+
+    /// Stands for no frame, in a list.
+    pub const NONE: Self = Self(0);
+
+    /// The frame that [`Frame::bits`] gave a word for.
+    pub const fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+
+    /// Its name, as a word.
+    pub const fn bits(self) -> u64 {
+        self.0
+    }
 
     /// Frame `number`, in its use numbered `generation`.
     pub const fn new(number: u32, generation: u32) -> Self {
@@ -71,7 +85,7 @@ crate::wire_flags!(Permissions);
 /// Whether stores to a mapped frame are meant to be seen by its other users.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
 pub enum Sharing {
-    /// No: the page stays read-only until [`Memory::space_unshare`].
+    /// No: the page stays read-only until [`Memory::space_resolve`].
     Private,
     /// Yes.
     Shared,
@@ -87,15 +101,76 @@ bitflags::bitflags! {
         const WRITABLE = 2;
         /// Nobody else maps or holds the frame.
         const EXCLUSIVE = 4;
+        /// The frame is the zero page, which all share.
+        const ZERO = 8;
     }
 }
+
+/// What to do about a fault on a private page.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub struct Rule {
+    /// What the program may do there. A store gets a frame of its own, a copy if need be.
+    pub permissions: Permissions,
+    /// What is there while the page has no frame.
+    pub absent: Absent,
+}
+
+/// What a private page holds while it has no frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub enum Absent {
+    /// Zeros. Until it is stored to, it is mapped to the zero page.
+    Zeros,
+    /// Something that only the pager can supply.
+    Elsewhere,
+}
+
+/// A count of frames, with a limit. A frame is charged to the account of the program that caused
+/// it to be allocated, in whichever service, and to every account above that.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Wire)]
+pub struct Account(pub u8);
+
+impl Account {
+    /// The one above all others. Its limit is the machine's memory, less the reserve.
+    pub const ROOT: Self = Self(0);
+    /// How far below the root an account may be.
+    pub const MAX_DEPTH: usize = 16;
+}
+
+/// The state of an account other than the root, in frames.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Wire)]
+pub struct Balance {
+    /// The account above it.
+    pub parent: Account,
+    /// What it is charged, with those below it.
+    pub used: u64,
+    /// The most that `used` has been.
+    pub peak: u64,
+    /// The most that `used` may become.
+    pub limit: u64,
+    /// How many frames have been refused for that.
+    pub refusals: u64,
+}
+
+/// What an address space has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Wire)]
+pub struct Resident {
+    /// The pages that are mapped, but for those of the zero page.
+    pub pages: u64,
+    /// The most that `pages` has been.
+    pub peak_pages: u64,
+    /// Where its frames are charged.
+    pub account: Account,
+}
+
+/// The most frames that one request maps.
+pub const MAX_MAPPED_FRAMES: usize = 32;
 
 /// Where the machine's frames are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Wire)]
 pub struct FrameCounts {
     /// All that the kernel manages.
     pub total: u64,
-    /// Unused.
+    /// Unused, or blank in a PCache.
     pub free: u64,
     /// Programs' pages and files' contents.
     pub programs: u64,
@@ -124,27 +199,57 @@ pub trait Memory {
     /// It needs the `root` grant.
     fn root_frame(&self, page: u64) -> Result<Frame>;
 
-    /// Makes an empty address space. It needs the `spaces` grant.
+    /// Takes hold of blank frames, as many as `names` has room for and programs may have, and
+    /// returns how many. They are good only for a PCache. It needs the `spaces` grant, as do the
+    /// requests from here to [`Memory::space_new`].
+    fn frames_blank(&self, names: Sink<'_>) -> Result<usize>;
+
+    /// Keeps the last `frames` free frames for the kernel and for services' own memory.
+    fn frames_reserve(&self, frames: u64) -> Result<()>;
+
+    /// Grants the PCache of `core`. It fails with `NOENT` past the last core, and with `OPNOTSUPP`
+    /// on a board without kernel paging.
+    fn pcache_new(&self, core: usize) -> Result<AddressToken>;
+
+    /// Starts `account` afresh below `parent`, without a limit. What it was charged passes to its
+    /// former parent.
+    fn account_open(&self, account: Account, parent: Account) -> Result<()>;
+
+    /// Has frames refused that would bring `account` above `frames`.
+    fn account_limit(&self, account: Account, frames: u64) -> Result<()>;
+
+    /// Describes an account.
+    fn account_balance(&self, account: Account) -> Result<Balance>;
+
+    /// Makes an empty address space, on the account of the root caller.
     fn space_new(&self) -> Result<Space>;
 
-    /// Maps `frame`, which any service may hold, at `address` unless a page is there already. It
-    /// fails with `STALE` if the holder has released the frame.
+    /// Grants an empty VSpace for `space`, until that ends. It fails as [`Memory::pcache_new`] does.
+    fn space_publish(&self, space: Space) -> Result<AddressToken>;
+
+    /// Has what is allocated for `space` and its threads from now on charged to `account`.
+    fn space_charge(&self, space: Space, account: Account) -> Result<()>;
+
+    /// Maps up to [`MAX_MAPPED_FRAMES`] `frames`, which any service may hold, from `address` on. It
+    /// passes over a page that is there already, and a frame that its holder has released.
     fn space_map(
         &self,
         space: Space,
         address: u64,
-        frame: Frame,
+        frames: Source<'_>,
         permissions: Permissions,
         sharing: Sharing,
     ) -> Result<()>;
 
-    /// Maps a private, zeroed frame wherever `range` has no page. These are writable at once if
-    /// `permissions` say so. After `NOMEM`, part of the range may be mapped.
-    fn space_fill(&self, space: Space, range: PageRange, permissions: Permissions) -> Result<()>;
-
-    /// Gives the page at `address` its full `permissions`. A private page whose frame has another
-    /// user is copied first. It fails with `NOENT` if there is no page.
-    fn space_unshare(&self, space: Space, address: u64, permissions: Permissions) -> Result<()>;
+    /// Makes `access` to the private pages of `range` possible by `rule`. It stops at the first that
+    /// fails: with `NOMEM`, `ACCES`, or `NOENT` for one that is [`Absent::Elsewhere`].
+    fn space_resolve(
+        &self,
+        space: Space,
+        range: PageRange,
+        access: Permissions,
+        rule: Rule,
+    ) -> Result<()>;
 
     /// Sets the permissions of the pages in `range`. A private page that is read-only stays so.
     fn space_protect(&self, space: Space, range: PageRange, permissions: Permissions)
@@ -164,6 +269,6 @@ pub trait Memory {
     /// Makes an address space with the pages of `space`. Private pages become read-only in both.
     fn space_clone(&self, space: Space) -> Result<Space>;
 
-    /// How many pages are mapped.
-    fn space_resident(&self, space: Space) -> Result<u64>;
+    /// Counts its pages. It waits for a fault that the kernel is resolving there.
+    fn space_resident(&self, space: Space) -> Result<Resident>;
 }

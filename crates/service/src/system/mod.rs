@@ -7,7 +7,10 @@ mod supervision;
 pub use devices::{
     Aperture, Device, Devices, Fifo, InterruptMessage, PciHost, Register, Serial, SerialKind, Width,
 };
-pub use memory::{Frame, FrameCounts, Memory, PageRange, PageState, Permissions, Sharing, Space};
+pub use memory::{
+    Absent, Account, Balance, Frame, FrameCounts, MAX_MAPPED_FRAMES, Memory, PageRange, PageState,
+    Permissions, Resident, Rule, Sharing, Space,
+};
 pub use supervision::{
     FaultKind, LogExtent, Placement, ServiceId, ServiceState, ServiceStatus, Statistics,
     StrayTarget, Supervision,

@@ -5,6 +5,7 @@
 //! Programs' frames may lie beyond it; a core reaches those through two pages of its own.
 
 use crate::cpu;
+use crate::memory::account::Payer;
 use crate::memory::frames::{self, Kind};
 use crate::memory::{Owner, PAGE, PhysAddr, READ_WRITE, Root, table, window};
 use crate::sync::Masked;
@@ -75,6 +76,11 @@ impl Entry {
     }
 
     #[inline]
+    pub fn is_private_and_writable(self) -> bool {
+        self.0 & (SHARED | READ_ONLY) == 0
+    }
+
+    #[inline]
     pub fn is_empty(self) -> bool {
         self.0 == 0
     }
@@ -117,7 +123,7 @@ pub(super) fn init_machine() -> Result<()> {
         let first = window::reserve(2 * PAGE)?;
         let pages = [first, first + PAGE];
         pages.iter().try_for_each(|&page| {
-            table::ensure_slot(window::space().root().table(), page).map(drop)
+            table::ensure_slot(window::space().root().table(), page, Payer::System).map(drop)
         })?;
         core.arch.portholes.store(first, Relaxed);
     }
@@ -217,23 +223,25 @@ pub fn flush_thread_stack(stack: Range<u64>) {
     }
 }
 
-/// Makes what was written to `frame` visible to instruction fetches.
-pub fn sync_instructions(frame: PhysAddr) {
+/// Makes what was written to `frames` visible to instruction fetches.
+pub fn sync_instructions(frames: impl IntoIterator<Item = PhysAddr>) {
     const COHERENT_DATA: u64 = 1 << 28;
     const COHERENT_INSTRUCTIONS: u64 = 1 << 29;
-    let (masked, caches): (_, u64);
-    masked = Masked::new();
-    // SAFETY: cleaning and invalidating these caches loses nothing, and the page is mapped.
+    let caches: u64;
+    // SAFETY: cleaning and invalidating these caches loses nothing, and each page is mapped.
     unsafe {
         asm!("mrs {}, ctr_el0", out(reg) caches, options(nomem, nostack, preserves_flags));
-        let page = reach(frame, 0, &masked) as u64;
-        let lines = |words_log2: u64| (page..page + PAGE).step_by(4 << (words_log2 & 0xf));
         if caches & COHERENT_DATA == 0 {
-            lines(caches >> 16).for_each(
-                |line| asm!("dc cvau, {}", in(reg) line, options(nostack, preserves_flags)),
-            );
+            for frame in frames {
+                let masked = Masked::new();
+                let page = reach(frame, 0, &masked) as u64;
+                for line in (page..page + PAGE).step_by(4 << (caches >> 16 & 0xf)) {
+                    asm!("dc cvau, {}", in(reg) line, options(nostack, preserves_flags));
+                }
+                asm!("dsb ish", options(nostack, preserves_flags));
+            }
         }
-        asm!("dsb ish", options(nostack, preserves_flags));
+        asm!("dsb ishst", options(nostack, preserves_flags));
         if caches & COHERENT_INSTRUCTIONS == 0 {
             asm!("ic ialluis", "dsb ish", options(nostack, preserves_flags));
         }

@@ -5,7 +5,7 @@
 
 use super::domain::FIRST_DOMAIN_KEY;
 use crate::cpu;
-use crate::memory::table::{self, ENTRIES};
+use crate::memory::table::{self, ENTRIES, Table};
 use crate::memory::{Owner, PAGE, PhysAddr, Root, window};
 use crate::sync::Masked;
 use core::arch::asm;
@@ -69,6 +69,11 @@ impl Entry {
     }
 
     #[inline]
+    pub fn is_private_and_writable(self) -> bool {
+        self.0 & (SHARED | WRITABLE) == WRITABLE
+    }
+
+    #[inline]
     pub fn is_empty(self) -> bool {
         self.0 == 0
     }
@@ -118,13 +123,13 @@ pub fn reach(address: PhysAddr, _side: usize, _: &Masked) -> *mut u8 {
 
 /// Makes an empty table the top of an address space, by giving it the kernel's half.
 pub fn make_root(top: PhysAddr, _tag: u16) -> Root {
-    let kernel = table::slots(empty_root().table());
+    let kernel = Table(empty_root().table()).slots();
     let direct_map = (0..direct_map_end().0).step_by(table::span(table::TOP) as usize);
     for index in direct_map
         .map(|start| table::index(direct_map_offset() + start, table::TOP))
         .chain([ENTRIES - 1])
     {
-        table::slots(top)[index].set(kernel[index].get());
+        Table(top).slot(index).set(kernel[index].get());
     }
     Root::new(top, 0)
 }
@@ -147,7 +152,7 @@ pub fn sync_tables() {
 
 /// Instruction fetches see stores without help.
 #[inline]
-pub fn sync_instructions(_: PhysAddr) {}
+pub fn sync_instructions(_: impl IntoIterator<Item = PhysAddr>) {}
 
 pub(super) fn flush_pages_here(range: Range<u64>) {
     for page in range.step_by(PAGE as usize) {

@@ -244,6 +244,18 @@ impl<'a> Contents<'a> {
         Ok(frame)
     }
 
+    /// The same for those of the pages from `first` on that can be lent as they are.
+    pub fn lend_present(&mut self, first: u64, stores: Stores, frames: &mut [Frame]) {
+        let must_be_dirty = stores == Stores::Shared && self.node.volume.disk.is_some();
+        let end = self.bytes().div_ceil(PAGE).min(first + frames.len() as u64);
+        self.state.pages.each_present(first..end, |index, page, dirty| {
+            if dirty || !must_be_dirty {
+                (page.lent, page.uses) = (true, page.uses.max(1));
+                frames[(index - first) as usize] = page.frame;
+            }
+        });
+    }
+
     /// The frame of `page`, unless it is a hole. If it has to come from the disk, the caller is
     /// about to use `wanted` pages from there on; with none, it is not read.
     fn find(&mut self, page: u64, wanted: u64) -> Result<Option<Frame>> {

@@ -5,6 +5,7 @@ mod table;
 
 use crate::entry::{Entry, Tree};
 use crate::location::Location;
+use crate::node::Role;
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
 use mortise_fallible::{Arc, Vec};
@@ -143,7 +144,9 @@ impl Mounts {
             return Err(Error::NOTDIR);
         }
         // A driver's entries are made afresh for each walk, so none would find the mount again.
-        if !self.holds(cx, &point.mount) || point.node().volume.driver.is_some() {
+        let is_fleeting =
+            point.node().volume.driver.is_some() && !matches!(point.node().role, Role::Stored);
+        if !self.holds(cx, &point.mount) || is_fleeting {
             return Err(Error::INVAL);
         }
         let state = point.node().lock(cx);

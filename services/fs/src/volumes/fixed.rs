@@ -7,9 +7,9 @@ use crate::node::{Attributes, Node, Role};
 use core::fmt::Write;
 use mortise_fallible::Arc;
 use mortise_interfaces::files::{DeviceNumber, DirectoryRecord, FileKind, Report, Target};
-use mortise_interfaces::nodes::{Nodes, TERMINAL_MAJOR};
+use mortise_interfaces::nodes::{Controllers, GroupFacts, GroupId, Nodes, TERMINAL_MAJOR};
 use mortise_interfaces::processes::Pid;
-use mortise_service::{Context, Error, Result, Short};
+use mortise_service::{Context, Error, Result, Short, Sink};
 
 const PROCESSORS: &str = "devices/system/cpu";
 
@@ -67,7 +67,7 @@ pub fn system(cx: &Context, volume: &Arc<Volume>) -> Result<Arc<Tree>> {
     for name in ["online", "possible", "present"] {
         add_file(cx, &processors, name, 0o444, Role::Redirect(Target::Report(Report::Cores)))?;
     }
-    Ok(tree)
+    directory(cx, &tree.root, "fs/cgroup").map(|_| tree)
 }
 
 fn numbered(prefix: &str, number: u32) -> Result<Short<16>> {
@@ -91,6 +91,18 @@ impl Nodes for Server {
         entry.node.lock(cx).attributes.links = 0;
         entry.mark_removed(cx);
         Ok(())
+    }
+
+    fn describe_group(&self, cx: &Context, group: GroupId, path: Sink<'_>) -> Result<GroupFacts> {
+        self.volumes.groups.describe(cx, group, path)
+    }
+
+    fn occupy_group(&self, cx: &Context, group: GroupId, is_occupied: bool) -> Result<()> {
+        self.volumes.groups.occupy(cx, group, is_occupied)
+    }
+
+    fn enable_controllers(&self, cx: &Context, group: GroupId, enabled: Controllers) -> Result<()> {
+        self.volumes.groups.enable(cx, group, enabled)
     }
 
     fn add_processor(&self, cx: &Context, core: u32) -> Result<()> {

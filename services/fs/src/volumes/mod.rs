@@ -6,10 +6,12 @@
 mod archive;
 pub mod devices;
 mod fixed;
+mod groups;
 mod options;
 mod processes;
 mod quota;
 
+pub use groups::Groups;
 pub use options::Options;
 
 use crate::contents::MAX_FILE_BYTES;
@@ -62,12 +64,14 @@ pub enum Kind {
     Devtmpfs,
     Devpts,
     Sysfs,
+    Cgroup2,
     /// Any of [`DISK_KINDS`].
     Disk,
 }
 
 impl Kind {
-    const ALL: [Self; 5] = [Self::Tmpfs, Self::Proc, Self::Devtmpfs, Self::Devpts, Self::Sysfs];
+    const ALL: [Self; 6] =
+        [Self::Tmpfs, Self::Proc, Self::Devtmpfs, Self::Devpts, Self::Sysfs, Self::Cgroup2];
 
     pub fn named(name: &[u8]) -> Result<Self> {
         Self::ALL.into_iter().find(|kind| kind.name().as_bytes() == name).ok_or(Error::NODEV)
@@ -80,6 +84,7 @@ impl Kind {
             Self::Devtmpfs => "devtmpfs",
             Self::Devpts => "devpts",
             Self::Sysfs => "sysfs",
+            Self::Cgroup2 => "cgroup2",
             Self::Disk => DISK_KINDS[0],
         }
     }
@@ -91,13 +96,14 @@ impl Kind {
             Self::Proc => linux::PROC_SUPER_MAGIC,
             Self::Devpts => linux::DEVPTS_SUPER_MAGIC,
             Self::Sysfs => linux::SYSFS_MAGIC,
+            Self::Cgroup2 => linux::CGROUP2_SUPER_MAGIC,
             Self::Disk => linux::EXT4_SUPER_MAGIC,
         }
     }
 
     /// Whether the system chooses its names. Such a volume has no options.
     pub fn is_synthetic(self) -> bool {
-        matches!(self, Self::Proc | Self::Devpts | Self::Sysfs)
+        matches!(self, Self::Proc | Self::Devpts | Self::Sysfs | Self::Cgroup2)
     }
 }
 
@@ -258,6 +264,9 @@ pub struct Volumes {
     terminals: Arc<Tree>,
     /// The same for `sysfs`.
     system: Arc<Tree>,
+    /// The same for `cgroup2`.
+    group_tree: Arc<Tree>,
+    groups: Arc<Groups>,
 }
 
 impl Volumes {
@@ -270,7 +279,9 @@ impl Volumes {
         let fixed = |kind| Volume::new(cx, &census, kind, Some(try_box(fixed::Fixed)?));
         let terminals = fixed::terminals(cx, &fixed(Kind::Devpts)?)?;
         let system = fixed::system(cx, &fixed(Kind::Sysfs)?)?;
-        Ok(Self { census, cache, devices, terminals, system })
+        let groups = Arc::new(Groups::default())?;
+        let group_tree = Groups::plant(&groups, cx, &fixed(Kind::Cgroup2)?)?;
+        Ok(Self { group_tree, groups, census, cache, devices, terminals, system })
     }
 
     pub fn cached_pages(&self) -> u64 {
@@ -286,6 +297,7 @@ impl Volumes {
             Kind::Devtmpfs => Ok(self.devices.clone()),
             Kind::Devpts => Ok(self.terminals.clone()),
             Kind::Sysfs => Ok(self.system.clone()),
+            Kind::Cgroup2 => Ok(self.group_tree.clone()),
             Kind::Proc => {
                 let driver = try_box(processes::ProcessTree { proc: self.census.proc })?;
                 processes::tree(cx, &Volume::new(cx, &self.census, kind, Some(driver))?)

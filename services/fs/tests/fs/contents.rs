@@ -92,9 +92,9 @@ fn a_mapping_shares_the_frames_of_a_file_and_outlives_its_name() {
     let (fs, cx, file) = (process.fs, &process.cx, process.open("file", CREATE).unwrap());
     fs.resize(cx, file, PAGE + 1).unwrap();
     let backing = fs.retain(cx, file, mortise_interfaces::pages::Stores::Shared).unwrap();
-    cx.copy(Sink::frame(fs.page(cx, backing, 1).unwrap()), &b"!"[..]);
+    cx.copy(Sink::frame(process.page(backing, 1).unwrap()), &b"!"[..]);
     assert_eq!(process.read_at(file, PAGE, 9).unwrap(), b"!");
-    assert_eq!(fs.page(cx, backing, 2), Err(Error::NXIO));
+    assert_eq!(process.page(backing, 2), Err(Error::NXIO));
     process.unlink("file").unwrap();
     process.close(file);
     assert_eq!(process.frames(), 1);

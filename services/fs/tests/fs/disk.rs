@@ -10,6 +10,7 @@ use mortise_testkit::Machine;
 use proptest::prelude::*;
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use zerocopy::IntoBytes;
 
 const FRAMES: u64 = 1024;
 const PAGE: usize = 4096;
@@ -159,8 +160,9 @@ fn write_back_takes_a_page_from_its_mappings_and_keeps_their_stores() {
     process.machine.attach(space);
     let store = |offset: u64| cx.copy(Sink::program(0x1000 + offset, 1), &b"x"[..]);
     for offset in 0..2 {
-        let frame = fs.page(cx, backing, 0).unwrap();
-        cx.space_map(space, 0x1000, frame, Permissions::all(), Sharing::Shared).unwrap();
+        let frame = process.page(backing, 0).unwrap();
+        cx.space_map(space, 0x1000, frame.as_bytes().into(), Permissions::all(), Sharing::Shared)
+            .unwrap();
         assert_eq!(store(offset), 1);
         assert_eq!(fs.reclaim(cx, 1), Ok(1));
         assert_eq!(store(3), 0);

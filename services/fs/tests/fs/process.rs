@@ -3,10 +3,13 @@
 use crate::drive::Drive;
 use mortise_image::root;
 use mortise_interfaces::files::*;
+use mortise_interfaces::pages::{Backing, Pages};
 use mortise_interfaces::processes::{Pid, Processes};
 use mortise_interfaces::stream::{Position, Stream};
+use mortise_service::system::Frame;
 use mortise_service::{Context, Handle, Identity, Result, Service, Wire};
 use mortise_testkit::Machine;
+use zerocopy::IntoBytes;
 
 pub const FOLLOW: Lookup = Lookup::FOLLOW;
 pub const CREATE: OpenFlags = OpenFlags::CREATE.union(OpenFlags::READ).union(OpenFlags::WRITE);
@@ -31,6 +34,12 @@ impl Process {
     /// The first process, with an empty root.
     pub fn boot() -> Self {
         Self::boot_from(Machine::new(), &root::encode([]).unwrap()).unwrap()
+    }
+
+    /// The frame of one page of a mapping.
+    pub fn page(&self, backing: Backing, index: u64) -> Result<Frame> {
+        let mut frame = Frame::NONE;
+        self.fs.pages(&self.cx, backing, index, index, frame.as_mut_bytes().into()).map(|()| frame)
     }
 
     pub fn boot_from(machine: &'static Machine, archive: &[u8]) -> Result<Self> {

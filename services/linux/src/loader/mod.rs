@@ -248,7 +248,7 @@ struct Draft {
 
 impl Draft {
     fn new(task: &Task) -> Result<Self> {
-        let memory = AddressSpace::new(task.shim, &task.cx)?;
+        let memory = task.with_room(|| AddressSpace::new(task.shim, &task.cx))?;
         let (layout, limits) = (memory.layout(), task.memory_limits());
         Ok(Self { layout, limits, memory: Some(memory), shim: task.shim, cx: task.cx })
     }

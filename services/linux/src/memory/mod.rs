@@ -1,6 +1,9 @@
 //! The shim's hold on an address space. What is in it is `mem`'s business.
 
+mod pressure;
 mod remote;
+
+pub use pressure::{Killer, Standing};
 
 use crate::Server;
 use crate::task::Task;
@@ -88,16 +91,16 @@ impl AddressSpace {
 
     /// Makes the access possible, growing the stack if that is what it takes. It fails with
     /// `FAULT` where nothing is mapped, `ACCES` where the mapping forbids the access, `NOMEM` when
-    /// memory has run out, and otherwise for a bus error.
+    /// the task is to die for lack of memory, and otherwise for a bus error.
     pub fn fault(&self, task: &Task, PageFault { address, access }: PageFault) -> Result<()> {
         let (cx, mem) = (&task.cx, task.shim.peers.mem);
-        match mem.fault(cx, self.layout, address, access) {
+        task.with_room(|| match mem.fault(cx, self.layout, address, access) {
             Err(Error::FAULT) => {
                 mem.grow_stack(cx, self.layout, address, task.memory_limits())?;
                 mem.fault(cx, self.layout, address, access)
             }
             result => result,
-        }
+        })
     }
 
     pub fn usage(&self, task: &Task) -> Result<Usage> {

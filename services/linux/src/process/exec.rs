@@ -152,6 +152,7 @@ impl Task {
         self.release_parent();
 
         let start = loader::commit(self, prepared)?;
+        self.enter_group()?;
         let old = self.with_resources(|own| own.executable.replace(prepared.executable.share()))?;
         drop(old.map(|file| FileRef::adopt(self.shim, &self.cx, file)));
         self.files.close_on_exec(&self.cx);

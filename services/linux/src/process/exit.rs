@@ -109,6 +109,7 @@ impl Process {
         let usage = self.status(shim, cx).usage;
         let mut family = shim.family(cx);
         self.signals.lock(cx).become_zombie(cx);
+        family.count_death(self, usage);
         shim.alarms.cancel(cx, self.pid);
         loop {
             let step = shim.peers.proc.exit(cx, end, usage)?;

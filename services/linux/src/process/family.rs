@@ -6,7 +6,9 @@
 
 use super::Process;
 use crate::Server;
+use crate::cgroup::Groups;
 use crate::signal::{Info, Posted, Signal};
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 use mortise_fallible::{Arc, HashMap};
 use mortise_interfaces::processes::{Awaited, Change, Event, Limit, Pid, Resource, Selector};
@@ -14,13 +16,18 @@ use mortise_service::{Context, Error, Mutex, MutexGuard, Result};
 
 /// Every process that `proc` knows.
 #[derive(Default)]
-pub struct Table(Mutex<Members>);
+pub struct Table {
+    members: Mutex<Members>,
+    /// Whether any process has ever changed its control group.
+    pub have_moved: AtomicBool,
+}
 
 #[derive(Default)]
 pub(super) struct Members {
     pub processes: HashMap<Pid, Arc<Process>>,
     /// The process of each thread that is not a first.
     pub threads: HashMap<Pid, Arc<Process>>,
+    pub groups: Groups,
 }
 
 /// The locked [`Table`].
@@ -32,7 +39,7 @@ pub struct Family<'a> {
 
 impl Server {
     pub(crate) fn family<'a>(&'a self, cx: &'a Context) -> Family<'a> {
-        Family { shim: self, cx, members: self.processes.0.lock(cx) }
+        Family { shim: self, cx, members: self.processes.members.lock(cx) }
     }
 
     /// The process `pid`, or `SRCH`.
@@ -62,7 +69,28 @@ impl Family<'_> {
     }
 
     pub(super) fn forget_thread(&mut self, tid: Pid) {
-        self.members.threads.remove(&tid);
+        if let Some(process) = self.members.threads.remove(&tid) {
+            self.count_threads(&process, -1);
+        }
+    }
+
+    fn forget(&mut self, pid: Pid) {
+        if let Some(process) = self.members.processes.remove(&pid) {
+            self.count_threads(&process, -1);
+        }
+    }
+
+    /// How many threads there are, with the first of each process that has not been waited for.
+    pub fn thread_count(&self) -> usize {
+        self.members.processes.len() + self.members.threads.len()
+    }
+
+    pub fn groups(&self) -> &Groups {
+        &self.members.groups
+    }
+
+    pub fn groups_mut(&mut self) -> &mut Groups {
+        &mut self.members.groups
     }
 
     /// Every process, in no particular order.
@@ -122,7 +150,7 @@ impl Family<'_> {
 
     /// Forgets a process that nobody will wait for.
     pub(super) fn discard(&mut self, pid: Pid) -> Result<()> {
-        self.members.processes.remove(&pid);
+        self.forget(pid);
         self.shim.alarms.cancel(self.cx, pid);
         self.shim.peers.proc.discard(self.cx, pid)
     }
@@ -133,7 +161,7 @@ impl Family<'_> {
         if let Some(Event { child, change: Change::Exited(_) | Change::Killed(_), .. }) = event
             && !awaited.contains(Awaited::PEEK)
         {
-            self.members.processes.remove(&child);
+            self.forget(child);
         }
         Ok(event)
     }

@@ -71,6 +71,8 @@ impl Family<'_> {
             is_dumpable: AtomicBool::new(true),
             adopts: AtomicBool::new(false),
             detached_from: AtomicU32::new(Pid::NONE.0),
+            standing: Default::default(),
+            cgroup: Default::default(),
             end_signal: Default::default(),
             faults: AtomicU64::new(0),
             peak_resident_pages: AtomicU64::new(0),
@@ -86,7 +88,14 @@ impl Family<'_> {
             return self.discard(pid).and(Err(Error::NOMEM));
         };
         self.members.processes.insert(pid, process.clone())?;
+        self.count_birth(&process);
         Ok(process)
+    }
+
+    /// Undoes [`Family::add`].
+    fn abort(&mut self, child: &Process) -> Result<()> {
+        self.count_death(child, Default::default());
+        self.discard(child.pid)
     }
 }
 
@@ -104,14 +113,19 @@ impl Task {
         {
             return Err(Error::INVAL);
         }
-        if has(Flags::THREAD) { self.add_thread(request) } else { self.add_process(request) }
+        let add = if has(Flags::THREAD) { Self::add_thread } else { Self::add_process };
+        self.with_room(|| add(self, request))
     }
 
     /// Locks the family for a birth. A signal that was sent to the group is delivered before there
-    /// is a child to miss it, and a thread that is to end makes no other.
+    /// is a child to miss it, and a thread that is to end makes no other. It fails with `AGAIN` if
+    /// there are too many threads.
     fn family_for_birth(&self) -> Result<Family<'_>> {
-        let family = self.shim.family(&self.cx);
-        if self.has_signal() { Err(signal::RESTART_ALWAYS) } else { Ok(family) }
+        let mut family = self.shim.family(&self.cx);
+        if self.has_signal() {
+            return Err(signal::RESTART_ALWAYS);
+        }
+        family.admit_thread(&self.process).map(|()| family)
     }
 
     fn add_thread(&self, request: CloneRequest) -> Result<Pid> {
@@ -127,6 +141,7 @@ impl Task {
         }
         drop(signals);
         family.members.threads.insert(tid, self.process.clone())?;
+        family.count_threads(&self.process, 1);
         drop(family);
         match self.start_child(&self.process, tid, holdings, request) {
             Ok(()) => Ok(tid),
@@ -138,7 +153,7 @@ impl Task {
         let child = self.conceive(request)?;
         if let Err(error) = self.start_process(&child, request) {
             child.release(self.shim, &self.cx);
-            self.shim.family(&self.cx).discard(child.pid)?;
+            self.shim.family(&self.cx).abort(&child)?;
             return Err(error);
         }
         if request.flags.contains(CloneFlags::HOLD_PARENT) {
@@ -184,6 +199,8 @@ impl Task {
             child.parent = parent.0.into();
             child.end_signal.set(end_signal);
             child.is_dumpable = maker.is_dumpable.load(Relaxed).into();
+            child.standing = maker.standing.inherited();
+            child.cgroup = maker.cgroup.load(Relaxed).into();
             child.group = maker.group().0.into();
             child.session = maker.session().0.into();
             child.detached_from = maker.detached_from.load(Relaxed).into();
@@ -197,7 +214,7 @@ impl Task {
         if kinship != (Kinship { parent: maker.pid, is_plain: true }) {
             self.shim.peers.proc.set_kinship(cx, child.pid, kinship)?;
         }
-        family.watch_time(&child).or_else(|error| family.discard(child.pid).and(Err(error)))?;
+        family.watch_time(&child).or_else(|error| family.abort(&child).and(Err(error)))?;
         Ok(child)
     }
 

@@ -20,11 +20,11 @@ pub use thread::{Scheduling, Thread, ThreadReport, Threads};
 
 use crate::Server;
 use crate::descriptor::{FdTable, OpenFile};
-use crate::memory::AddressSpace;
+use crate::memory::{AddressSpace, Standing};
 use crate::paths::Paths;
 use crate::signal::{SignalCell, Signals};
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::processes::{Pid, Resource, Usage};
 use mortise_service::{Context, Instant, Mutex, Result, Short};
@@ -51,6 +51,9 @@ pub struct Process {
     pub adopts: AtomicBool,
     /// The session whose terminal it has given up without being the leader, or zero.
     pub detached_from: AtomicU32,
+    pub standing: Standing,
+    /// The slot of its control group.
+    pub cgroup: AtomicU8,
     /// What its parent is sent when it ends.
     end_signal: SignalCell,
     /// The page faults of all its threads.
@@ -124,6 +127,11 @@ impl Process {
         Pid(self.session.load(Relaxed))
     }
 
+    /// Whether it runs in the address space of a parent that sleeps in `vfork`.
+    pub fn borrows_memory(&self) -> bool {
+        self.held_parent.load(Relaxed) != 0
+    }
+
     /// The soft limit on `resource`, which must be one that Linux has.
     pub fn limit(&self, resource: Resource) -> u64 {
         self.soft_limits[resource.0 as usize].load(Relaxed)
@@ -151,12 +159,13 @@ impl Process {
         Some(report)
     }
 
-    /// Brings the peak of its memory, as [`Process::status`] gives it, up to date.
+    /// Brings its faults and the peak of its memory, as [`Process::status`] gives them, up to date.
     pub fn note_peak(&self, shim: &Server, cx: &Context) {
         if let Some(resources) = &*self.resources.lock(cx)
-            && let Ok(usage) = shim.peers.mem.usage(cx, resources.memory.layout())
+            && let Ok(tally) = shim.peers.mem.take_tally(cx, resources.memory.layout())
         {
-            self.peak_resident_pages.fetch_max(usage.peak_resident_pages, Relaxed);
+            self.faults.fetch_add(tally.faults, Relaxed);
+            self.peak_resident_pages.fetch_max(tally.peak_resident_pages, Relaxed);
         }
     }
 

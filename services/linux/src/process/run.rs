@@ -2,10 +2,9 @@
 
 use crate::signal::{self, Info, Signal};
 use crate::task::Task;
-use crate::{NAME, arch, syscalls};
+use crate::{arch, syscalls};
 use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general as linux;
-use mortise_interfaces::processes::Change;
 use mortise_service::Error;
 use mortise_service::programs::{Exception, Exit, PageFault};
 
@@ -56,11 +55,7 @@ impl Task {
             }
             Err(Error::FAULT) => (Signal::SEGV, linux::SEGV_MAPERR),
             Err(Error::ACCES) => (Signal::SEGV, linux::SEGV_ACCERR),
-            Err(Error::NOMEM) => {
-                let (pid, name) = (self.process.pid, self.process.name(&self.cx));
-                self.cx.log(NAME, format_args!("out of memory: killed process {pid} ({name})"));
-                return self.end_process(Change::Killed(Signal::KILL.number()));
-            }
+            Err(Error::NOMEM) => return self.starve(),
             Err(_) => (Signal::BUS, linux::BUS_ADRERR),
         };
         self.force(Info::from_fault(signal, code, fault.address));

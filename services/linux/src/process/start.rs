@@ -157,6 +157,7 @@ impl Task {
         programs.set_fp_state(&start.fp_state);
         programs.set_thread_pointer(start.request.thread_pointer)?;
         self.memory.attach(self)?;
+        self.enter_group()?;
         if start.request.flags.contains(CloneFlags::TELL_CHILD) {
             // As on Linux, a bad address is ignored.
             let _ = self.write(start.request.child_word, &self.tid.0);

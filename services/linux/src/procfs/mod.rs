@@ -27,7 +27,7 @@ fn kib(pages: u64) -> u64 {
 }
 
 /// Fills `text` through a call that copies as much as fits and returns the whole length.
-fn fetch(text: &mut Vec<u8>, call: impl Fn(Sink<'_>) -> Result<usize>) -> Result<()> {
+pub fn fetch(text: &mut Vec<u8>, call: impl Fn(Sink<'_>) -> Result<usize>) -> Result<()> {
     loop {
         let (room, length) = (text.len(), call((&mut text[..]).into())?);
         text.resize_with(length, || 0)?;

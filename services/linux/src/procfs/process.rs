@@ -53,9 +53,13 @@ pub fn check_access(task: &Task, process: &Process, report: ProcessReport) -> Re
     }
 }
 
-/// Only `comm` can be written, and only from inside its process.
+/// The name of a thread can be written only from inside its process.
 pub fn change(task: &Task, subject: Subject, report: ProcessReport, value: &[u8]) -> Result<()> {
-    if report != ProcessReport::Name || subject.pid != task.process.pid {
+    if report == ProcessReport::KillAdjustment {
+        let number = str::from_utf8(value).ok().and_then(|text| text.trim_ascii().parse().ok());
+        let process = task.shim.process(&task.cx, subject.pid)?;
+        return process.standing.adjust(task, number.ok_or(Error::INVAL)?);
+    } else if report != ProcessReport::Name || subject.pid != task.process.pid {
         return Err(Error::INVAL);
     }
     let (mut signals, tid) = (task.process.signals.lock(&task.cx), subject.tid());
@@ -88,6 +92,9 @@ pub fn describe(
         ProcessReport::Maps => from_memory(&memory::maps),
         ProcessReport::MapDetails => from_memory(&memory::smaps),
         ProcessReport::MapTotals => from_memory(&memory::rollup),
+        ProcessReport::Group => crate::cgroup::describe_membership(task, process, text),
+        ProcessReport::KillScore => Ok(writeln!(text, "{}", process.oom_score(task.shim, cx))?),
+        ProcessReport::KillAdjustment => Ok(writeln!(text, "{}", process.standing.adjustment())?),
         ProcessReport::Limits => limits(task, process.pid, text),
         ProcessReport::Memory => {
             let Usage { mapped_pages, resident_pages, code_pages, data_pages, stack_pages, .. } =

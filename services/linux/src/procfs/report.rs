@@ -3,8 +3,8 @@
 
 use super::{process, settings, system};
 use crate::descriptor::{Fd, Kind};
-use crate::io;
 use crate::task::Task;
+use crate::{cgroup, io};
 use mortise_fallible::Vec;
 use mortise_interfaces::files::Report;
 use mortise_interfaces::stream::{Position, Seek};
@@ -48,6 +48,7 @@ impl OpenReport {
             Report::Descriptor(pid, fd) => {
                 process::describe_descriptor(task, pid, Fd(fd.cast_signed()), &mut text)
             }
+            Report::Group(group, file) => cgroup::describe(task, group, file, &mut text),
             Report::Cores => system::cores(task, &mut text),
         }
         .map(|()| text)
@@ -85,6 +86,7 @@ impl Kind for OpenReport {
         match self.report {
             Report::Setting(setting) => settings::change(task, setting, value),
             Report::Process(subject, report) => process::change(task, subject, report, value),
+            Report::Group(group, file) => cgroup::change(task, group, file, value),
             _ => Err(Error::IO),
         }
         .map(|()| from.len())

@@ -85,6 +85,7 @@ pub fn show(task: &Task, setting: Setting, text: &mut Vec<u8>) -> Result<()> {
         Setting::PoolSize => put(&SEED_BITS)?,
         Setting::Uuid => put(&Uuid::new(task))?,
         Setting::Tainted => put(&0)?,
+        Setting::ThreadLimit => put(&crate::cgroup::thread_limit(cx))?,
         Setting::Version => put(&uname::VERSION)?,
         Setting::MappingLimit => put(&MAX_REGIONS)?,
         Setting::LowestAddress => put(&LOWEST_ADDRESS)?,

@@ -39,7 +39,10 @@ pub fn describe(task: &Task, report: SystemReport, text: &mut Vec<u8>) -> Result
         SystemReport::Version => {
             writeln!(text, "{} version {} {}", uname::SYSTEM, uname::RELEASE, uname::VERSION)?;
         }
-        SystemReport::Paging => Memory::count(task)?.write_vmstat(text)?,
+        SystemReport::Paging => {
+            Memory::count(task)?.write_vmstat(text)?;
+            writeln!(text, "oom_kill {}", task.shim.killer.kills())?;
+        }
     }
     Ok(())
 }

@@ -43,7 +43,7 @@ impl AddressSpace {
             }
             let range = PageRange { start: from, end: to };
             let added = Region { traits: self.future_locking, ..Region::zeros(range) };
-            supply.frames.promise(added.pages())?;
+            supply.promise(added.pages())?;
             self.check_growth(Sizes::of(&added), Sizes::ZERO, limits)?;
             self.replace(cx, supply, range, Some(added))?;
         }

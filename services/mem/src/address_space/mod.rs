@@ -4,18 +4,21 @@
 //! request does all that can fail before it changes a region.
 
 mod heap;
+mod published;
 mod remap;
 mod report;
 mod traits;
 
-use crate::region::{Entries, PAGE, Region};
+use crate::region::{PAGE, Region};
 use crate::regions::{Fate, Regions};
 use crate::sizes::Sizes;
 use crate::supply::Supply;
 use core::ops::Range;
+use core::sync::atomic::AtomicU64;
 use mortise_interfaces::pager::{
     Contents, Discard, LOWEST_ADDRESS, Limits, Mapping, Place, Traits,
 };
+use mortise_paging::{Editing, VSPACE_WORDS};
 use mortise_service::system::{Capability, PageRange, Permissions, Space};
 use mortise_service::{Context, Error, Result};
 
@@ -34,8 +37,12 @@ pub struct AddressSpace {
     mappings_top: u64,
     /// How new mappings are locked.
     future_locking: Traits,
-    /// As of the last time that pages were dropped.
-    peak_resident_pages: u64,
+    /// It is revoked with the space.
+    vspace: Option<&'static [AtomicU64; VSPACE_WORDS]>,
+    /// The lock of that, during [`AddressSpace::exclusively`].
+    editing: Option<Editing<'static>>,
+    /// Those that the OPLog has told of.
+    unreported_faults: u64,
 }
 
 /// Checks that `range` is one or more whole pages. They may lie past the end of the address space.
@@ -60,32 +67,39 @@ impl AddressSpace {
             heap: None,
             mappings_top: Space::END,
             future_locking: Traits::empty(),
-            peak_resident_pages: 0,
+            vspace: None,
+            editing: None,
+            unreported_faults: 0,
         }
     }
 
-    pub fn new(cx: &Context) -> Result<Self> {
-        cx.space_new().map(Self::empty)
+    pub fn new(cx: &Context, supply: &Supply) -> Result<Self> {
+        let mut new = Self::empty(cx.space_new()?);
+        new.open_vspace(cx, supply);
+        Ok(new)
     }
 
     pub fn space(&self) -> Space {
         self.space
     }
 
-    pub fn fork(&mut self, cx: &Context) -> Result<Self> {
+    pub fn fork(&self, cx: &Context, supply: &Supply) -> Result<Self> {
         let (regions, traits) = self.regions.fork()?;
         let (heap, mappings_top) = (self.heap.clone(), self.mappings_top);
         let space = cx.space_clone(self.space)?;
         let mut child = Self { regions, heap, mappings_top, ..Self::empty(space) };
-        if !traits.is_empty()
-            && let Err(error) = child.disinherit(cx, &self.regions)
-        {
-            return cx.revoke(space.0).and(Err(error));
-        }
-        Ok(child)
+        child.open_vspace(cx, supply);
+        let inherited = child.exclusively(cx, |child| {
+            if let (Some(own), Some(parents)) = (&child.editing, &self.editing) {
+                own.copy_from(parents);
+            }
+            if traits.is_empty() { Ok(()) } else { child.disinherit(cx, &self.regions) }
+        });
+        inherited.or_else(|error| cx.revoke(space.0).and(Err(error))).map(|()| child)
     }
 
     pub fn destroy(&mut self, cx: &Context, supply: &Supply) -> Result<()> {
+        self.vspace = None;
         let revoked = cx.revoke(self.space.0);
         self.regions.drain().for_each(|region| supply.release(cx, region));
         revoked
@@ -95,6 +109,11 @@ impl AddressSpace {
     pub fn allowing(&self, address: u64, access: Permissions) -> Result<&Region> {
         let region = self.regions.at(address).ok_or(Error::FAULT)?;
         region.allows(access).then_some(region).ok_or(Error::ACCES)
+    }
+
+    /// Notes that the region at `address` is about to be given pages.
+    pub fn touch(&mut self, address: u64) {
+        self.regions.touch(address);
     }
 
     /// Adds a mapping, and returns where it is.
@@ -113,9 +132,9 @@ impl AddressSpace {
         if !matches!(mapping.contents, Contents::Common(_)) {
             traits |= self.future_locking;
         }
-        let (PageRange { start, end }, entries) = (range, Entries::new(permissions));
+        let (PageRange { start, end }, touched) = (range, false);
         let origin = supply.origin(cx, mapping)?;
-        let region = Region { start, end, permissions, ceiling, sharing, traits, entries, origin };
+        let region = Region { start, end, permissions, ceiling, sharing, traits, touched, origin };
         let result = self
             .check_growth(Sizes::of(&region), self.regions.parts(range).sum(), limits)
             .and_then(|()| self.replace(cx, supply, range, Some(region.clone())));
@@ -169,9 +188,10 @@ impl AddressSpace {
         let fate = if new.is_some() { Fate::Replaced } else { Fate::Removed };
         let edit = self.regions.edit(range, fate)?;
         if edit.may_have_pages {
-            drop_pages(cx, self.space, range, &mut self.peak_resident_pages)?;
+            cx.space_unmap(self.space, range)?;
         }
         edit.replace(new, |old| supply.release(cx, old));
+        self.publish(range);
         Ok(())
     }
 
@@ -199,7 +219,8 @@ impl AddressSpace {
         if edit.may_have_pages {
             cx.space_protect(self.space, range, permissions)?;
         }
-        edit.alter(|region| region.protect(permissions));
+        edit.alter(|region| region.permissions = permissions);
+        self.publish(range);
         Ok(())
     }
 
@@ -213,7 +234,7 @@ impl AddressSpace {
         }
         if range.start < Space::END {
             let usable = PageRange { end: range.end.min(Space::END), ..range };
-            drop_pages(cx, self.space, usable, &mut self.peak_resident_pages)?;
+            cx.space_unmap(self.space, usable)?;
         }
         self.check_mapped(range)
     }
@@ -225,10 +246,4 @@ impl AddressSpace {
     pub fn grow_stack(&mut self, address: u64, limits: &Limits) -> Result<()> {
         self.regions.grow_stack(address, limits)
     }
-}
-
-/// Removes the pages in `range`. The resident size falls only here, so here its peak is noted.
-fn drop_pages(cx: &Context, space: Space, range: PageRange, peak_pages: &mut u64) -> Result<()> {
-    *peak_pages = cx.space_resident(space)?.max(*peak_pages);
-    cx.space_unmap(space, range)
 }

@@ -58,7 +58,7 @@ impl AddressSpace {
             }
             Origin::Common(_) if added_pages > 0 => return Err(Error::FAULT),
             Origin::Zeros if resized.allows(Permissions::WRITE) => {
-                supply.frames.promise(added_pages)?;
+                supply.promise(added_pages)?;
             }
             _ => {}
         }

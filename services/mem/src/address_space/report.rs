@@ -1,9 +1,9 @@
-//! Questions about an address space. None of them changes it.
+//! Questions about an address space. None of them changes its layout.
 
 use super::{AddressSpace, whole};
-use crate::region::{Entries, Origin, PAGE, Region};
+use crate::region::{Origin, PAGE, Region};
 use crate::sizes::Sizes;
-use mortise_interfaces::pager::{self, Residency, Shown, Usage};
+use mortise_interfaces::pager::{self, Residency, Shown, Tally, Usage};
 use mortise_service::system::{PageRange, PageState, Sharing};
 use mortise_service::{Context, Result};
 
@@ -13,17 +13,22 @@ const STATES_PER_REQUEST: usize = 2048;
 impl AddressSpace {
     pub fn usage(&self, cx: &Context) -> Result<Usage> {
         let Sizes { mapped, code, data, stack, locked } = self.regions.sizes();
-        let resident_pages = cx.space_resident(self.space)?;
+        let resident = cx.space_resident(self.space)?;
         Ok(Usage {
             mapped_pages: mapped,
             peak_mapped_pages: self.regions.peak_pages(),
-            resident_pages,
-            peak_resident_pages: self.peak_resident_pages.max(resident_pages),
+            resident_pages: resident.pages,
+            peak_resident_pages: resident.peak_pages,
             code_pages: code,
             data_pages: data,
             stack_pages: stack,
             locked_pages: locked,
         })
+    }
+
+    pub fn take_tally(&mut self, cx: &Context) -> Result<Tally> {
+        let peak_resident_pages = cx.space_resident(self.space)?.peak_pages;
+        Ok(Tally { faults: core::mem::take(&mut self.unreported_faults), peak_resident_pages })
     }
 
     pub fn region(&self, address: u64) -> Option<pager::Region> {
@@ -52,12 +57,15 @@ impl AddressSpace {
 
     pub fn residency(&self, cx: &Context, range: PageRange) -> Result<Residency> {
         let (mut sum, mut states) = (Residency::default(), [0; STATES_PER_REQUEST]);
-        for part in self.regions.parts(whole(range)?).filter(|part| part.entries != Entries::None) {
+        for part in self.regions.parts(whole(range)?).filter(|part| part.touched) {
             for start in (part.start..part.end).step_by(STATES_PER_REQUEST * PAGE as usize) {
                 let rest = PageRange { start, end: part.end };
                 let count = cx.space_pages(self.space, rest, (&mut states[..]).into())?;
-                for state in states.iter().take(count).filter(|&&bits| bits != 0) {
-                    let state = PageState::from_bits_retain(*state);
+                let states =
+                    states.iter().take(count).map(|&bits| PageState::from_bits_retain(bits));
+                for state in
+                    states.filter(|state| !state.is_empty() && !state.contains(PageState::ZERO))
+                {
                     let is_dirty = part.is_private_zeros()
                         || state.intersects(PageState::WRITABLE | PageState::EXCLUSIVE);
                     sum.resident_pages += 1;

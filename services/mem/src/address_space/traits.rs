@@ -81,6 +81,7 @@ impl AddressSpace {
             if region.traits.contains(Traits::NOT_INHERITED) {
                 // The parent still shares what the region shows.
                 self.regions.edit(region.range(), Fate::Removed)?.replace(None, drop);
+                self.publish(region.range());
             }
         }
         self.lock_all(Some(Traits::empty()), Traits::empty(), &Limits::NONE)

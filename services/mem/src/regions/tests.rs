@@ -67,7 +67,7 @@ proptest! {
                     }
                 }
                 2 if regions.cover(range) => {
-                    regions.edit(range, Fate::Altered).unwrap().alter(|region| region.protect(permissions));
+                    regions.edit(range, Fate::Altered).unwrap().alter(|region| region.permissions = permissions);
                     pages.iter_mut().flatten().for_each(|page| page.0 = permissions);
                 }
                 _ => {

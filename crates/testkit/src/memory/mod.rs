@@ -1,12 +1,14 @@
-//! Frames, address spaces and the copies between them.
+//! Frames, address spaces and the copies between them. There are no accounts.
+
+mod paging;
 
 use crate::Machine;
 use mortise_abi::call::{Descriptor, origin};
+use mortise_paging::{PCACHE_WORDS, VSPACE_WORDS};
 use mortise_service::programs::PageFault;
-use mortise_service::system::{
-    Capability, Frame, FrameCounts, Memory, PageRange, PageState, Permissions, Sharing, Space,
-};
-use mortise_service::{Error, PAGE_BYTES, Result, Sink, Source, Wire};
+use mortise_service::system::{Absent, Account, Balance, Capability, Frame, FrameCounts, Memory};
+use mortise_service::system::{PageRange, PageState, Permissions, Resident, Rule, Sharing, Space};
+use mortise_service::{AddressToken, Error, PAGE_BYTES, Result, Sink, Source};
 use std::collections::{BTreeMap, HashMap};
 
 const PAGE: u64 = PAGE_BYTES as u64;
@@ -34,6 +36,10 @@ pub(crate) struct Model {
     attached: Option<Space>,
     copy_fault: Option<PageFault>,
     root: Vec<Option<Frame>>,
+    reserve: u64,
+    /// The most pages that each space had before some were unmapped.
+    peaks: HashMap<Space, u64>,
+    pub(crate) published: paging::Published,
 }
 
 impl Default for Model {
@@ -47,6 +53,9 @@ impl Default for Model {
             attached: None,
             copy_fault: None,
             root: Vec::new(),
+            reserve: 0,
+            peaks: HashMap::new(),
+            published: paging::Published::default(),
         }
     }
 }
@@ -67,7 +76,7 @@ fn until_unshared(permissions: Permissions, sharing: Sharing) -> Permissions {
 
 impl Model {
     fn allocate(&mut self, bytes: &[u8]) -> Result<u32> {
-        if self.frames.len() as u64 >= self.total {
+        if self.frames.len() as u64 + self.reserve >= self.total {
             return Err(Error::NOMEM);
         }
         let mut contents =
@@ -119,6 +128,12 @@ impl Model {
             .for_each(|page| self.update(page.frame, |contents| contents.mappings -= 1));
     }
 
+    fn names(&mut self, list: Source<'_>) -> Vec<Frame> {
+        let mut bytes = vec![0; list.len()];
+        self.transfer(bytes.as_mut_slice().into(), list);
+        bytes.as_chunks().0.iter().map(|&word| Frame::from_bits(u64::from_ne_bytes(word))).collect()
+    }
+
     pub(crate) fn revoke(&mut self, capability: Capability) -> Result<()> {
         let pages = self.spaces.remove(&Space(capability)).ok_or(Error::STALE)?;
         self.forget(pages.into_values());
@@ -137,6 +152,7 @@ impl Model {
             origin::OWN => return Some((address as *mut u8, usize::MAX)),
             origin::FRAME => self.held((address / PAGE) as u32).ok()?,
             _ => {
+                self.page_in(PageFault { address, access });
                 let pages = self.attached.and_then(|space| self.spaces.get(&space));
                 let page = pages.and_then(|pages| pages.get(&(address & !(PAGE - 1))));
                 let Some(page) = page.filter(|page| page.permissions.contains(access)) else {
@@ -191,7 +207,8 @@ impl Machine {
         let (space, end) = (self.space_new().expect("the model has room for any space"), 1 << 32);
         let address = end - bytes.len() as u64;
         let range = PageRange { start: address & !(PAGE - 1), end };
-        self.space_fill(space, range, Permissions::READ | Permissions::WRITE)
+        let rule = Rule { permissions: Permissions::WRITE, absent: Absent::Zeros };
+        self.space_resolve(space, range, Permissions::WRITE, rule)
             .expect("the machine has the frames");
         self.attach(space);
         self.state().memory.transfer(Sink::program(address, bytes.len()), bytes.into());
@@ -228,11 +245,8 @@ impl Memory for Machine {
     }
 
     fn frames_recall(&self, list: Source<'_>) {
-        let (memory, mut bytes) = (&mut self.state().memory, vec![0; list.len()]);
-        memory.transfer(bytes.as_mut_slice().into(), list);
-        for frame in
-            bytes.as_chunks().0.iter().filter_map(|&word| Frame::take(&[u64::from_ne_bytes(word)]))
-        {
+        let memory = &mut self.state().memory;
+        for frame in memory.names(list) {
             let contents = memory.named(frame).expect("a service recalls only what it holds");
             (contents.generation, contents.mappings) = (contents.generation + 1, 0);
             memory
@@ -252,6 +266,44 @@ impl Memory for Machine {
             .ok_or(Error::STALE)
     }
 
+    fn frames_blank(&self, names: Sink<'_>) -> Result<usize> {
+        let memory = &mut self.state().memory;
+        let bytes: Vec<_> = memory.published.blanks(names.len() / size_of::<Frame>()).collect();
+        Ok(memory.transfer(names, bytes[..].into()) / size_of::<Frame>())
+    }
+
+    fn frames_reserve(&self, frames: u64) -> Result<()> {
+        self.state().memory.reserve = frames;
+        Ok(())
+    }
+
+    fn pcache_new(&self, core: usize) -> Result<AddressToken> {
+        if core > 0 {
+            return Err(Error::NOENT);
+        }
+        Ok(self.state().memory.published.grant(None, PCACHE_WORDS))
+    }
+
+    fn account_open(&self, _: Account, _: Account) -> Result<()> {
+        Err(Error::OPNOTSUPP)
+    }
+
+    fn account_limit(&self, _: Account, _: u64) -> Result<()> {
+        Err(Error::OPNOTSUPP)
+    }
+
+    fn account_balance(&self, _: Account) -> Result<Balance> {
+        Err(Error::OPNOTSUPP)
+    }
+
+    fn space_charge(&self, _: Space, _: Account) -> Result<()> {
+        Err(Error::OPNOTSUPP)
+    }
+
+    fn space_publish(&self, space: Space) -> Result<AddressToken> {
+        Ok(self.state().memory.published.grant(Some(space), VSPACE_WORDS))
+    }
+
     fn space_new(&self) -> Result<Space> {
         let mut state = self.state();
         let space = Space(state.new_capability());
@@ -263,57 +315,32 @@ impl Memory for Machine {
         &self,
         space: Space,
         address: u64,
-        frame: Frame,
+        frames: Source<'_>,
         permissions: Permissions,
         sharing: Sharing,
     ) -> Result<()> {
-        check(PageRange { start: address, end: address.saturating_add(PAGE) })?;
         let memory = &mut self.state().memory;
-        memory.named(frame)?;
-        if memory.pages(space)?.contains_key(&address) {
-            return Ok(());
-        }
-        memory.set(
-            space,
-            address,
-            Page {
-                frame: frame.number(),
-                permissions: until_unshared(permissions, sharing),
-                sharing,
-            },
-        )
-    }
-
-    fn space_fill(&self, space: Space, range: PageRange, permissions: Permissions) -> Result<()> {
-        let memory = &mut self.state().memory;
-        let permissions = until_unshared(permissions, Sharing::Shared);
-        for address in check(range)?.step_by(PAGE_BYTES) {
-            if !memory.pages(space)?.contains_key(&address) {
-                let frame = memory.allocate(&[])?;
-                memory.set(
-                    space,
-                    address,
-                    Page { frame, permissions, sharing: Sharing::Private },
-                )?;
+        let (frames, permissions) = (memory.names(frames), until_unshared(permissions, sharing));
+        let end = address.saturating_add(frames.len() as u64 * PAGE);
+        let addresses = check(PageRange { start: address, end })?.step_by(PAGE_BYTES);
+        for (address, frame) in addresses.zip(frames) {
+            if memory.named(frame).is_ok() && !memory.pages(space)?.contains_key(&address) {
+                memory.set(space, address, Page { frame: frame.number(), permissions, sharing })?;
             }
         }
         Ok(())
     }
 
-    fn space_unshare(&self, space: Space, address: u64, permissions: Permissions) -> Result<()> {
-        check(PageRange { start: address, end: address.saturating_add(PAGE) })?;
+    fn space_resolve(
+        &self,
+        space: Space,
+        range: PageRange,
+        access: Permissions,
+        rule: Rule,
+    ) -> Result<()> {
         let memory = &mut self.state().memory;
-        let mut page = *memory.pages(space)?.get(&address).ok_or(Error::NOENT)?;
-        let contents = &memory.frames[&page.frame];
-        if page.sharing == Sharing::Private && (contents.held || contents.mappings > 1) {
-            let bytes = contents.bytes.clone();
-            page.frame = memory.allocate(&bytes[..])?;
-        }
-        memory.set(
-            space,
-            address,
-            Page { permissions: until_unshared(permissions, Sharing::Shared), ..page },
-        )
+        let mut addresses = check(range)?.step_by(PAGE_BYTES);
+        addresses.try_for_each(|address| memory.resolve(space, PageFault { address, access }, rule))
     }
 
     fn space_protect(
@@ -331,7 +358,9 @@ impl Memory for Machine {
     }
 
     fn space_unmap(&self, space: Space, range: PageRange) -> Result<()> {
+        let peak = self.space_resident(space)?.peak_pages;
         let memory = &mut self.state().memory;
+        memory.peaks.insert(space, peak);
         let gone: Vec<_> = memory
             .pages(space)?
             .extract_if(check(range)?, |_, _| true)
@@ -386,7 +415,10 @@ impl Memory for Machine {
         Ok(copy)
     }
 
-    fn space_resident(&self, space: Space) -> Result<u64> {
-        Ok(self.state().memory.pages(space)?.len() as u64)
+    fn space_resident(&self, space: Space) -> Result<Resident> {
+        let memory = &mut self.state().memory;
+        let pages = memory.pages(space)?.len() as u64;
+        let peak_pages = memory.peaks.get(&space).map_or(pages, |&peak| peak.max(pages));
+        Ok(Resident { pages, peak_pages, account: Account::ROOT })
     }
 }
