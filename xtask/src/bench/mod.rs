@@ -38,7 +38,10 @@ pub fn run(options: &Options, bench: &Bench) -> Result<()> {
         options.copies.is_empty()
             && options.packages.is_empty()
             && options.rootfs.is_none()
-            && options.disk.is_none(),
+            && options.disk.is_none()
+            && options.nics.is_empty()
+            && options.forwards.is_empty()
+            && options.pcap.is_none(),
         "bench makes its own roots and networks; leave out the options for files, disks and NICs"
     );
     let board = Board::load(&options.board, &options.places)?;

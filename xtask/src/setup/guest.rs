@@ -45,7 +45,9 @@ pub fn lmbench(arch: Arch) -> Result<PathBuf> {
         eprintln!("setup: fetching LMbench for {arch}");
         Apt::open(arch)?.unpack("lmbench", root)
     })?;
-    Ok(root.join(format!("usr/lib/lmbench/bin/{arch}-linux-gnu")))
+    // Only some architectures' packages have a folder named for theirs.
+    let programs = root.join("usr/lib/lmbench/bin");
+    Ok(Some(programs.join(format!("{arch}-linux-gnu"))).filter(|f| f.exists()).unwrap_or(programs))
 }
 
 /// Debian's Linux kernel for virtual machines.
