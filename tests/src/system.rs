@@ -6,8 +6,19 @@ use mortise::arch::Arch;
 use std::{fs, path::Path};
 
 /// Every service that can be placed.
-pub const SERVICES: [&str; 9] =
-    ["supervisor", "proc", "devices", "virtio-blk", "ext4", "fs", "mem", "pipe", "tty"];
+pub const SERVICES: [&str; 11] = [
+    "supervisor",
+    "proc",
+    "devices",
+    "virtio-blk",
+    "ext4",
+    "fs",
+    "mem",
+    "pipe",
+    "virtio-net",
+    "net",
+    "tty",
+];
 
 /// How long a guest may run. It ends a hang, and is far more than a slow host needs.
 const TIMEOUT_SECONDS: &str = "300";

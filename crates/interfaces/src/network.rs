@@ -13,7 +13,7 @@ pub type InterfaceName = Short<MAX_NAME_BYTES>;
 /// is Linux's `SIOCDEVPRIVATE`, which Linux's drivers of virtual devices refuse.
 pub const START_DHCP: u32 = 0x89f0;
 
-/// A file of `/proc` whose text `net` writes.
+/// A file of `/proc` or `/sys` whose text `net` writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
 #[allow(missing_docs)]
 pub enum Report {
@@ -30,10 +30,14 @@ pub enum Report {
     Udp6,
     Raw,
     Raw6,
+    Backlog,
+    Ports,
+    /// About the interface of this index.
+    Interface(u32, Attribute),
 }
 
 impl Report {
-    /// Each of them, with its path.
+    /// Those of `/proc`, with their paths.
     pub const ALL: &[(Self, &str)] = &[
         (Self::Neighbours, "net/arp"),
         (Self::Devices, "net/dev"),
@@ -48,6 +52,50 @@ impl Report {
         (Self::Tcp6, "net/tcp6"),
         (Self::Udp, "net/udp"),
         (Self::Udp6, "net/udp6"),
+        (Self::Backlog, "sys/net/core/somaxconn"),
+        (Self::Ports, "sys/net/ipv4/ip_local_port_range"),
+    ];
+}
+
+/// A file of `/sys/class/net/NAME`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+#[allow(missing_docs)]
+pub enum Attribute {
+    Address,
+    AddressLength,
+    Broadcast,
+    Carrier,
+    Flags,
+    Index,
+    Mtu,
+    Operation,
+    QueueLength,
+    Type,
+    /// The number at this place in Linux's `struct rtnl_link_stats`.
+    Statistic(u8),
+}
+
+impl Attribute {
+    /// Each of them, with its path.
+    pub const ALL: &[(Self, &str)] = &[
+        (Self::AddressLength, "addr_len"),
+        (Self::Address, "address"),
+        (Self::Broadcast, "broadcast"),
+        (Self::Carrier, "carrier"),
+        (Self::Flags, "flags"),
+        (Self::Index, "ifindex"),
+        (Self::Mtu, "mtu"),
+        (Self::Operation, "operstate"),
+        (Self::Statistic(0), "statistics/rx_packets"),
+        (Self::Statistic(1), "statistics/tx_packets"),
+        (Self::Statistic(2), "statistics/rx_bytes"),
+        (Self::Statistic(3), "statistics/tx_bytes"),
+        (Self::Statistic(4), "statistics/rx_errors"),
+        (Self::Statistic(5), "statistics/tx_errors"),
+        (Self::Statistic(6), "statistics/rx_dropped"),
+        (Self::Statistic(7), "statistics/tx_dropped"),
+        (Self::QueueLength, "tx_queue_len"),
+        (Self::Type, "type"),
     ];
 }
 
@@ -77,6 +125,9 @@ pub trait Network: Sockets {
         argument: &[u8],
         into: Sink<'_>,
     ) -> Result<usize>;
+
+    /// The name of an interface, or `NODEV`. Their indices run from 1 with no gap.
+    fn interface_name(&self, cx: &Context, index: u32) -> Result<InterfaceName>;
 
     /// Copies as much of a report's text as fits, and returns its whole length.
     fn report(&self, cx: &Context, report: Report, into: Sink<'_>) -> Result<usize>;

@@ -67,4 +67,10 @@ pub trait Nodes {
     /// fails with `NOENT` for one that is not available, and with `BUSY` if a child has enabled one
     /// that would go, or as [`Nodes::occupy_group`] says.
     fn enable_controllers(&self, cx: &Context, group: GroupId, enabled: Controllers) -> Result<()>;
+
+    /// Gives network interface `index` a name in `class/net` of `sysfs`.
+    fn add_interface(&self, cx: &Context, index: u32, name: &[u8]) -> Result<()>;
+
+    /// Removes such a name, or fails with `NOENT`.
+    fn remove_interface(&self, cx: &Context, name: &[u8]) -> Result<()>;
 }

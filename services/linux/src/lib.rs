@@ -34,6 +34,7 @@ mod vdso;
 use mortise_fallible::try_box;
 use mortise_interfaces::files::Files;
 use mortise_interfaces::ipc::Ipc;
+use mortise_interfaces::network::Network;
 use mortise_interfaces::pager::Pager;
 use mortise_interfaces::pipes::Pipes;
 use mortise_interfaces::processes::Processes;
@@ -61,6 +62,8 @@ pub struct Peers {
     pub pipe: &'static dyn Pipes,
     /// The pipes of the first process.
     pub stdio: &'static dyn Pipes,
+    /// All other sockets, and network interfaces.
+    pub net: &'static dyn Network,
     /// The console and pseudo-terminals.
     pub tty: &'static dyn Terminal,
     /// The kernel's threads.
@@ -78,6 +81,7 @@ pub struct Server {
     boot_id: procfs::BootId,
     terminals: terminal::Terminals,
     flights: socket::Flights,
+    interfaces: socket::Shown,
     ipc: ipc::State,
     random: random::Generator,
     nesting: events::Nesting,
@@ -107,6 +111,7 @@ impl Service for Server {
             boot_id: procfs::BootId::default(),
             terminals: terminal::Terminals::default(),
             flights: socket::Flights::default(),
+            interfaces: socket::Shown::default(),
             ipc: ipc::State::default(),
             random: random::Generator::new(cx, peers.programs),
             herald: events::Herald::default(),
@@ -122,6 +127,7 @@ impl Service for Server {
         (0..self.peers.programs.cores() as u32)
             .try_for_each(|core| self.peers.fs.add_processor(cx, core))?;
         self.peers.programs.spawn(try_box(move |cx| self.keep_memory(&cx))?)?;
+        self.start_network(cx)?;
         self.start_init(cx)?;
         self.keep_time(cx)
     }

@@ -10,6 +10,7 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod admin;
 mod alarm;
 mod checksum;
 pub mod counters;
@@ -50,6 +51,7 @@ pub struct Server {
     errors: ip::ErrorBudget,
     dhcp: Mutex<dhcp::Clients>,
     sockets: socket::Registry,
+    stations: admin::Stations,
     tcp: tcp::Tables,
     datagrams: datagram::Tables,
 }
@@ -148,6 +150,7 @@ impl Service for Server {
             errors: ip::ErrorBudget::default(),
             dhcp: Mutex::default(),
             sockets: socket::Registry::new(cx),
+            stations: admin::Stations::default(),
             tcp: tcp::Tables::default(),
             datagrams: datagram::Tables::default(),
         })

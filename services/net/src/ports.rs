@@ -10,7 +10,7 @@ use mortise_fallible::{HashMap, Vec};
 use mortise_service::{Error, Mutex, MutexGuard, Result};
 
 /// The ports that are handed out when a program does not choose.
-const EPHEMERAL: RangeInclusive<u16> = 32768..=60999;
+pub const EPHEMERAL: RangeInclusive<u16> = 32768..=60999;
 const STRIPES: usize = 16;
 
 /// What a socket asks for with a port.

@@ -10,8 +10,12 @@ const NAME: &str = "prints_what_linux_prints";
 
 pub fn add(suite: &mut Suite) {
     // Between them, these put each service in each of the three placements.
-    let domains =
-        |arch| System::fast(arch).place("supervisor", "domain").place("devices", "domain");
+    let domains = |arch| {
+        let system = System::fast(arch).place("net", "process").place("virtio-net", "process");
+        ["supervisor", "devices", "tty"]
+            .into_iter()
+            .fold(system, |system, name| system.place(name, "domain"))
+    };
     let placements =
         System::boards().chain(Arch::ALL.map(System::monolithic)).chain(Arch::ALL.map(domains));
     suite.add_on(Set::Default, placements.map(|system| system.cores(4)), NAME, compare);

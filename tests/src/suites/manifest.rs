@@ -29,7 +29,7 @@ fn mistakes() -> Result<()> {
         ("extends = \"wrong.toml\"".to_owned(), "1: `extends` loop"),
         (board("[services.proc]\ncalls = [\"fs\"]"), "3: call cycle: proc -> fs -> proc"),
         (board("[programs.a]\ncommand = [\"a\"]\nuser = \"b\""), "4: the root has no user `b`"),
-        (board(&(0..3).map(domain).collect::<String>()), "4: too many domains"),
+        (board(&(0..2).map(domain).collect::<String>()), "3: too many domains"),
     ] {
         fs::write(&file, text)?;
         for subcommand in ["check", "run"] {

@@ -103,8 +103,11 @@ fn the_last_power_figure_stands_for_the_other_cores() {
 fn the_fast_boards_use_domains_and_coalesce_fs_into_mem() {
     for name in ["qemu-x86_64", "qemu-aarch64"] {
         let board = placed(name, &[]).unwrap();
-        let domains = ["proc", "virtio-blk", "ext4", "fs", "mem", "pipe", "tty"];
-        assert_eq!(domains.map(|name| slot(&board, name)), [0, 1, 2, 3, 3, 4, 5].map(Slot::Domain));
+        let domains = ["proc", "virtio-blk", "ext4", "fs", "mem", "pipe", "virtio-net", "net"];
+        assert_eq!(
+            domains.map(|name| slot(&board, name)),
+            [0, 1, 2, 3, 3, 4, 5, 6].map(Slot::Domain)
+        );
         assert_eq!((index(&board, "supervisor"), slot(&board, "stdio")), (0, Slot::Process(0)));
         assert_eq!(usize::from(index(&board, "linux")), board.services.len() - 1);
         assert_eq!(slot(&board, "linux"), Slot::Kernel);
@@ -115,9 +118,18 @@ fn the_fast_boards_use_domains_and_coalesce_fs_into_mem() {
 fn the_isolated_boards_give_each_service_a_process() {
     for name in ["qemu-x86_64-isolated", "qemu-aarch64-isolated"] {
         let board = placed(name, &[]).unwrap();
-        for name in
-            ["supervisor", "proc", "devices", "virtio-blk", "ext4", "fs", "mem", "pipe", "tty"]
-        {
+        for name in [
+            "supervisor",
+            "proc",
+            "devices",
+            "virtio-blk",
+            "ext4",
+            "fs",
+            "mem",
+            "pipe",
+            "net",
+            "tty",
+        ] {
             assert_eq!(slot(&board, name), Slot::Process(index(&board, name)));
         }
     }
@@ -216,7 +228,7 @@ fn a_wrong_option_is_refused_by_name() {
 #[test]
 fn domains_and_services_are_accepted_up_to_their_limits() {
     let folder = Folder::new();
-    for (arch, free) in [("x86_64", 7), ("aarch64", 2)] {
+    for (arch, free) in [("x86_64", 5), ("aarch64", 1)] {
         let board = |n| format!("machine.arch = \"{arch}\"\n{}", extra_services(n, "domain"));
         folder.extend(&board(free)).unwrap();
         let refusal = format!("b.toml:{}: too many domains", free + 3);

@@ -19,6 +19,8 @@ pub enum Report {
     Cores,
     /// About a control group.
     Group(GroupId, GroupFile),
+    /// About the network, in the words of `net`.
+    Network(crate::network::Report),
 }
 
 /// Whom a directory of `/proc` is about.

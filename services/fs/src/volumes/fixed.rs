@@ -5,13 +5,16 @@ use crate::Server;
 use crate::entry::{Entry, Tree};
 use crate::node::{Attributes, Node, Role};
 use core::fmt::Write;
-use mortise_fallible::Arc;
+use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::files::{DeviceNumber, DirectoryRecord, FileKind, Report, Target};
+use mortise_interfaces::network::{self, Attribute};
 use mortise_interfaces::nodes::{Controllers, GroupFacts, GroupId, Nodes, TERMINAL_MAJOR};
 use mortise_interfaces::processes::Pid;
 use mortise_service::{Context, Error, Result, Short, Sink};
 
 const PROCESSORS: &str = "devices/system/cpu";
+/// It has a link by each interface's name, to a directory by its index.
+const INTERFACES: &str = "class/net";
 
 /// Stands behind a tree that has no names but those in memory.
 pub struct Fixed;
@@ -76,6 +79,15 @@ fn numbered(prefix: &str, number: u32) -> Result<Short<16>> {
     Ok(name)
 }
 
+/// Removes a name that is not a directory's.
+fn remove(cx: &Context, parent: &Entry, name: &[u8]) -> Result<()> {
+    let mut directory = parent.node.lock(cx);
+    let entry = directory.children.remove(name).ok_or(Error::NOENT)?;
+    entry.node.lock(cx).attributes.links = 0;
+    entry.mark_removed(cx);
+    Ok(())
+}
+
 impl Nodes for Server {
     fn add_terminal(&self, cx: &Context, number: u32) -> Result<()> {
         let mut attributes = Attributes::new(FileKind::Character, 0o600, cx.date().into());
@@ -86,11 +98,33 @@ impl Nodes for Server {
     }
 
     fn remove_terminal(&self, cx: &Context, number: u32) -> Result<()> {
-        let mut directory = self.volumes.terminals.root.node.lock(cx);
-        let entry = directory.children.remove(&numbered("", number)?).ok_or(Error::NOENT)?;
-        entry.node.lock(cx).attributes.links = 0;
-        entry.mark_removed(cx);
-        Ok(())
+        remove(cx, &self.volumes.terminals.root, &numbered("", number)?)
+    }
+
+    fn add_interface(&self, cx: &Context, index: u32, name: &[u8]) -> Result<()> {
+        let (top, mut target) = (&self.volumes.system.root, Vec::new());
+        write!(target, "../../devices/net/{index}")?;
+        let own =
+            directory(cx, top, str::from_utf8(&target["../../".len()..]).map_err(|_| Error::IO)?)?;
+        if own.node.lock(cx).children.get(&b"ifindex"[..]).is_none() {
+            for &(attribute, path) in Attribute::ALL {
+                let report = Report::Network(network::Report::Interface(index, attribute));
+                add_file(cx, &own, path, 0o444, Role::Redirect(Target::Report(report)))?;
+            }
+        }
+        let attributes = Attributes::new(FileKind::Symlink, 0o777, cx.date().into());
+        Entry::populate(
+            cx,
+            &directory(cx, top, INTERFACES)?,
+            name,
+            attributes,
+            Role::Symlink(target),
+        )
+        .map(drop)
+    }
+
+    fn remove_interface(&self, cx: &Context, name: &[u8]) -> Result<()> {
+        remove(cx, &*directory(cx, &self.volumes.system.root, INTERFACES)?, name)
     }
 
     fn describe_group(&self, cx: &Context, group: GroupId, path: Sink<'_>) -> Result<GroupFacts> {

@@ -12,7 +12,7 @@ use mortise_interfaces::files::{
     SystemReport, Target,
 };
 use mortise_interfaces::processes::{Pid, Processes};
-use mortise_interfaces::supervisor;
+use mortise_interfaces::{network, supervisor};
 use mortise_service::{Context, Error, Result, Short};
 
 const SUPERVISOR_FILES: [(supervisor::Report, &str, u16); 4] = [
@@ -85,6 +85,9 @@ pub fn tree(cx: &Context, volume: &Arc<Volume>) -> Result<Arc<Tree>> {
     }
     for &(setting, path, mode) in Setting::ALL {
         add_file(cx, settings, path, mode, redirect(Report::Setting(setting)))?;
+    }
+    for &(report, path) in network::Report::ALL {
+        add_file(cx, top, path, 0o444, redirect(Report::Network(report)))?;
     }
     for (report, path, mode) in SUPERVISOR_FILES {
         add_file(cx, top, path, mode, Role::Redirect(Target::Supervisor(report)))?;

@@ -49,6 +49,9 @@ impl OpenReport {
                 process::describe_descriptor(task, pid, Fd(fd.cast_signed()), &mut text)
             }
             Report::Group(group, file) => cgroup::describe(task, group, file, &mut text),
+            Report::Network(report) => {
+                super::fetch(&mut text, |into| task.shim.peers.net.report(&task.cx, report, into))
+            }
             Report::Cores => system::cores(task, &mut text),
         }
         .map(|()| text)

@@ -1,5 +1,6 @@
-//! Control messages: `SCM_RIGHTS` and `SCM_CREDENTIALS`, in Linux's layout.
+//! Control messages. `SCM_RIGHTS` and `SCM_CREDENTIALS` are the shim's; others are the service's.
 
+use super::Endpoint;
 use super::flight::Claim;
 use super::transfer::{Incoming, MessageFlags};
 use crate::descriptor::{Fd, FileRef, OnExec};
@@ -7,73 +8,74 @@ use crate::io::Buffer;
 use crate::task::Task;
 use linux_raw_sys::net::{SCM_CREDENTIALS, SCM_RIGHTS, SOL_SOCKET};
 use mortise_fallible::Vec;
+use mortise_interfaces::control::{self, HEADER_BYTES, Header, Message};
 use mortise_interfaces::processes::{Ids, Pid, Privileges};
 use mortise_interfaces::sockets::Sender;
 use mortise_service::{Error, Result};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::{FromBytes, IntoBytes};
 
 /// The most files in one message, as on Linux.
 const MAX_FILES: usize = 253;
 /// Linux's `net.core.optmem_max`.
 const MAX_CONTROL_BYTES: usize = 128 * 1024;
 
-/// `struct cmsghdr`. The length includes it, but not the padding that follows the data.
-#[derive(FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-struct Header {
-    length: usize,
-    level: u32,
-    kind: u32,
-}
-
-const HEADER_BYTES: usize = size_of::<Header>();
-
 /// What is sent beside the data.
 pub struct Enclosures {
     pub(super) sender: Sender,
     pub(super) files: Option<Claim>,
+    /// The messages for the service.
+    pub(super) control: Vec<u8>,
 }
 
 impl Enclosures {
     /// Those of a message without control messages.
     pub fn plain(task: &Task) -> Self {
         let (user, group) = (task.credentials.user.real, task.credentials.group.real);
-        Self { sender: Sender { process: task.process.pid.0, user, group }, files: None }
+        let sender = Sender { process: task.process.pid.0, user, group };
+        Self { sender, files: None, control: Vec::new() }
     }
 
-    /// Reads a program's control messages. Those of other levels are not for Unix sockets.
-    pub fn read(task: &Task, control: Buffer) -> Result<Self> {
-        if control.length > MAX_CONTROL_BYTES {
-            return Err(Error::NOBUFS);
+    /// Reads a program's control messages. As on Linux, each family ignores the other's.
+    pub fn read(task: &Task, socket: &Endpoint, buffer: Buffer) -> Result<Self> {
+        let (mut enclosures, mut files, mut bytes) = (Self::plain(task), Vec::new(), Vec::new());
+        match buffer.length {
+            0 => return Ok(enclosures),
+            length @ ..=MAX_CONTROL_BYTES => bytes.resize_with(length, || 0)?,
+            _ => return Err(Error::NOBUFS),
         }
-        let (mut enclosures, mut files, mut offset) = (Self::plain(task), Vec::new(), 0);
-        while offset + HEADER_BYTES <= control.length {
-            let Header { length, level, kind } = task.read(control.address.offset(offset))?;
-            if !(HEADER_BYTES..=control.length - offset).contains(&length) {
-                return Err(Error::INVAL);
-            }
-            let (data, bytes) =
-                (control.address.offset(offset + HEADER_BYTES), length - HEADER_BYTES);
-            let count = bytes / size_of::<i32>();
+        task.read_bytes(buffer.address, &mut bytes)?;
+        for message in control::messages(&bytes) {
+            let message @ Message { level, kind, data } = message?;
+            let (fds, _) = data.as_chunks();
             match (level, kind) {
-                (SOL_SOCKET, SCM_RIGHTS) if files.len() + count <= MAX_FILES => {
-                    for index in 0..count {
-                        let fd = Fd(task.read(data.offset(index * size_of::<i32>()))?);
-                        files.push(task.files.get(&task.cx, fd)?)?;
+                (SOL_SOCKET, SCM_RIGHTS | SCM_CREDENTIALS) if socket.is_internet() => {}
+                (SOL_SOCKET, SCM_RIGHTS)
+                    if socket.is_unix() && files.len() + fds.len() <= MAX_FILES =>
+                {
+                    for &fd in fds {
+                        files.push(task.files.get(&task.cx, Fd(i32::from_ne_bytes(fd)))?)?;
                     }
                 }
-                (SOL_SOCKET, SCM_CREDENTIALS) if bytes == size_of::<[u32; 3]>() => {
-                    enclosures.sender = vouch(task, task.read(data)?)?;
+                (SOL_SOCKET, SCM_CREDENTIALS) if let Ok(ids) = FromBytes::read_from_bytes(data) => {
+                    enclosures.sender = vouch(task, ids)?;
                 }
                 (SOL_SOCKET, _) => return Err(Error::INVAL),
+                _ if socket.is_internet() => enclosures.pass_on(message)?,
                 _ => {}
             }
-            offset += length.next_multiple_of(align_of::<Header>());
         }
         if !files.is_empty() {
             enclosures.files = Some(Claim::pack(task, &files)?);
         }
         Ok(enclosures)
+    }
+
+    fn pass_on(&mut self, message: Message<'_>) -> Result<()> {
+        let used = self.control.len();
+        self.control.resize_with(control::MAX_CONTROL_BYTES, || 0)?;
+        let length = message.encode(&mut self.control[used..]).ok_or(Error::NOBUFS)?;
+        self.control.truncate(used + length);
+        Ok(())
     }
 }
 
@@ -106,19 +108,25 @@ pub struct Ancillary {
 }
 
 impl Ancillary {
-    /// Writes what came with `incoming`. Files that get no descriptor are closed.
+    /// Writes what came with `incoming`, and the service's own `messages`. Files that get no descriptor are closed.
     pub fn write(
         task: &Task,
         buffer: Buffer,
         incoming: &Incoming,
+        messages: &[u8],
         flags: MessageFlags,
     ) -> Result<Self> {
         let length = if buffer.address.is_null() { 0 } else { buffer.length };
         let mut this =
             Self { buffer: Buffer { length, ..buffer }, used_bytes: 0, truncated: false };
         if let Some(Sender { process, user, group }) = incoming.sender {
-            this.put(task, SCM_CREDENTIALS, [process, user, group].as_bytes())?;
+            let ids = [process, user, group];
+            this.put(
+                task,
+                Message { level: SOL_SOCKET, kind: SCM_CREDENTIALS, data: ids.as_bytes() },
+            )?;
         }
+        control::messages(messages).try_for_each(|message| this.put(task, message?))?;
         if let Some(claim) = &incoming.files {
             let closing = flags.contains(MessageFlags::CLOSE_ON_EXEC);
             this.put_files(
@@ -135,13 +143,13 @@ impl Ancillary {
         (self.buffer.length - self.used_bytes).checked_sub(HEADER_BYTES)
     }
 
-    fn put(&mut self, task: &Task, kind: u32, data: &[u8]) -> Result<()> {
+    fn put(&mut self, task: &Task, Message { level, kind, data }: Message<'_>) -> Result<()> {
         self.truncated |= self.room() < Some(data.len());
         let Some(room) = self.room() else { return Ok(()) };
         let (start, data) =
             (self.buffer.address.offset(self.used_bytes), &data[..data.len().min(room)]);
         let length = HEADER_BYTES + data.len();
-        task.write(start, &Header { length, level: SOL_SOCKET, kind })?;
+        task.write(start, &Header { length, level, kind })?;
         task.write_bytes(start.offset(HEADER_BYTES), data)?;
         let end = self.used_bytes + length.next_multiple_of(align_of::<Header>());
         self.used_bytes = end.min(self.buffer.length);
@@ -160,7 +168,8 @@ impl Ancillary {
             return Ok(());
         }
         // The program cannot close descriptors that it was not told of.
-        self.put(task, SCM_RIGHTS, fds.as_bytes()).inspect_err(|_| {
+        let message = Message { level: SOL_SOCKET, kind: SCM_RIGHTS, data: fds.as_bytes() };
+        self.put(task, message).inspect_err(|_| {
             fds.iter().for_each(|&fd| _ = task.files.close(&task.cx, Fd(fd)));
         })
     }

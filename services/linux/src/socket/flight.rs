@@ -112,7 +112,11 @@ impl Table {
     fn unreachable(&self, cx: &Context) -> Result<Vec<Ticket>> {
         let mut travellers = HashMap::new();
         for file in self.parcels.values().flat_map(|parcel| &parcel.files) {
-            let Ok(Endpoint { socket, .. }) = Endpoint::of(file) else { continue };
+            let Some(Endpoint { socket, .. }) =
+                Endpoint::of(file).ok().filter(|open| open.is_unix())
+            else {
+                continue;
+            };
             let known = travellers.get(&socket.inode).map_or(0, |seen: &Traveller| seen.references);
             let traveller = Traveller { file, references: known + 1, queue: Vec::new() };
             travellers.insert(socket.inode, traveller)?;
@@ -139,7 +143,8 @@ impl Table {
         while let Some(ticket) = live.pop() {
             buried.remove(&ticket);
             for file in self.parcels.get(&ticket).into_iter().flat_map(|parcel| &parcel.files) {
-                if let Ok(Endpoint { socket, .. }) = Endpoint::of(file)
+                if let Ok(open @ Endpoint { socket, .. }) = Endpoint::of(file)
+                    && open.is_unix()
                     && let Some(traveller) = travellers.remove(&socket.inode)
                 {
                     live.extend_from_slice(&traveller.queue)?;

@@ -3,13 +3,16 @@
 
 mod address;
 mod ancillary;
+mod control;
 mod flight;
+mod interfaces;
 mod transfer;
 
 pub use address::Address;
 pub use ancillary::{Ancillary, Enclosures};
 pub use flight::Flights;
-pub use transfer::{Incoming, MessageFlags};
+pub use interfaces::Shown;
+pub use transfer::{Extras, Incoming, MessageFlags};
 
 use crate::Server;
 use crate::descriptor::{self, Fd, FileRef, Label, Object, OpenFile, OpenFlags};
@@ -21,21 +24,34 @@ use crate::user::UserAddr;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
-use linux_raw_sys::ioctl::{FIONREAD, TIOCOUTQ};
+use linux_raw_sys::net::{AF_INET, AF_INET6, AF_UNIX};
 use mortise_fallible::Arc;
-use mortise_interfaces::sockets::{Kind, Side, Socket, Sockets};
+use mortise_interfaces::processes::Pid;
+use mortise_interfaces::sockets::{Kind, Shutdown, Side, Socket, Sockets};
 use mortise_interfaces::stream::Position;
-use mortise_service::{Context, Error, Instant, Mutex, Result, Sink, Source, Token};
+use mortise_service::programs::Wake;
+use mortise_service::{Context, Error, Instant, Mutex, Readiness, Result, Sink, Source, Token};
+
+/// A sort of socket, and the service that has it.
+#[derive(Clone, Copy)]
+pub struct Species {
+    pub service: &'static dyn Sockets,
+    pub family: u16,
+    pub kind: Kind,
+}
 
 /// An open socket.
 pub struct Endpoint {
     pub service: &'static dyn Sockets,
     pub socket: Socket,
+    pub family: u16,
     pub kind: Kind,
     /// `SO_RCVTIMEO`, which also limits `accept`.
     pub receive_timeout: Timeout,
     /// `SO_SNDTIMEO`, which also limits `connect`.
     pub send_timeout: Timeout,
+    /// `SO_LINGER`, if that makes closing wait. The service has the option too.
+    pub linger: Timeout,
     /// The node that it is bound to, which stays open so that no other gets its key.
     node: Mutex<Option<Arc<OpenFile>>>,
 }
@@ -65,16 +81,36 @@ impl Endpoint {
     /// Makes an open file of `socket`, or closes it.
     pub fn open(
         task: &Task,
-        service: &'static dyn Sockets,
+        species: Species,
         socket: Socket,
-        kind: Kind,
         flags: OpenFlags,
     ) -> Result<FileRef> {
-        let [receive_timeout, send_timeout] = [Timeout::NONE; 2].map(|none| Timeout(none.into()));
+        let Species { service, family, kind } = species;
+        let [receive_timeout, send_timeout, linger] =
+            [Timeout::NONE; 3].map(|none| Timeout(none.into()));
         let node = Mutex::new(None);
-        Object::other(task, Self { service, socket, kind, receive_timeout, send_timeout, node })
+        let this =
+            Self { service, socket, family, kind, receive_timeout, send_timeout, linger, node };
+        Object::other(task, this)
             .and_then(|object| FileRef::new(task.shim, &task.cx, object, None, flags))
             .inspect_err(|_| task.shim.release_socket(&task.cx, service, socket))
+    }
+
+    pub fn is_unix(&self) -> bool {
+        u32::from(self.family) == AF_UNIX
+    }
+
+    pub fn is_internet(&self) -> bool {
+        matches!(self.family.into(), AF_INET | AF_INET6)
+    }
+
+    fn readiness(&self, task: &Task) -> Readiness {
+        let sequence = task.shim.peers.programs.sequence(self.socket.token);
+        sequence.map_or(Readiness::all(), |sequence| sequence.readiness())
+    }
+
+    fn unread_bytes(&self, cx: &Context) -> usize {
+        self.service.queued_bytes(cx, self.socket.handle, Side::Local).unwrap_or(0)
     }
 
     /// The socket that `file` is, or `NOTSOCK`.
@@ -90,17 +126,24 @@ impl Endpoint {
         deadline: Instant,
         mut call: impl FnMut() -> Result<T>,
     ) -> Result<T> {
-        match until_ready(task, Some(self.socket.token), deadline, || task.with_paging(&mut call)) {
-            Err(Error::TIMEDOUT) => Err(Error::AGAIN),
-            Err(signal::RESTART_SYS) if deadline != Instant::NEVER => Err(Error::INTR),
-            result => result,
-        }
+        // A connection that has timed out is not a wait that has.
+        let answer = until_ready(task, Some(self.socket.token), deadline, || {
+            match task.with_paging(&mut call) {
+                Err(Error::AGAIN) => Err(Error::AGAIN),
+                answer => Ok(answer),
+            }
+        });
+        answer.map_err(|error| match error {
+            Error::TIMEDOUT => Error::AGAIN,
+            signal::RESTART_SYS if deadline != Instant::NEVER => Error::INTR,
+            error => error,
+        })?
     }
 
     /// Binds to `address`. A path gets its node first, and loses it again on failure.
     pub fn bind(&self, task: &Task, address: &Address) -> Result<()> {
         let (cx, handle) = (&task.cx, self.socket.handle);
-        let Some(path) = address.path() else {
+        let Some(path) = address.path().filter(|_| self.is_unix()) else {
             return self.service.bind(cx, handle, address, None);
         };
         let node = task.make_socket_node(path)?;
@@ -112,20 +155,63 @@ impl Endpoint {
     }
 
     pub fn connect(&self, task: &Task, address: &Address, deadline: Instant) -> Result<()> {
-        let node = address.find(task)?;
-        self.until_ready(task, self.send_timeout.limit(&task.cx, deadline), || {
+        let node = if self.is_unix() { address.find(task)? } else { None };
+        let mut progress = None;
+        let outcome = self.until_ready(task, self.send_timeout.limit(&task.cx, deadline), || {
             let key = node.as_ref().map(address::key);
-            self.service.connect(&task.cx, self.socket.handle, address, key)
-        })
+            match self.service.connect(&task.cx, self.socket.handle, address, key) {
+                Err(error @ (Error::INPROGRESS | Error::ALREADY)) => {
+                    progress.get_or_insert(error);
+                    Err(Error::AGAIN)
+                }
+                outcome => outcome,
+            }
+        });
+        outcome.map_err(|error| progress.filter(|_| error == Error::AGAIN).unwrap_or(error))
     }
 
-    /// Takes a connection, as a file with `flags`. It inherits no time-outs.
-    pub fn accept(&self, task: &Task, flags: OpenFlags, deadline: Instant) -> Result<FileRef> {
+    /// Takes a connection, as a file with `flags`, and sets `peer`. As on Linux, it inherits the
+    /// time-outs unless it is a Unix socket.
+    pub fn accept(
+        &self,
+        task: &Task,
+        peer: &mut Address,
+        flags: OpenFlags,
+        deadline: Instant,
+    ) -> Result<FileRef> {
+        let Self { service, family, kind, .. } = *self;
         let deadline = self.receive_timeout.limit(&task.cx, deadline);
-        let (socket, _) = self.until_ready(task, deadline, || {
-            self.service.accept(&task.cx, self.socket.handle, [].as_mut_slice().into())
+        let (socket, length) = self.until_ready(task, deadline, || {
+            service.accept(&task.cx, self.socket.handle, peer.sink())
         })?;
-        Self::open(task, self.service, socket, self.kind, flags)
+        let file = Self::open(task, Species { service, family, kind }, socket, flags)?;
+        if !self.is_unix() {
+            let new = Self::of(&file)?;
+            new.receive_timeout.set(self.receive_timeout.get());
+            new.send_timeout.set(self.send_timeout.get());
+            new.linger.set(self.linger.get());
+        }
+        peer.set_length(length).map(|()| file)
+    }
+
+    /// Waits up to `time` for the peer to acknowledge all. As on Linux, a signal ends the wait, a
+    /// process that exits does not wait, and unread data resets the connection instead.
+    #[cold]
+    fn linger(&self, shim: &Server, cx: &Context, time: Duration) -> Result<()> {
+        let (Socket { handle, token, .. }, deadline) = (self.socket, cx.now() + time);
+        if shim.process(cx, Pid::of_caller(cx))?.resources.lock(cx).is_none()
+            || self.unread_bytes(cx) != 0
+        {
+            return Ok(());
+        }
+        self.service.shut_down(cx, handle, Shutdown::SEND)?;
+        while let Some(seen) = shim.peers.programs.sequence(token)
+            && !seen.readiness().contains(Readiness::ERROR)
+            && self.service.queued_bytes(cx, handle, Side::Peer)? != 0
+            && matches!(shim.peers.programs.wait(&[(token, seen)], deadline)?, Wake::Woken)
+        {
+        }
+        Ok(())
     }
 }
 
@@ -163,8 +249,13 @@ impl descriptor::Kind for Endpoint {
         if buffers.iter().all(|buffer| buffer.length == 0) {
             return Ok(0);
         }
-        let incoming =
-            self.receive(task, None, buffers, MessageFlags::empty(), transfer.deadline)?;
+        let incoming = self.receive(
+            task,
+            Extras::default(),
+            buffers,
+            MessageFlags::empty(),
+            transfer.deadline,
+        )?;
         Ok(incoming.copied_bytes)
     }
 
@@ -174,16 +265,16 @@ impl descriptor::Kind for Endpoint {
     }
 
     fn ioctl(&self, task: &Task, request: u32, argument: UserAddr) -> Result<u64> {
-        let side = match request {
-            FIONREAD => Side::Local,
-            TIOCOUTQ => Side::Peer,
-            _ => return Err(Error::NOTTY),
-        };
-        let count = self.service.queued_bytes(&task.cx, self.socket.handle, side)?;
-        task.write(argument, &(count as u32)).map(|()| 0)
+        self.control(task, request, argument).map(|()| 0)
     }
 
     fn close(&self, shim: &'static Server, cx: &Context) {
+        // Nobody is left to hear of a failure.
+        let _ = self.linger.get().map(|time| self.linger(shim, cx, time));
+        if !self.is_unix() {
+            let _ = self.service.release(cx, self.socket.handle);
+            return;
+        }
         shim.release_socket(cx, self.service, self.socket);
         let node = self.node.lock(cx).take();
         drop(node.map(|node| FileRef::adopt(shim, cx, node)));

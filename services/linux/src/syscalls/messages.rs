@@ -4,14 +4,15 @@ use super::Argument;
 use super::io::{buffer, buffers};
 use crate::descriptor::Fd;
 use crate::io::{self, Buffer};
-use crate::socket::{Address, Ancillary, Enclosures, Endpoint, Incoming, MessageFlags};
+use crate::socket::{Address, Ancillary, Enclosures, Endpoint, Extras, Incoming, MessageFlags};
 use crate::task::Task;
 use crate::time::Timespec;
 use crate::user::UserAddr;
 use core::mem::offset_of;
 use linux_raw_sys::general::UIO_MAXIOV;
 use mortise_fallible::Vec;
-use mortise_interfaces::sockets::MAX_ADDRESS_BYTES;
+use mortise_interfaces::control::MAX_CONTROL_BYTES;
+use mortise_interfaces::sockets::{Kind, MAX_ADDRESS_BYTES};
 use mortise_service::{Error, Instant, Result};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -67,8 +68,8 @@ pub fn sendto(
 ) -> Result<usize> {
     let data = from.source(buffer(from, length)?.length);
     task.with_socket(fd, |socket, deadline| {
-        let to = Address::read(task, to, if to.is_null() { 0 } else { to_bytes })?;
-        socket.send(task, &to, Enclosures::plain(task), &[data], flags, deadline)
+        let to = if to.is_null() { &Address::NONE } else { &Address::read(task, to, to_bytes)? };
+        socket.send(task, to, Enclosures::plain(task), &[data], flags, deadline)
     })
 }
 
@@ -84,7 +85,8 @@ pub fn recvfrom(
     let into = buffer(into, length)?;
     task.with_socket(fd, |socket, deadline| {
         let mut address = (!from.is_null()).then_some(Address::NONE);
-        let incoming = socket.receive(task, address.as_mut(), &[into], flags, deadline)?;
+        let extras = Extras { from: address.as_mut(), control: &mut [] };
+        let incoming = socket.receive(task, extras, &[into], flags, deadline)?;
         address.map_or(Ok(()), |address| address.write(task, from, from_bytes))?;
         Ok(reported_bytes(&incoming, flags))
     })
@@ -184,7 +186,7 @@ fn send(
     let to = Address::read(task, header.address, header.address_bytes()?)?;
     let buffers = header.buffers(task)?;
     let sources = Vec::collect(buffers.iter().map(|buffer| buffer.address.source(buffer.length)))?;
-    let enclosures = Enclosures::read(task, header.control())?;
+    let enclosures = Enclosures::read(task, socket, header.control())?;
     let sent = socket.send(task, &to, enclosures, &sources, flags, deadline)?;
     Ok((sent, buffers.iter().map(|buffer| buffer.length).sum()))
 }
@@ -199,12 +201,23 @@ fn receive(
     let header = task.read::<Header>(at)?;
     header.address_bytes()?;
     let mut from = (!header.address.is_null()).then_some(Address::NONE);
-    let incoming = socket.receive(task, from.as_mut(), &header.buffers(task)?, flags, deadline)?;
+    let mut messages = socket.is_internet().then(|| [0; MAX_CONTROL_BYTES]);
+    let control = messages.as_mut().map_or(&mut [][..], |bytes| bytes);
+    let extras = Extras { from: from.as_mut(), control };
+    let incoming = socket.receive(task, extras, &header.buffers(task)?, flags, deadline)?;
     if let Some(from) = from {
         from.write(task, header.address, at.offset(offset_of!(Header, address_bytes)))?;
     }
-    let ancillary = Ancillary::write(task, header.control(), &incoming, flags)?;
+    let messages = &control[..incoming.control_bytes];
+    let ancillary = Ancillary::write(task, header.control(), &incoming, messages, flags)?;
     let mut outcome = flags & MessageFlags::CLOSE_ON_EXEC;
+    if socket.is_internet() {
+        outcome |= flags & MessageFlags::ERROR_QUEUE;
+        outcome.set(
+            MessageFlags::OUT_OF_BAND,
+            flags.contains(MessageFlags::OUT_OF_BAND) && socket.kind == Kind::Stream,
+        );
+    }
     outcome.set(MessageFlags::TRUNCATED, incoming.message_bytes > incoming.copied_bytes);
     outcome.set(MessageFlags::CONTROL_TRUNCATED, ancillary.truncated);
     task.write(at.offset(offset_of!(Header, flags)), &outcome.bits())?;

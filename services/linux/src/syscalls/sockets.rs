@@ -1,8 +1,8 @@
-//! Making sockets, connecting them, and their options. Only the family `AF_UNIX` exists.
+//! Making sockets, connecting them, and their options.
 
 use crate::descriptor::{Fd, OpenFlags};
 use crate::io::{self, wait::until_restarted};
-use crate::socket::{Address, Endpoint, Timeout};
+use crate::socket::{Address, Endpoint, Species, Timeout};
 use crate::task::Task;
 use crate::time::Timeval;
 use crate::user::UserAddr;
@@ -10,36 +10,32 @@ use core::time::Duration;
 use linux_raw_sys::net::*;
 use mortise_interfaces::sockets::{Kind, Shutdown, Side, Sockets};
 use mortise_service::{Error, Result};
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 /// The bits of a `type` argument that are not flags.
 const TYPE_MASK: u32 = 0xf;
 /// One more than the highest type that Linux has.
 const TYPES: u32 = 11;
 /// No option that a service knows has a longer value.
-const OPTION_BYTES: usize = 64;
+const OPTION_BYTES: usize = 288;
 
-/// The arguments of `socket` and `socketpair`, checked.
-struct Request {
-    service: &'static dyn Sockets,
-    family: u16,
-    kind: Kind,
-    flags: OpenFlags,
-}
-
-impl Request {
-    fn new(task: &Task, family: u32, kind: u32) -> Result<Self> {
-        let flags = file_flags(kind & !TYPE_MASK)?;
-        let kind = match (family, kind & TYPE_MASK) {
-            (..AF_MAX, TYPES..) => return Err(Error::INVAL),
-            (AF_UNIX, SOCK_STREAM) => Kind::Stream,
-            (AF_UNIX, SOCK_DGRAM | SOCK_RAW) => Kind::Datagram,
-            (AF_UNIX, SOCK_SEQPACKET) => Kind::Sequenced,
-            (AF_UNIX, _) => return Err(Error::SOCKTNOSUPPORT),
-            _ => return Err(Error::AFNOSUPPORT),
-        };
-        Ok(Self { service: task.shim.peers.pipe, family: family as u16, kind, flags })
-    }
+/// Checks the arguments of `socket` and `socketpair`.
+fn decode(task: &Task, family: u32, kind: u32) -> Result<(Species, OpenFlags)> {
+    let flags = file_flags(kind & !TYPE_MASK)?;
+    let service: &dyn Sockets = match (family, kind & TYPE_MASK) {
+        (..AF_MAX, TYPES..) => return Err(Error::INVAL),
+        (AF_UNIX, _) => task.shim.peers.pipe,
+        (AF_INET | AF_INET6 | AF_NETLINK, _) => task.shim.peers.net,
+        _ => return Err(Error::AFNOSUPPORT),
+    };
+    let kind = match kind & TYPE_MASK {
+        SOCK_STREAM => Kind::Stream,
+        SOCK_DGRAM => Kind::Datagram,
+        SOCK_SEQPACKET => Kind::Sequenced,
+        SOCK_RAW => Kind::Raw,
+        _ => return Err(Error::SOCKTNOSUPPORT),
+    };
+    Ok((Species { service, family: family as u16, kind }, flags))
 }
 
 /// `SOCK_CLOEXEC` and `SOCK_NONBLOCK` are the flags of `open`.
@@ -48,9 +44,9 @@ fn file_flags(bits: u32) -> Result<OpenFlags> {
 }
 
 pub fn socket(task: &mut Task, family: u32, kind: u32, protocol: u32) -> Result<Fd> {
-    let Request { service, family, kind, flags } = Request::new(task, family, kind)?;
+    let (species @ Species { service, family, kind }, flags) = decode(task, family, kind)?;
     let socket = until_restarted(task, || service.socket(&task.cx, family, kind, protocol))?;
-    task.install(&Endpoint::open(task, service, socket, kind, flags)?, flags.into())
+    task.install(&Endpoint::open(task, species, socket, flags)?, flags.into())
 }
 
 pub fn socketpair(
@@ -60,10 +56,10 @@ pub fn socketpair(
     protocol: u32,
     into: UserAddr,
 ) -> Result<()> {
-    let Request { service, family, kind, flags } = Request::new(task, family, kind)?;
+    let (species @ Species { service, family, kind }, flags) = decode(task, family, kind)?;
     let pair = until_restarted(task, || service.socket_pair(&task.cx, family, kind, protocol))?;
     let [first, second] =
-        [pair.0, pair.1].map(|socket| Endpoint::open(task, service, socket, kind, flags));
+        [pair.0, pair.1].map(|socket| Endpoint::open(task, species, socket, flags));
     let (first, second) = (first?, second?);
     let undo = |fd| _ = task.files.close(&task.cx, fd);
     let first = task.install(&first, flags.into())?;
@@ -98,9 +94,10 @@ pub fn accept4(
     flags: u32,
 ) -> Result<Fd> {
     let (listener, flags) = (task.file(fd)?, file_flags(flags)?);
-    let file = Endpoint::of(&listener)?.accept(task, flags, io::deadline(&listener))?;
+    let mut peer = Address::NONE;
+    let file = Endpoint::of(&listener)?.accept(task, &mut peer, flags, io::deadline(&listener))?;
     if !address.is_null() {
-        address_of(task, Endpoint::of(&file)?, Side::Peer)?.write(task, address, length)?;
+        peer.write(task, address, length)?;
     }
     task.install(&file, flags.into())
 }
@@ -167,7 +164,17 @@ pub fn setsockopt(
         let Some(timeout) = timeout(open, level, name) else {
             let value = &mut [0; OPTION_BYTES][..length.min(OPTION_BYTES)];
             task.read_bytes(from, value)?;
-            return open.service.set_option(&task.cx, open.socket.handle, level, name, value);
+            open.service.set_option(&task.cx, open.socket.handle, level, name, value)?;
+            if (level, name) == (SOL_SOCKET, SO_LINGER)
+                && open.is_internet()
+                && open.kind == Kind::Stream
+            {
+                let ([is_on, seconds], _) =
+                    <[u32; 2]>::read_from_prefix(value).map_err(|_| Error::INVAL)?;
+                open.linger
+                    .set((is_on != 0 && seconds != 0).then(|| Duration::from_secs(seconds.into())));
+            }
+            return Ok(());
         };
         if length < size_of::<Timeval>() {
             return Err(Error::INVAL);

@@ -1,10 +1,12 @@
 //! The service's interface, which finds a socket and passes the call on.
 
-use super::{Family, Protocol, Sinks};
+use super::{Family, Protocol, Sinks, give};
+use crate::admin::NetlinkSocket;
 use crate::datagram::{DatagramSocket, Transport};
 use crate::tcp::TcpSocket;
 use crate::{Call, Server};
-use mortise_interfaces::network::{Network, Report};
+use linux_raw_sys::net::AF_NETLINK;
+use mortise_interfaces::network::{InterfaceName, Network, Report};
 use mortise_interfaces::processes::Privileges;
 use mortise_interfaces::sockets::{
     Envelope, Kind, NodeKey, Received, Shutdown, Side, Socket, Sockets, Ticket, Wish,
@@ -27,6 +29,9 @@ impl Server {
 
 impl Sockets for Server {
     fn socket(&self, cx: &Context, family: u16, kind: Kind, protocol: u32) -> Result<Socket> {
+        if u32::from(family) == AF_NETLINK {
+            return NetlinkSocket::open(&self.call(cx), kind, protocol);
+        }
         let (call, family) = (self.call(cx), Family::of_number(family)?);
         let protocol = IpProtocol::from(u8::try_from(protocol).map_err(|_| match protocol {
             ..=262 => Error::PROTONOSUPPORT,
@@ -167,11 +172,26 @@ impl Network for Server {
         self.with_socket(cx, socket, |socket, call| socket.inquire(call, request))
     }
 
-    fn configure(&self, _: &Context, _: u16, _: u32, _: &[u8], _: Sink<'_>) -> Result<usize> {
-        Err(Error::NOTTY)
+    fn configure(
+        &self,
+        cx: &Context,
+        family: u16,
+        request: u32,
+        argument: &[u8],
+        into: Sink<'_>,
+    ) -> Result<usize> {
+        let call = self.call(cx);
+        let answer = call.configure(family, request, argument)?;
+        give(&call, &answer, into).map(|_| answer.len())
     }
 
-    fn report(&self, _: &Context, _: Report, _: Sink<'_>) -> Result<usize> {
-        Err(Error::NOENT)
+    fn interface_name(&self, cx: &Context, index: u32) -> Result<InterfaceName> {
+        Ok(self.call(cx).topology().interface(index)?.name)
+    }
+
+    fn report(&self, cx: &Context, report: Report, into: Sink<'_>) -> Result<usize> {
+        let call = self.call(cx);
+        let text = call.report(report)?;
+        give(&call, &text, into).map(|_| text.len())
     }
 }

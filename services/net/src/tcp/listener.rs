@@ -10,7 +10,7 @@ use mortise_fallible::{Arc, VecDeque};
 use mortise_service::{Error, Mutex, Readiness, Result, Token};
 
 /// The longest backlog, which is Linux's `somaxconn`.
-const MAX_BACKLOG: usize = 4096;
+pub const MAX_BACKLOG: usize = 4096;
 /// How many connections may be half-open, if the backlog is shorter than this.
 const MIN_HALF_OPEN: usize = 128;
 

@@ -13,6 +13,7 @@ mod timers;
 mod transmit;
 
 pub use demux::Burst;
+pub use listener::MAX_BACKLOG;
 pub use socket::TcpSocket;
 
 use crate::Call;

@@ -118,8 +118,9 @@ impl Call<'_> {
             generation: current.generation.wrapping_add(1),
         };
         let outcome = change(&mut next)?;
-        *current = Arc::new(next)?;
+        let old = core::mem::replace(&mut *current, Arc::new(next)?);
         self.net.topology.generation.store(current.generation, Relaxed);
+        self.announce(&old, &current);
         Ok(outcome)
     }
 

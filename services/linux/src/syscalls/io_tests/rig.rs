@@ -45,10 +45,11 @@ impl Rig {
         let mem = start::<mortise_mem::Server>(cx, mortise_mem::Peers { fs });
         let pipe = start::<mortise_pipe::Server>(cx, mortise_pipe::Peers {});
         let (supervisor, programs) = (leak(Remote::new(0)), leak(Kernel(machine)));
+        let net = leak(Remote::new(0));
         let stdio = start::<mortise_pipe::Server>(cx, mortise_pipe::Peers {});
         let shim = start::<Server>(
             cx,
-            Peers { supervisor, proc, ipc, fs, mem, pipe, stdio, tty, programs },
+            Peers { supervisor, proc, ipc, fs, mem, pipe, stdio, net, tty, programs },
         );
         shim.start_init(cx).unwrap();
 
