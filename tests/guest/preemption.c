@@ -1,6 +1,7 @@
 /* A program that never enters the kernel cannot keep a core. A failure here is a hang. */
 
 #include "check.h"
+#include <sched.h>
 
 CASE(a_sleeper_wakes_among_spinners_and_kills_them)
 {
@@ -36,4 +37,39 @@ CASE(a_spinner_can_be_stopped)
 	CHECK(usleep(20000) == 0 && kill(spinner, SIGSTOP) == 0);
 	CHECK(waitpid(spinner, NULL, WUNTRACED) == spinner);
 	CHECK(kill(spinner, SIGKILL) == 0 && finish(spinner) == -SIGKILL);
+}
+
+CASE(spinners_that_start_on_one_core_spread_over_all)
+{
+	cpu_set_t all, first;
+	_Atomic int *cores = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	pid_t spinners[24];
+	CHECK(sched_getaffinity(0, sizeof all, &all) == 0);
+	int count = CPU_COUNT(&all), is_even = 0;
+	CPU_ZERO(&first);
+	CPU_SET(0, &first);
+	/* Each other core has a spinner already, so none is idle and takes work by itself. */
+	for (int i = 0; i < 3 * count; i++) {
+		cpu_set_t start = first;
+		if (i < count) {
+			CPU_ZERO(&start);
+			CPU_SET(i, &start);
+		}
+		spinners[i] = SPAWN(CHECK(sched_setaffinity(0, sizeof start, &start) == 0);
+				    while (!cores[100]) cores[i] = 1 + sched_getcpu();
+				    CHECK(sched_setaffinity(0, sizeof all, &all) == 0);
+				    for (;;) cores[i] = 1 + sched_getcpu());
+		while (!cores[i])
+			usleep(1000);
+	}
+	for (cores[100] = 1; !is_even; usleep(10000)) {
+		int counts[8] = { 0 };
+		for (int i = 0; i < 3 * count; i++)
+			counts[cores[i] - 1]++;
+		is_even = 1;
+		for (int core = 0; core < count; core++)
+			is_even &= counts[core] >= 2;
+	}
+	for (int i = 0; i < 3 * count; i++)
+		CHECK(kill(spinners[i], SIGKILL) == 0 && finish(spinners[i]) == -SIGKILL);
 }

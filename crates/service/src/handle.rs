@@ -1,28 +1,33 @@
 //! Handles: the names that a service gives its objects.
 
 use crate::{Context, Error, Mutex, Result, Wire};
-use mortise_fallible::{Arc, Vec};
+use mortise_fallible::{Arc, IdSet, Vec};
+use spin::Once;
 
 /// Names an object in one instance of a service. The instance's generation is part of it, so it
 /// never names anything after a restart. Once closed, it may come to name a new object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Wire)]
 pub struct Handle(u64);
 
-/// The objects that a service has handed out. Its lock is held only inside its methods.
+/// The slots of the first segment of a table. Each further one has twice as many.
+const FIRST_SLOTS: usize = 16;
+const SEGMENTS: usize = 24;
+
+/// The objects that a service has handed out. Slots never move and each has its own lock, so
+/// looking up different handles shares nothing. Locks are held only inside its methods.
 pub struct HandleTable<T> {
     generation: u32,
-    slots: Mutex<Slots<T>>,
+    segments: [Once<Vec<Slot<T>>>; SEGMENTS],
+    vacant: Mutex<IdSet>,
 }
 
-struct Slots<T> {
-    all: Vec<Slot<T>>,
-    /// The head of the chain of vacant slots, so that removal allocates nothing.
-    vacant: Option<u32>,
-}
+type Slot<T> = Mutex<Option<Arc<T>>>;
 
-enum Slot<T> {
-    Used(Arc<T>),
-    Vacant { next: Option<u32> },
+/// The segment that has slot `index`, the slot's place in it, and the segment's length.
+#[inline]
+fn locate(index: usize) -> (usize, usize, usize) {
+    let order = (index + FIRST_SLOTS).ilog2();
+    ((order - FIRST_SLOTS.ilog2()) as usize, index + FIRST_SLOTS - (1 << order), 1 << order)
 }
 
 impl<T> HandleTable<T> {
@@ -30,53 +35,45 @@ impl<T> HandleTable<T> {
     pub fn new(cx: &Context) -> Self {
         Self {
             generation: cx.generation(),
-            slots: Mutex::new(Slots { all: Vec::new(), vacant: None }),
+            segments: [const { Once::new() }; SEGMENTS],
+            vacant: Mutex::new(IdSet::new((FIRST_SLOTS << SEGMENTS) - FIRST_SLOTS)),
         }
     }
 
     /// Gives `object` a handle.
     pub fn insert(&self, cx: &Context, object: Arc<T>) -> Result<Handle> {
-        let mut slots = self.slots.lock(cx);
-        let index = match slots.vacant {
-            Some(index) => {
-                let old = core::mem::replace(&mut slots.all[index as usize], Slot::Used(object));
-                let Slot::Vacant { next } = old else {
-                    unreachable!("a used slot is in the chain")
-                };
-                slots.vacant = next;
-                index
-            }
-            None => {
-                let index = u32::try_from(slots.all.len()).map_err(|_| Error::NFILE)?;
-                slots.all.push(Slot::Used(object))?;
-                index
-            }
-        };
-        Ok(Handle(u64::from(self.generation) << 32 | u64::from(index)))
+        let mut vacant = self.vacant.lock(cx);
+        let index = vacant.take()?;
+        let (segment, place, length) = locate(index);
+        // The lock above keeps a second thread from spinning here.
+        let slots = self.segments[segment].try_call_once(|| {
+            let mut slots = Vec::new();
+            slots.resize_with(length, Slot::default).map(|()| slots)
+        });
+        *slots.inspect_err(|_| _ = vacant.give_back(index))?[place].lock(cx) = Some(object);
+        Ok(Handle(u64::from(self.generation) << 32 | index as u64))
     }
 
     /// The object that `handle` names. It fails with `RESTARTED_UNDELIVERED` for a handle of an
     /// earlier instance, and with `BADF` for any other that names nothing.
+    #[inline]
     pub fn get(&self, cx: &Context, handle: Handle) -> Result<Arc<T>> {
-        match self.slots.lock(cx).all.get(self.index(handle)? as usize) {
-            Some(Slot::Used(object)) => Ok(object.clone()),
-            _ => Err(Error::BADF),
-        }
+        self.slot(handle)?.lock(cx).clone().ok_or(Error::BADF)
     }
 
     /// Closes `handle` and returns its object. It fails as [`HandleTable::get`] does.
     pub fn remove(&self, cx: &Context, handle: Handle) -> Result<Arc<T>> {
-        let index = self.index(handle)?;
-        let Slots { all, vacant } = &mut *self.slots.lock(cx);
-        let slot = all.get_mut(index as usize).ok_or(Error::BADF)?;
-        let Slot::Used(object) = slot else { return Err(Error::BADF) };
-        let object = object.clone();
-        *slot = Slot::Vacant { next: vacant.replace(index) };
+        let object = self.slot(handle)?.lock(cx).take().ok_or(Error::BADF)?;
+        self.vacant.lock(cx).give_back(handle.0 as u32 as usize);
         Ok(object)
     }
 
-    fn index(&self, Handle(word): Handle) -> Result<u32> {
-        let current = word >> 32 == u64::from(self.generation);
-        current.then_some(word as u32).ok_or(Error::RESTARTED_UNDELIVERED)
+    #[inline]
+    fn slot(&self, Handle(word): Handle) -> Result<&Slot<T>> {
+        if word >> 32 != u64::from(self.generation) {
+            return Err(Error::RESTARTED_UNDELIVERED);
+        }
+        let (segment, place, _) = locate(word as u32 as usize);
+        self.segments.get(segment).and_then(|it| it.get()?.get(place)).ok_or(Error::BADF)
     }
 }

@@ -1,6 +1,6 @@
 //! `svcctl`: shows and exercises services, through the supervisor's files in `/proc/mortise`.
 //!
-//! The supervisor checks and carries out `fault` and `ping`, so their words are passed on as they are.
+//! The supervisor checks and carries out `fault`, `ping` and `probe`, so their words are passed on as they are.
 
 #![cfg_attr(target_os = "none", no_std, no_main)]
 #![deny(unsafe_code)]
@@ -22,6 +22,7 @@ usage: svcctl list
        svcctl fault NAME panic
        svcctl fault NAME stray-read|stray-write [TARGET]
        svcctl ping NAME [COUNT]
+       svcctl probe read|write|checked-write [COUNT]
 TARGET is kernel (the default), a service, direct:kernel, direct:SERVICE or direct:top.";
 
 const SERVICES: &CStr = c"/proc/mortise/services";
@@ -71,10 +72,10 @@ fn execute(words: &[&str]) -> Result<()> {
             println!("{}", answer.trim_end());
             restarted
         }
-        ["ping", _] | ["ping", _, _] => show(&command(words)?),
+        ["ping" | "probe", _] | ["ping" | "probe", _, _] => show(&command(words)?),
         ["help" | "--help" | "-h"] => show(&format!("{USAGE}\n")),
         [] => Err(Failure::Usage(format!("no command\n{USAGE}"))),
-        [verb @ ("list" | "stats" | "log" | "fault" | "ping"), ..] => {
+        [verb @ ("list" | "stats" | "log" | "fault" | "ping" | "probe"), ..] => {
             Err(Failure::Usage(format!("wrong number of arguments to `{verb}`\n{USAGE}")))
         }
         [other, ..] => Err(Failure::Usage(format!("unknown command `{other}`\n{USAGE}"))),

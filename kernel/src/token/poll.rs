@@ -3,11 +3,10 @@
 
 use super::readiness::{self, Listener, Watcher};
 use crate::sync::SpinLock;
-use crate::unit;
 use intrusive_collections::{LinkedList, LinkedListLink, UnsafeRef, intrusive_adapter};
 use mortise_fallible::{Arc, Box, Vec, try_box};
 use mortise_service::programs::PollList;
-use mortise_service::{Readiness, Result, Sequence, Token};
+use mortise_service::{Result, Sequence, Token};
 
 pub struct Entry {
     key: u32,
@@ -33,7 +32,7 @@ impl Entry {
             queue.push_back(unsafe { UnsafeRef::from_raw(self) });
         }
         drop(queue);
-        unit::kernel().publish(self.fired.token, Readiness::empty());
+        readiness::advance(self.fired.token);
     }
 
     fn withdraw(&self) {
@@ -78,6 +77,10 @@ impl PollList for List {
         if readiness::sequence(token) != Some(seen) {
             entry.fire();
         }
+    }
+
+    fn fire(&mut self, key: u32) {
+        self.entries[key as usize].fire();
     }
 
     fn disarm(&mut self, key: u32) {

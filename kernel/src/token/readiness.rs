@@ -215,6 +215,16 @@ pub fn cell(token: Token) -> Option<&'static TokenCell> {
     Watched::find(token).map(|watched| watched.cell)
 }
 
+/// Changes `token` but not its readiness. Unlike publishing, any number of threads may do so at once.
+pub(super) fn advance(token: Token) {
+    if let Some(watched) = Watched::find(token) {
+        watched.cell.state.fetch_add(1 << u8::BITS, SeqCst);
+        if watched.cell.watched.load(SeqCst) != 0 {
+            watched.notify();
+        }
+    }
+}
+
 /// What was last published through `token`, while the instance that made it lives.
 #[inline]
 pub fn sequence(token: Token) -> Option<Sequence> {

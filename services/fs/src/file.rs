@@ -1,6 +1,6 @@
 //! Open files, and transfers through them.
 
-use crate::contents::{AccessTime, Contents, MAX_FILE_BYTES, gather, zeros};
+use crate::contents::{AccessTime, Contents, MAX_FILE_BYTES, gather};
 use crate::disk::device::Device;
 use crate::location::Location;
 use crate::watch::OpenQueue;
@@ -33,9 +33,8 @@ pub enum Data {
     Events(OpenQueue),
     /// Text that was written when the file was opened.
     Text(Vec<u8>),
-    Null,
+    /// `/dev/zero`, which others read and write, but whose mappings are backed here.
     Zero,
-    Full,
 }
 
 /// The right to write a regular file, or to run it. The two exclude each other.
@@ -109,10 +108,8 @@ impl File {
                 gather(cx, into, rest.len() as u64, |done| rest.skip(done))
             }
             Data::Events(open) => open.queue.read(cx, into),
-            Data::Null => Ok(0),
-            Data::Zero | Data::Full => gather(cx, into, u64::MAX, |_| zeros()),
             Data::Directory => Err(Error::ISDIR),
-            Data::Elsewhere => Err(Error::BADF),
+            Data::Elsewhere | Data::Zero => Err(Error::BADF),
         }
     }
 
@@ -121,10 +118,10 @@ impl File {
             _ if !self.flags.contains(OpenFlags::WRITE) => return Err(Error::BADF),
             Data::Regular | Data::Disk(_) if from.is_empty() => return Ok(0),
             Data::Regular | Data::Disk(_) => {}
-            Data::Null | Data::Zero => return Ok(from.len()),
-            Data::Full => return Err(Error::NOSPC),
             Data::Text(_) => return Err(Error::INVAL),
-            Data::Directory | Data::Elsewhere | Data::Events(_) => return Err(Error::BADF),
+            Data::Directory | Data::Elsewhere | Data::Zero | Data::Events(_) => {
+                return Err(Error::BADF);
+            }
         }
         let count = if let Position::At(offset) = position {
             self.write_at(cx, Some(offset), from)?.0
@@ -159,8 +156,7 @@ impl File {
         let mut offset = self.offset.lock(cx);
         let contents = || Contents::lock(cx, self.at.node());
         let new = match (&self.data, to) {
-            (Data::Elsewhere, _) => return Err(Error::BADF),
-            (Data::Null | Data::Zero | Data::Full, _) => Some(0),
+            (Data::Elsewhere | Data::Zero, _) => return Err(Error::BADF),
             (_, Seek::Start(new)) => Some(new),
             (_, Seek::Current(delta)) => offset.checked_add_signed(delta),
             (Data::Regular, Seek::End(delta)) => contents().bytes().checked_add_signed(delta),

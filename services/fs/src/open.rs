@@ -152,7 +152,7 @@ impl Walk<'_> {
                 Err(Error::ACCES)
             }
             (FileKind::Character, &Role::Device(number)) => {
-                devices::built_in(number).map_or(elsewhere(Target::Device(number)), here)
+                Ok((devices::data_of(number), Target::Device(number)))
             }
             (FileKind::Block, &Role::Device(number)) => here(Data::Disk(Device::open(
                 self.client.cx,

@@ -14,6 +14,7 @@ use zerocopy::IntoBytes;
 const SECOND: Usage = Usage {
     user: Duration::from_secs(1),
     system: Duration::ZERO,
+    energy_nj: 0,
     faults: 1,
     peak_resident_pages: 1,
 };

@@ -17,10 +17,18 @@ pub enum Action {
     Ping { count: u32 },
 }
 
-pub struct Command {
-    pub id: ServiceId,
-    pub status: ServiceStatus,
-    pub action: Action,
+/// A way to use a kernel object.
+#[derive(Clone, Copy)]
+pub enum Access {
+    Read,
+    Write,
+    CheckedWrite,
+}
+
+#[expect(clippy::large_enum_variant, reason = "there is one at a time, on the stack")]
+pub enum Command {
+    Service { id: ServiceId, status: ServiceStatus, action: Action },
+    Probe { access: Access, count: u32 },
 }
 
 /// Why a command was not carried out.
@@ -38,8 +46,8 @@ impl fmt::Display for Refusal<'_> {
         match self {
             Self::Syntax => write!(
                 f,
-                "expected `fault NAME panic`, `fault NAME stray-read|stray-write [TARGET]` \
-                 or `ping NAME [COUNT]`"
+                "expected `fault NAME panic`, `fault NAME stray-read|stray-write [TARGET]`, \
+                 `ping NAME [COUNT]` or `probe read|write|checked-write [COUNT]`"
             ),
             Self::Service(name) => write!(f, "unknown service `{name}`; `svcctl list` names them"),
             Self::Fault(name) => {
@@ -61,11 +69,20 @@ impl fmt::Display for Refusal<'_> {
 impl Command {
     pub fn parse<'a>(cx: &Context, line: &'a [u8]) -> Result<Self, Refusal<'a>> {
         let mut words = str::from_utf8(line).map_err(|_| Refusal::Syntax)?.split_ascii_whitespace();
-        let [Some(verb @ ("fault" | "ping")), Some(name), first, second, None] =
+        let [Some(verb @ ("fault" | "ping" | "probe")), Some(name), first, second, None] =
             core::array::from_fn(|_| words.next())
         else {
             return Err(Refusal::Syntax);
         };
+        if verb == "probe" {
+            let access = match (name, second) {
+                ("read", None) => Access::Read,
+                ("write", None) => Access::Write,
+                ("checked-write", None) => Access::CheckedWrite,
+                _ => return Err(Refusal::Syntax),
+            };
+            return Ok(Self::Probe { access, count: count(first)? });
+        }
         let (id, status) = find(cx, name)?;
         let stray = |target: Option<_>| match status.placement {
             Placement::Kernel => Err(Refusal::InKernel(name)),
@@ -76,15 +93,16 @@ impl Command {
             ("fault", Some("stray-read"), at) => Action::Fault(FaultKind::StrayRead(stray(at)?)),
             ("fault", Some("stray-write"), at) => Action::Fault(FaultKind::StrayWrite(stray(at)?)),
             ("fault", Some(other), _) if other != "panic" => return Err(Refusal::Fault(other)),
-            ("ping", None, None) => Action::Ping { count: DEFAULT_PINGS },
-            ("ping", Some(text), None) => match text.parse() {
-                Ok(count @ 1..=MAX_PINGS) => Action::Ping { count },
-                _ => return Err(Refusal::Count(text)),
-            },
+            ("ping", text, None) => Action::Ping { count: count(text)? },
             _ => return Err(Refusal::Syntax),
         };
-        Ok(Self { id, status, action })
+        Ok(Self::Service { id, status, action })
     }
+}
+
+fn count(text: Option<&str>) -> Result<u32, Refusal<'_>> {
+    let Some(text) = text else { return Ok(DEFAULT_PINGS) };
+    text.parse().ok().filter(|count| (1..=MAX_PINGS).contains(count)).ok_or(Refusal::Count(text))
 }
 
 fn find<'a>(cx: &Context, name: &'a str) -> Result<(ServiceId, ServiceStatus), Refusal<'a>> {

@@ -4,16 +4,19 @@
 
 use crate::command::{Action, Command};
 use crate::keeper::Provoked;
+use crate::timing::{ping, probe};
 use core::fmt::Write;
-use core::time::Duration;
 use mortise_fallible::Vec;
-use mortise_service::system::ServiceId;
-use mortise_service::{Context, Control, Error, Remote, Result};
+use mortise_service::{Context, Error, Result};
 
 pub fn answer(cx: &Context, provoked: &Provoked, line: &[u8]) -> Result<Vec<u8>> {
     let mut text = Vec::new();
-    let Command { id, status, action } = match Command::parse(cx, line) {
-        Ok(command) => command,
+    let (id, status, action) = match Command::parse(cx, line) {
+        Ok(Command::Service { id, status, action }) => (id, status, action),
+        Ok(Command::Probe { access, count }) => {
+            writeln!(text, "done {} ns per access, over {count}", probe(cx, access, count)?)?;
+            return Ok(text);
+        }
         Err(refusal) => return Ok(writeln!(text, "refused {refusal}").map(|()| text)?),
     };
     let name = status.name;
@@ -24,23 +27,9 @@ pub fn answer(cx: &Context, provoked: &Provoked, line: &[u8]) -> Result<Vec<u8>>
             Ok(()) => writeln!(text, "failed {name}: the access went through"),
         },
         Action::Ping { count } => match ping(cx, id, count) {
-            Ok(time) => {
-                let tenths = time.as_nanos() * 10 / u128::from(count);
-                let (whole, tenth) = (tenths / 10, tenths % 10);
-                writeln!(text, "done {whole}.{tenth} ns per round trip to {name}, over {count}")
-            }
+            Ok(mean) => writeln!(text, "done {mean} ns per round trip to {name}, over {count}"),
             Err(error) => writeln!(text, "failed {name}: {error}"),
         },
     }?;
     Ok(text)
-}
-
-/// Times `count` empty calls. Kept apart, so that the loop has the registers to itself.
-#[inline(never)]
-fn ping(cx: &Context, service: ServiceId, count: u32) -> Result<Duration> {
-    let (callee, start) = (Remote::new(service.0), cx.now());
-    for _ in 0..count {
-        Control::ping(&callee, cx)?;
-    }
-    Ok(cx.now().since(start))
 }

@@ -11,6 +11,7 @@ mod control;
 mod file;
 mod keeper;
 mod reports;
+mod timing;
 
 use core::time::Duration;
 use file::File;

@@ -87,6 +87,8 @@ pub struct Usage {
     pub user: Duration,
     /// In the kernel and in services.
     pub system: Duration,
+    /// The energy that this time took, in nanojoules, by the board's model.
+    pub energy_nj: u64,
     /// How many page faults programs have had served.
     pub faults: u64,
     /// The most pages that one address space has had at once. Adding keeps the greater.
@@ -100,6 +102,7 @@ impl core::ops::Add for Usage {
         Self {
             user: self.user.saturating_add(other.user),
             system: self.system.saturating_add(other.system),
+            energy_nj: self.energy_nj.saturating_add(other.energy_nj),
             faults: self.faults.saturating_add(other.faults),
             peak_resident_pages: self.peak_resident_pages.max(other.peak_resident_pages),
         }

@@ -139,6 +139,9 @@ pub trait PollList: Send {
     /// key, unless it is queued, and changes the list's own token.
     fn arm(&mut self, key: u32, token: Token, seen: Sequence);
 
+    /// Has `key` fire now.
+    fn fire(&mut self, key: u32);
+
     /// Keeps `key` from firing, and takes it out of the queue.
     fn disarm(&mut self, key: u32);
 

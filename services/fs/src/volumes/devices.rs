@@ -34,12 +34,7 @@ pub fn populate(cx: &Context, root: &Arc<Entry>) -> Result<()> {
     Ok(())
 }
 
-/// The character device `number`, if `fs` serves it.
-pub fn built_in(number: DeviceNumber) -> Option<Data> {
-    match (number.major, number.minor) {
-        (1, 3) => Some(Data::Null),
-        (1, 5) => Some(Data::Zero),
-        (1, 7) => Some(Data::Full),
-        _ => None,
-    }
+/// What `fs` has to do with the character device `number`.
+pub fn data_of(number: DeviceNumber) -> Data {
+    if (number.major, number.minor) == (1, 5) { Data::Zero } else { Data::Elsewhere }
 }

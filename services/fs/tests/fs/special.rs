@@ -19,14 +19,10 @@ fn target(process: &Process, path: &str) -> Result<Target, Error> {
 }
 
 #[test]
-fn simple_devices_are_served_and_others_redirected() {
+fn character_devices_are_redirected() {
     let process = boot();
-    let [null, zero, full] = ["/dev/null", "/dev/zero", "/dev/full"]
-        .map(|path| process.open(path, OpenFlags::READ | OpenFlags::WRITE).unwrap());
-    assert_eq!(process.read_at(null, 0, 9).unwrap(), []);
-    assert_eq!(process.read_at(zero, 0, 9000).unwrap(), [0; 9000]);
-    assert_eq!(process.write_at(null, 0, b"text"), Ok(4));
-    assert_eq!(process.write_at(full, 0, b"text"), Err(Error::NOSPC));
+    let zero = Target::Device(DeviceNumber { major: 1, minor: 5 });
+    assert_eq!(target(&process, "/dev/zero"), Ok(zero));
     assert_eq!(
         target(&process, "/dev/tty"),
         Ok(Target::Device(DeviceNumber { major: 5, minor: 0 }))

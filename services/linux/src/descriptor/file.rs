@@ -1,6 +1,6 @@
 //! Open files: what they are, their status flags, and their end.
 
-use super::{Kind, Label, Object, Served};
+use super::{Kind, Label, Object, Polling, Served};
 use crate::Server;
 use crate::events::Owner;
 use core::ops::Deref;
@@ -105,6 +105,7 @@ pub struct OpenFile {
     remains: Arc<Remains>,
     through: Option<Handle>,
     flags: AtomicU32,
+    pub polling: Polling,
 }
 
 impl OpenFile {
@@ -174,10 +175,11 @@ impl FileRef {
         flags: OpenFlags,
     ) -> Result<Self> {
         let served = object.kind().served(shim);
+        let polling = object.kind().polling();
         let flags = AtomicU32::new(flags.difference(OpenFlags::PASSING).bits());
         let file =
             Arc::new(Remains { object, closed: AtomicBool::new(false), owner: Mutex::default() })
-                .and_then(|remains| Arc::new(OpenFile { remains, through, flags }));
+                .and_then(|remains| Arc::new(OpenFile { remains, through, flags, polling }));
         Ok(Self::adopt(shim, cx, file.inspect_err(|_| close_handles(shim, cx, served, through))?))
     }
 
@@ -205,11 +207,17 @@ impl Deref for FileRef {
 }
 
 impl Drop for FileRef {
+    #[inline]
     fn drop(&mut self) {
-        if let Some(file) = self.file.take().and_then(Arc::into_inner) {
+        #[inline(never)]
+        fn end(file: OpenFile, shim: &'static Server, cx: &Context) {
             file.remains.closed.store(true, SeqCst);
-            file.kind().close(self.shim, &self.cx);
-            close_handles(self.shim, &self.cx, file.kind().served(self.shim), file.through);
+            file.kind().close(shim, cx);
+            close_handles(shim, cx, file.kind().served(shim), file.through);
+        }
+
+        if let Some(file) = self.file.take().and_then(Arc::into_inner) {
+            end(file, self.shim, &self.cx);
         }
     }
 }

@@ -24,6 +24,17 @@ pub struct Served {
     pub opened: Opened,
 }
 
+/// Where a file's readiness comes from, for as long as it is open.
+#[derive(Clone, Copy)]
+pub enum Polling {
+    /// It can always be read and written.
+    Always,
+    /// This token says it all.
+    Token(Token),
+    /// Only [`Kind::watch`] knows.
+    Ask,
+}
+
 /// The behaviour of an open file. The access mode has been checked before any of it is asked for.
 pub trait Kind: Any + Send + Sync {
     /// The service behind it, to which the other methods go by default. The handle is closed with
@@ -46,6 +57,11 @@ pub trait Kind: Any + Send + Sync {
     fn watch(&self, task: &Task, watch: &mut Watch) -> Result<Readiness> {
         let always = Ok(Readiness::READABLE | Readiness::WRITABLE);
         self.token(task).map_or(always, |token| watch.token(task, token))
+    }
+
+    /// A short cut to what [`Kind::watch`] would say.
+    fn polling(&self) -> Polling {
+        Polling::Ask
     }
 
     /// Whether it has no offsets, so that `lseek` and `pread` give `SPIPE`.

@@ -12,12 +12,14 @@ mod kind;
 mod object;
 mod open;
 mod table;
+mod void;
 
 pub use file::{FileRef, OpenFile, OpenFlags, WeakFile};
-pub use kind::{Kind, Label, Served};
+pub use kind::{Kind, Label, Polling, Served};
 pub use object::{Object, PipeEnd};
 pub use open::{open_device, open_fifo, open_pipe, reopen_pipe};
 pub use table::{Entry, FdTable, OnExec};
+pub use void::Void;
 
 use crate::syscalls::{Argument, Reply};
 use crate::task::Task;

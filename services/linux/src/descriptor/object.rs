@@ -1,6 +1,6 @@
 //! What an open file can be, and the kinds that are too small for a file of their own.
 
-use super::{Kind, Label, OpenFile, Served};
+use super::{Kind, Label, OpenFile, Polling, Served, Void};
 use crate::io::{self, Buffer, Transfer};
 use crate::task::Task;
 use crate::user::UserAddr;
@@ -24,6 +24,8 @@ pub enum Object {
     Served(Served),
     /// `/dev/random` or `/dev/urandom`.
     Random,
+    /// `/dev/null` and its kin.
+    Void(Void),
     /// Anything else.
     Other(Box<dyn Kind>),
 }
@@ -45,6 +47,7 @@ impl Object {
             Self::Terminal => terminal::CONSOLE,
             Self::Served(served) => served,
             Self::Random => &Random,
+            Self::Void(void) => void,
             Self::Other(kind) => &**kind,
         }
     }
@@ -59,6 +62,10 @@ impl Object {
 impl Kind for Opened {
     fn served(&self, shim: &Server) -> Option<Served> {
         Some(Served { service: shim.peers.fs, opened: *self })
+    }
+
+    fn polling(&self) -> Polling {
+        self.token.map_or(Polling::Always, Polling::Token)
     }
 
     fn is_stream(&self) -> bool {
@@ -83,6 +90,10 @@ impl Kind for PipeEnd {
 
     fn label(&self) -> Label {
         Label::Pipe(self.pipe)
+    }
+
+    fn polling(&self) -> Polling {
+        self.opened.token.map_or(Polling::Always, Polling::Token)
     }
 
     fn fcntl(&self, task: &Task, _: &OpenFile, command: u32, argument: u64) -> Option<Result<u64>> {

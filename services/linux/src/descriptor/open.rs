@@ -1,6 +1,6 @@
 //! Opening what `fs` does not serve itself. An [`Object`] goes straight into [`FileRef::new`].
 
-use super::{FileRef, Object, OpenFlags, PipeEnd};
+use super::{FileRef, Object, OpenFlags, PipeEnd, Void};
 use crate::io::wait::{until_ready, until_restarted};
 use crate::task::Task;
 use crate::terminal;
@@ -11,6 +11,9 @@ use mortise_service::{Error, Instant, Result};
 /// Opens a character device, or fails with `NXIO` if there is none with these numbers.
 pub fn open_device(task: &Task, major: u32, minor: u32, flags: OpenFlags) -> Result<Object> {
     match (major, minor) {
+        (1, 3) => Ok(Object::Void(Void::Null)),
+        (1, 5) => Ok(Object::Void(Void::Zero)),
+        (1, 7) => Ok(Object::Void(Void::Full)),
         (1, 8 | 9) => Ok(Object::Random),
         _ => terminal::open(task, major, minor, flags),
     }

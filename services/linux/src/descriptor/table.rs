@@ -62,6 +62,17 @@ impl Slots {
     }
 }
 
+/// A locked table.
+#[derive(Clone, Copy)]
+pub struct Glance<'a>(&'a [Option<Slot>]);
+
+impl<'a> Glance<'a> {
+    #[inline]
+    pub fn file(self, fd: Fd) -> Option<&'a OpenFile> {
+        self.0.get(fd.0 as usize)?.as_ref().map(|slot| &*slot.file)
+    }
+}
+
 /// A table of descriptors. Its last user must call [`FdTable::close_all`].
 pub struct FdTable {
     shim: &'static Server,
@@ -85,9 +96,16 @@ impl FdTable {
     }
 
     /// The file that `fd` names, or `BADF`. It may have been opened with `O_PATH`.
+    #[inline]
     pub fn get(&self, cx: &Context, fd: Fd) -> Result<FileRef> {
         let file = self.with_slot(cx, fd, |slot| slot.file.clone())?;
         Ok(FileRef::adopt(self.shim, cx, file))
+    }
+
+    /// Runs `look` under the table's lock, with a way to the file behind each descriptor.
+    #[inline]
+    pub fn glance<T>(&self, cx: &Context, look: impl FnOnce(Glance<'_>) -> T) -> T {
+        look(Glance(&self.slots.lock(cx).all))
     }
 
     /// Gives `file` a descriptor, which must be below `limit`.

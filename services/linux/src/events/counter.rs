@@ -1,6 +1,6 @@
 //! `eventfd`: a counter that writes add to and reads take from.
 
-use crate::descriptor::{Kind, Label};
+use crate::descriptor::{Kind, Label, Polling};
 use crate::io::wait::until_ready;
 use crate::io::watch::Beacon;
 use crate::io::{self, Buffer, Transfer};
@@ -61,6 +61,10 @@ fn readiness(count: u64) -> Readiness {
 }
 
 impl Kind for Counter {
+    fn polling(&self) -> Polling {
+        Polling::Token(self.beacon.token())
+    }
+
     fn label(&self) -> Label {
         Label::Anonymous("[eventfd]")
     }

@@ -1,23 +1,20 @@
 //! `epoll`: a list of files to poll.
 //!
-//! No file knows that it is on a list. A waiter reads every file's token, which takes no call, and
-//! sleeps on all of them and on the list's own. An edge is a change in a file's tokens since it was
-//! last reported. The list does not keep its files open, and drops those that it finds closed.
+//! No file knows that it is on a list: a waiter reads files' tokens, which takes no call. An edge is
+//! a change in a file's tokens since it was last reported. The list does not keep its files open,
+//! and drops those that it finds closed.
 //!
 //! A list's lock is taken before those of the files on it; see [`super::nesting`].
 
+use super::interests::{Interest, Interests};
 use super::nesting::Link;
 use crate::Server;
-use crate::descriptor::{Fd, Kind, Label, OpenFile, WeakFile};
+use crate::descriptor::{Fd, Kind, Label, OpenFile};
 use crate::io::watch::{Beacon, Stamp, Watch, poll_events};
 use crate::task::Task;
 use linux_raw_sys::general::{EPOLLERR, EPOLLET, EPOLLEXCLUSIVE, EPOLLHUP, EPOLLONESHOT};
-use mortise_fallible::Vec;
 use mortise_service::{Context, Error, Mutex, Readiness, Result, Token};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
-
-/// The most files on one list.
-const MAX_INTERESTS: usize = 1 << 20;
 
 /// `struct epoll_event`, which is packed on x86_64 alone.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
@@ -37,23 +34,19 @@ pub enum Operation {
     Delete,
 }
 
-/// A file on a list. It can be there once for each descriptor.
-struct Interest {
-    fd: Fd,
-    file: WeakFile,
-    wanted: Event,
-    /// The file's stamp when it was last reported.
-    reported: Option<Stamp>,
-}
-
 impl Interest {
     fn has(&self, flag: u32) -> bool {
         self.wanted.events & flag != 0
     }
 
+    /// Whether it waits to be modified.
+    fn is_spent(&self) -> bool {
+        self.has(EPOLLONESHOT) && self.reported.is_some()
+    }
+
     /// The events to report, if there are any, and the stamp that goes with them.
     fn poll(&self, task: &Task, watch: &mut Watch) -> Result<Option<(u32, Stamp)>> {
-        if self.file.is_closed() || (self.has(EPOLLONESHOT) && self.reported.is_some()) {
+        if self.file.is_closed() {
             return Ok(None);
         }
         let (readiness, stamp) = watch.stamped(|watch| self.file.kind().watch(task, watch))?;
@@ -64,40 +57,23 @@ impl Interest {
     }
 }
 
-#[derive(Default)]
-struct List {
-    /// In the order of their descriptors.
-    interests: Vec<Interest>,
-    /// Where the next harvest starts, so that a small array starves no file.
-    turn: usize,
-}
-
-impl List {
-    /// Where `file` is under `fd`, or else where it would go.
-    fn find(&mut self, fd: Fd, file: &OpenFile) -> Result<usize, usize> {
-        let mut index = self.interests.partition_point(|interest| interest.fd < fd);
-        while let Some(interest) = self.interests.get(index).filter(|interest| interest.fd == fd) {
-            if interest.file.is(file) {
-                return Ok(index);
-            } else if interest.file.is_closed() {
-                self.interests.remove(index);
-            } else {
-                index += 1;
-            }
-        }
-        Err(index)
-    }
-}
-
 pub struct Epoll {
-    list: Mutex<List>,
-    /// Tells of changes to the list. Its readiness is not used.
+    list: Mutex<Interests>,
+    /// Changes whenever a file on the list may have. Its readiness is not used.
     beacon: Beacon,
 }
 
+/// What became of events that were found.
+enum Verdict {
+    Reported,
+    Left,
+}
+
 impl Epoll {
-    pub fn new(cx: &Context) -> Result<Self> {
-        Ok(Self { list: Mutex::default(), beacon: Beacon::new(cx, Readiness::empty())? })
+    pub fn new(task: &Task) -> Result<Self> {
+        let beacon = Beacon::new(&task.cx, Readiness::empty())?;
+        let resting = task.shim.peers.programs.poll_list(beacon.token())?;
+        Ok(Self { list: Mutex::new(Interests::new(resting)), beacon })
     }
 
     /// Changes the interest in `file`, which the program calls `fd`.
@@ -109,34 +85,28 @@ impl Epoll {
         });
         let mut list = self.list.lock(cx);
         match (operation, list.find(fd, file)) {
-            (Operation::Add(_), Ok(_)) => return Err(Error::EXIST),
-            (Operation::Add(_), Err(_)) if list.interests.len() >= MAX_INTERESTS => {
-                return Err(Error::NOSPC);
-            }
-            (Operation::Add(wanted), Err(index)) => {
-                list.interests.reserve(1)?;
+            (Operation::Add(_), Some(_)) => return Err(Error::EXIST),
+            (Operation::Add(wanted), None) => {
+                list.reserve()?;
                 if let Some((links, link)) = &mut nested {
                     links.add(*link)?;
                 }
-                let interest = Interest { fd, file: file.downgrade(), wanted, reported: None };
-                list.interests.insert(index, interest)?;
+                list.add(Interest { fd, file: file.downgrade(), wanted, reported: None })?;
             }
-            (_, Err(_)) => return Err(Error::NOENT),
-            (Operation::Modify(wanted), Ok(index)) => {
-                let interest = &mut list.interests[index];
-                if interest.has(EPOLLEXCLUSIVE) {
-                    return Err(Error::INVAL);
-                }
+            (_, None) => return Err(Error::NOENT),
+            (Operation::Modify(wanted), Some(key)) => {
+                let interest = list.get(key).filter(|it| !it.has(EPOLLEXCLUSIVE));
+                let interest = interest.ok_or(Error::INVAL)?;
                 (interest.wanted, interest.reported) = (wanted, None);
+                list.touch(key);
             }
-            (Operation::Delete, Ok(index)) => {
-                list.interests.remove(index);
+            (Operation::Delete, Some(key)) => {
+                list.remove(key);
                 if let Some((links, link)) = &mut nested {
                     links.remove(*link);
                 }
             }
         }
-        self.beacon.publish(Readiness::empty());
         Ok(())
     }
 
@@ -149,26 +119,48 @@ impl Epoll {
         room: usize,
         mut report: impl FnMut(usize, &Event) -> Result<()>,
     ) -> Result<usize> {
-        let List { interests, turn } = &mut *self.list.lock(&task.cx);
+        let mut count = 0;
+        let outcome = self.survey(task, watch, room, |event| {
+            report(count, event)?;
+            count += 1;
+            Ok(Verdict::Reported)
+        });
+        outcome.map_or_else(|error| crate::io::partial(count, error), Ok)
+    }
+
+    /// Offers `judge` the events of up to `room` pending files, and returns of how many.
+    #[inline]
+    fn survey(
+        &self,
+        task: &Task,
+        watch: &mut Watch,
+        room: usize,
+        mut judge: impl FnMut(&Event) -> Result<Verdict>,
+    ) -> Result<usize> {
+        let (mut list, mut count) = (self.list.lock(&task.cx), 0);
         watch.token(task, self.beacon.token())?;
-        interests.retain(|interest| !interest.file.is_closed());
-        let (first, mut count) = (interests.len().min(*turn), 0);
-        *turn = 0;
-        for index in (first..interests.len()).chain(0..first) {
-            let interest = &mut interests[index];
-            let outcome = interest.poll(task, watch).and_then(|found| {
-                let Some((events, stamp)) = found else { return Ok(()) };
-                report(count, &Event { events, ..interest.wanted })?;
-                (interest.reported, count) = (Some(stamp), count + 1);
-                Ok(())
+        for _ in 0..list.gather() {
+            let Some(key) = (count < room).then(|| list.next_pending()).flatten() else { break };
+            let Some(interest) = list.get(key).filter(|it| !it.is_spent()) else { continue };
+            let mark = watch.mark();
+            let is_due_again = interest.poll(task, watch).and_then(|found| {
+                let Some((events, stamp)) = found else { return Ok(false) };
+                let verdict = judge(&Event { events, ..interest.wanted })?;
+                count += 1;
+                let Verdict::Reported = verdict else { return Ok(true) };
+                interest.reported = Some(stamp);
+                Ok(!interest.has(EPOLLET))
             });
-            if let Err(error) = outcome {
-                return crate::io::partial(count, error);
+            if interest.file.is_closed() {
+                list.remove(key);
+            } else if is_due_again == Ok(false)
+                && let Some((token, seen)) = watch.take_sole(mark)
+            {
+                list.rest(key, token, seen);
+            } else {
+                list.keep_pending(key);
             }
-            if count == room {
-                *turn = index + 1;
-                break;
-            }
+            is_due_again?;
         }
         Ok(count)
     }
@@ -183,22 +175,15 @@ impl Kind for Epoll {
         Some(self.beacon.token())
     }
 
-    /// It looks at every file, since an outer list's edges are those of all of them.
+    /// It looks at every pending file, since an outer list's edges are those of all of them.
     fn watch(&self, task: &Task, watch: &mut Watch) -> Result<Readiness> {
-        let list = self.list.lock(&task.cx);
-        watch.token(task, self.beacon.token())?;
-        let mut readiness = Readiness::empty();
-        for interest in &list.interests {
-            if interest.poll(task, watch)?.is_some() {
-                readiness = Readiness::READABLE;
-            }
-        }
-        Ok(readiness)
+        let ready = self.survey(task, watch, usize::MAX, |_| Ok(Verdict::Left))?;
+        Ok(if ready > 0 { Readiness::READABLE } else { Readiness::empty() })
     }
 
     fn close(&self, shim: &'static Server, cx: &Context) {
         let mut links = shim.nesting.lock(cx);
-        *self.list.lock(cx) = List::default();
+        self.list.lock(cx).clear();
         links.forget(self.beacon.token());
     }
 }

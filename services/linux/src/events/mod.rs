@@ -4,6 +4,7 @@
 mod counter;
 mod epoll;
 mod herald;
+mod interests;
 mod nesting;
 mod signals;
 mod timer;

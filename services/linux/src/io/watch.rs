@@ -39,9 +39,23 @@ impl Drop for Beacon {
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Stamp(u64);
 
+const FEW: usize = 4;
+
+/// How much a [`Watch`] held at one moment.
+#[derive(Clone, Copy)]
+pub struct Mark {
+    count: usize,
+    timers: usize,
+}
+
 /// Everything that may change what some files were found ready for.
 pub struct Watch {
-    tokens: Vec<(Token, Sequence)>,
+    /// Most waits are for a few tokens, which need no heap. Once there are more, all are in `many`.
+    few: [(Token, Sequence); FEW],
+    many: Vec<(Token, Sequence)>,
+    count: usize,
+    /// How often [`Watch::until`] has been given a time.
+    timers: usize,
     /// When the first of them becomes ready by itself.
     due: Instant,
     stamp: Stamp,
@@ -52,22 +66,57 @@ impl Watch {
     pub const DEAD: Readiness = Readiness::ERROR.union(Readiness::HANG_UP);
 
     pub fn new() -> Self {
-        Self { tokens: Vec::new(), due: Instant::NEVER, stamp: Stamp::default() }
+        let (few, many) = ([(Token::new(0, 0, 0), Sequence(0)); FEW], Vec::new());
+        Self { few, many, count: 0, timers: 0, due: Instant::NEVER, stamp: Stamp::default() }
+    }
+
+    #[inline]
+    fn tokens(&self) -> &[(Token, Sequence)] {
+        self.few.get(..self.count).unwrap_or_else(|| &self.many[..self.count])
+    }
+
+    #[inline]
+    fn push(&mut self, entry: (Token, Sequence)) -> Result<()> {
+        match self.few.get_mut(self.count) {
+            Some(place) => *place = entry,
+            None => {
+                if self.count == FEW {
+                    self.many.clear();
+                    self.many.extend_from_slice(&self.few)?;
+                }
+                self.many.truncate(self.count);
+                self.many.push(entry)?;
+            }
+        }
+        self.count += 1;
+        Ok(())
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark { count: self.count, timers: self.timers }
+    }
+
+    /// Takes back what has been added since `mark`, if that is one token and no time.
+    pub fn take_sole(&mut self, mark: Mark) -> Option<(Token, Sequence)> {
+        let is_sole = self.count == mark.count + 1 && self.timers == mark.timers;
+        self.tokens().last().copied().filter(|_| is_sole).inspect(|_| self.count -= 1)
     }
 
     /// Adds `token`, and returns what it says now.
+    #[inline]
     pub fn token(&mut self, task: &Task, token: Token) -> Result<Readiness> {
         let Some(seen) = task.shim.peers.programs.sequence(token) else {
             self.note_edge(token);
             return Ok(Self::DEAD);
         };
-        self.tokens.push((token, seen))?;
+        self.push((token, seen))?;
         self.mix(token, seen.0);
         Ok(seen.readiness())
     }
 
     /// Ends the sleep at `due`, if nothing does so sooner.
     pub fn until(&mut self, due: Instant) {
+        self.timers += usize::from(due != Instant::NEVER);
         self.due = self.due.min(due);
     }
 
@@ -91,7 +140,7 @@ impl Watch {
 
     /// Forgets what has been added.
     pub fn clear(&mut self) {
-        self.tokens.clear();
+        self.count = 0;
         self.due = Instant::NEVER;
     }
 
@@ -101,7 +150,7 @@ impl Watch {
         let outcome = if deadline != Instant::NEVER && deadline <= task.cx.now() {
             task.wait(&[], deadline)
         } else {
-            match task.wait(&self.tokens, deadline.min(self.due)) {
+            match task.wait(self.tokens(), deadline.min(self.due)) {
                 Err(Error::TIMEDOUT) if self.due <= deadline => Ok(()),
                 outcome => outcome,
             }
@@ -112,6 +161,7 @@ impl Watch {
 }
 
 /// `readiness` in the bits of `poll`, which are also those of `epoll`.
+#[inline]
 pub fn poll_events(readiness: Readiness) -> u32 {
     let also = |condition, event| if readiness.contains(condition) { event } else { 0 };
     u32::from(readiness.difference(Readiness::READ_HANG_UP).bits())

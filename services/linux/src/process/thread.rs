@@ -134,7 +134,12 @@ impl Thread {
                     (false, true) => Activity::Sleeping,
                     (false, false) => Activity::Blocked,
                 },
-                Usage { user: status.time.user, system: status.time.system, ..Usage::default() },
+                Usage {
+                    user: status.time.user,
+                    system: status.time.system,
+                    energy_nj: status.time.energy_nj,
+                    ..Usage::default()
+                },
             ),
         };
         let core = status.map_or(0, |status| status.core);

@@ -161,6 +161,7 @@ impl<'a> Facts<'a> {
             }
         }
         writeln!(text, "Threads:\t{}", self.threads)?;
+        writeln!(text, "Energy:\t{} uJ", self.thread.usage.energy_nj / 1000)?;
         let sets = credentials.privileges;
         let privileges = [
             sets.inheritable,

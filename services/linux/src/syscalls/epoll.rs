@@ -28,7 +28,7 @@ pub fn create(task: &mut Task, size: i32) -> Result<Fd> {
 
 pub fn create1(task: &mut Task, flags: u32) -> Result<Fd> {
     let flags = OpenFlags::for_new(flags, OpenFlags::CLOSE_ON_EXEC)?;
-    task.install_new(Epoll::new(&task.cx)?, flags)
+    task.install_new(Epoll::new(task)?, flags)
 }
 
 pub fn ctl(task: &mut Task, list: Fd, operation: u32, fd: Fd, event: UserAddr) -> Result<()> {

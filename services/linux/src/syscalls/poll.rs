@@ -1,7 +1,7 @@
 //! Waiting for any of several descriptors. Readiness is read from tokens, with no call.
 
 use super::io::zeroed;
-use crate::descriptor::Fd;
+use crate::descriptor::{Fd, OpenFlags, Polling};
 use crate::io::watch::{Watch, poll_events};
 use crate::signal::SignalSet;
 use crate::task::Task;
@@ -11,7 +11,7 @@ use core::time::Duration;
 use linux_raw_sys::general::{POLLERR, POLLHUP, POLLIN, POLLNVAL, POLLOUT, POLLPRI};
 use mortise_fallible::Vec;
 use mortise_interfaces::processes::Resource;
-use mortise_service::{Error, Instant, Result};
+use mortise_service::{Error, Instant, Readiness, Result};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// What is reported whether or not it was asked for.
@@ -19,6 +19,8 @@ const ALWAYS: u32 = POLLERR | POLLHUP | POLLNVAL;
 /// The events that put a descriptor in each of the three sets of `select`.
 const SELECTED: [u32; 3] = [POLLIN | POLLHUP | POLLERR, POLLOUT | POLLERR, POLLPRI];
 const WORD_BITS: usize = u64::BITS as usize;
+/// Sets of up to this many words need no heap.
+const FEW_WORDS: usize = 4;
 
 /// `struct pollfd`.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
@@ -123,38 +125,86 @@ fn select_sets(task: &mut Task, count: i32, sets: [UserAddr; 3], limits: Limits)
     // As on Linux, bits past the size of the table are neither read nor cleared.
     let table_bits = task.files.extent(&task.cx).next_power_of_two().max(WORD_BITS);
     let count = usize::try_from(count).map_err(|_| Error::INVAL)?.min(table_bits);
-    let words = || zeroed::<u64>(count.div_ceil(WORD_BITS));
-    let mut bits = [words()?, words()?, words()?];
-    for (set, bits) in sets.into_iter().zip(&mut bits).filter(|(set, _)| !set.is_null()) {
-        task.read_bytes(set, bits.as_mut_bytes())?;
+    let words = count.div_ceil(WORD_BITS);
+    let (mut few, mut many) = ([0; 3 * FEW_WORDS], Vec::new());
+    if words > FEW_WORDS {
+        many = zeroed(3 * words)?;
+    }
+    let bits = &mut (if words > FEW_WORDS { &mut many[..] } else { &mut few[..] })[..3 * words];
+    let given = || (0..3).filter(|&set| !sets[set].is_null());
+    for set in given() {
+        let bits = &mut bits[set * words..][..words];
+        task.read_bytes(sets[set], bits.as_mut_bytes())?;
+        bits.last_mut()
+            .into_iter()
+            .for_each(|last| *last &= u64::MAX >> (count.wrapping_neg() % 64));
     }
 
     // One entry for each bit that is set, since each counts in the result.
     let mut entries = Vec::new();
-    for (bits, events) in bits.iter().zip(SELECTED) {
-        for fd in (0..count).filter(|fd| bits[fd / WORD_BITS] >> (fd % WORD_BITS) & 1 != 0) {
-            task.file(Fd(fd as i32))?;
-            entries.push(PollFd { fd: fd as i32, wanted: events as u16, found: 0 })?;
+    entries.reserve(bits.iter().map(|word| word.count_ones() as usize).sum())?;
+    let mut starts = [0; 4];
+    for set in 0..3 {
+        for (index, word) in bits[set * words..][..words].iter_mut().enumerate() {
+            let mut rest = core::mem::take(word);
+            while rest != 0 {
+                let fd = (index * WORD_BITS) as i32 + rest.trailing_zeros() as i32;
+                entries.push(PollFd { fd, wanted: SELECTED[set] as u16, found: 0 })?;
+                rest &= rest - 1;
+            }
         }
+        starts[set + 1] = entries.len();
     }
-    wait(task, &mut entries, 0, limits)?;
+    wait(task, &mut entries, POLLNVAL, limits)?;
 
-    entries.retain(|entry| entry.found != 0);
-    for ((set, bits), events) in sets.into_iter().zip(&mut bits).zip(SELECTED) {
-        bits.fill(0);
-        for entry in entries.iter().filter(|entry| entry.wanted == events as u16) {
+    let mut ready = 0;
+    for set in 0..3 {
+        let bits = &mut bits[set * words..][..words];
+        for entry in entries[starts[set]..starts[set + 1]].iter().filter(|it| it.found != 0) {
+            if entry.found == POLLNVAL as u16 {
+                return Err(Error::BADF);
+            }
             bits[entry.fd as usize / WORD_BITS] |= 1 << (entry.fd as usize % WORD_BITS);
-        }
-        if !set.is_null() {
-            task.write_bytes(set, bits.as_bytes())?;
+            ready += 1;
         }
     }
-    Ok(entries.len())
+    given()
+        .try_for_each(|set| task.write_bytes(sets[set], bits[set * words..][..words].as_bytes()))?;
+    Ok(ready)
+}
+
+/// Fills in what is `found` under one taking of the table's lock, and says whether anything was. It
+/// gives up at a file that has to be asked.
+fn glance(task: &Task, entries: &mut [PollFd], unasked: u32) -> Option<bool> {
+    let programs = task.shim.peers.programs;
+    task.files.glance(&task.cx, |table| {
+        let mut any = 0;
+        for entry in entries {
+            let file = table.file(Fd(entry.fd)).filter(|it| !it.flags().contains(OpenFlags::PATH));
+            let found = match file.map(|file| file.polling) {
+                Some(Polling::Always) => poll_events(Readiness::READABLE | Readiness::WRITABLE),
+                Some(Polling::Token(token)) => {
+                    poll_events(programs.sequence(token).map_or(Watch::DEAD, |it| it.readiness()))
+                }
+                Some(Polling::Ask) => return None,
+                None if entry.fd < 0 => 0,
+                None => POLLNVAL,
+            };
+            entry.found = (found & (u32::from(entry.wanted) | unasked)) as u16;
+            any |= entry.found;
+        }
+        Some(any != 0)
+    })
 }
 
 /// Fills in what is `found` of the events that are wanted or `unasked`, once there are any or the
 /// time is up.
 fn wait(task: &mut Task, entries: &mut [PollFd], unasked: u32, limits: Limits) -> Result<()> {
+    let is_impatient = limits.timeout == Some(Duration::ZERO) && limits.mask.is_none();
+    if glance(task, entries, unasked).is_some_and(|has_found| has_found || is_impatient) {
+        task.resumed = None;
+        return Ok(());
+    }
     task.with_signal_mask(limits.mask, |task| {
         task.with_timeout(limits.timeout, |task, deadline| {
             match watch(task, entries, unasked, deadline) {

@@ -6,7 +6,7 @@ mod remote;
 pub use pages::{madvise, mincore, mlock, mlock2, mlockall, msync, munlock, munlockall};
 pub use remote::{process_vm_readv, process_vm_writev};
 
-use crate::descriptor::{Fd, FileRef, Object};
+use crate::descriptor::{Fd, FileRef, Object, Void};
 use crate::memory::PAGE;
 use crate::task::Task;
 use linux_raw_sys::general as linux;
@@ -114,8 +114,9 @@ fn show_file(task: &Task, mapping: &mut Mapping, file: &FileRef, first_page: u64
     if mapping.sharing == Sharing::Shared && !file.flags().writes() {
         mapping.ceiling.remove(Permissions::WRITE);
     }
-    let Object::File(opened) = file.object() else { return Err(Error::NODEV) };
-    let metadata = task.shim.peers.fs.describe(&task.cx, opened.handle)?;
+    let can_be_mapped = matches!(file.object(), Object::File(_) | Object::Void(Void::Zero));
+    let handle = file.node().filter(|_| can_be_mapped).ok_or(Error::NODEV)?;
+    let metadata = task.shim.peers.fs.describe(&task.cx, handle)?;
     if metadata.mount.contains(MountFlags::NO_EXECUTE) {
         if mapping.permissions.contains(Permissions::EXECUTE) {
             return Err(Error::PERM);
@@ -126,7 +127,7 @@ fn show_file(task: &Task, mapping: &mut Mapping, file: &FileRef, first_page: u64
         return Err(Error::INVAL);
     }
     if (metadata.kind, metadata.device) != (FileKind::Character, ZERO_DEVICE) {
-        mapping.contents = Contents::File { file: opened.handle, first_page };
+        mapping.contents = Contents::File { file: handle, first_page };
     }
     Ok(())
 }
