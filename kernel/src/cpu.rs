@@ -114,6 +114,12 @@ impl Core {
         unsafe { &*self.current.load(Relaxed) }
     }
 
+    /// The bits of the [`Root`] that is loaded.
+    #[inline]
+    pub fn loaded(&self) -> u64 {
+        self.loaded.load(Relaxed)
+    }
+
     #[inline]
     pub fn has_loaded(&self, root: Root) -> bool {
         self.loaded.load(Relaxed) == root.bits()

@@ -1,5 +1,6 @@
 //! Running programs, for the service that gives them an ABI.
 
+use crate::call::lease::NOWHERE;
 use crate::memory::{PhysAddr, frames};
 use crate::sync::Masked;
 use crate::thread::scheduler::{self, Interrupted};
@@ -37,13 +38,20 @@ fn pinned<R>(
     Ok(result)
 }
 
+#[inline(never)]
+fn load_space(core: &cpu::Core) {
+    core.load(core.thread().space.borrow().as_ref().map_or_else(arch::empty_root, |it| it.root()));
+}
+
 impl programs::Programs for Programs {
     fn spawn(&self, body: ThreadBody) -> Result<ThreadId> {
         thread::spawn(body, Role::Program, scheduler::DEFAULT_PRIORITY)
     }
 
     fn attach(&self, space: Option<Space>) -> Result<()> {
-        drop(thread::current().space.replace(space.map(requests::space).transpose()?));
+        let (thread, space) = (thread::current(), space.map(requests::space).transpose()?);
+        thread.root.set(space.as_ref().map_or(NOWHERE, |space| space.root().bits()));
+        drop(thread.space.replace(space));
         Ok(())
     }
 
@@ -57,9 +65,9 @@ impl programs::Programs for Programs {
                 thread.interrupted.swap(false, SeqCst);
                 break Exit::Interrupted;
             }
-            core.load(
-                thread.space.borrow().as_ref().map_or_else(arch::empty_root, |space| space.root()),
-            );
+            if core.loaded() != thread.root.get() {
+                load_space(core);
+            }
             // SAFETY: interrupts are masked, and the program's address space is loaded.
             let cause = unsafe { arch::run_program(registers) };
             core.traps.add(1);

@@ -58,7 +58,13 @@ impl<T> Arc<T> {
     /// Gives up this reference, and returns the value if it was the last. Of several threads
     /// that race to do so, exactly one gets the value.
     pub fn into_inner(this: Self) -> Option<T> {
-        triomphe::Arc::into_unique(this.0).map(triomphe::UniqueArc::into_inner)
+        Self::into_last(this).map(Last::into_inner)
+    }
+
+    /// The same, but the value stays on the heap for now.
+    #[inline]
+    pub fn into_last(this: Self) -> Option<Last<T>> {
+        triomphe::Arc::into_unique(this.0).map(Last)
     }
 
     /// How many references there are.
@@ -69,6 +75,16 @@ impl<T> Arc<T> {
     /// Whether this is the only reference.
     pub fn is_unique(this: &Self) -> bool {
         this.0.is_unique()
+    }
+}
+
+/// The only reference that is left of an [`Arc`].
+pub struct Last<T>(triomphe::UniqueArc<T>);
+
+impl<T> Last<T> {
+    /// Takes the value off the heap.
+    pub fn into_inner(self) -> T {
+        triomphe::UniqueArc::into_inner(self.0)
     }
 }
 

@@ -1,14 +1,15 @@
 //! The one error type of calls and kernel requests.
 
 use core::fmt;
-use core::num::NonZeroU16;
+use core::num::NonZeroU64;
 
 /// The result of a call.
 pub type Result<T, E = Error> = core::result::Result<T, E>;
 
 /// Why a call failed: a Linux error number, or the death of the callee.
+// It fills a word, so that a `Result` never splits the words of its value around it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Error(NonZeroU16);
+pub struct Error(NonZeroU64);
 
 macro_rules! errors {
     ($($name:ident = $number:literal,)*) => {
@@ -53,7 +54,7 @@ impl Error {
 
     /// The error numbered `number`, which must not be zero. Linux's numbers end at 4095.
     pub const fn new(number: u16) -> Self {
-        Self(NonZeroU16::new(number).expect("zero is not an error"))
+        Self(NonZeroU64::new(number as u64).expect("zero is not an error"))
     }
 
     /// Whether the callee died.
@@ -63,13 +64,13 @@ impl Error {
 
     /// The number that a Linux program is given. What Linux has no number for is `EIO`.
     pub const fn errno(self) -> u16 {
-        if self.0.get() < 0x1000 { self.0.get() } else { Self::IO.0.get() }
+        if self.status() < 0x1000 { self.status() } else { Self::IO.status() }
     }
 
     /// The status word that carries this error across a reply.
     #[inline]
     pub const fn status(self) -> u16 {
-        self.0.get()
+        self.0.get() as u16
     }
 
     /// The status word that carries `result` across a reply.
@@ -81,7 +82,7 @@ impl Error {
     /// The inverse of [`Error::to_status`].
     #[inline]
     pub fn from_status(status: u16) -> Result<()> {
-        NonZeroU16::new(status).map_or(Ok(()), |number| Err(Self(number)))
+        NonZeroU64::new(status as u64).map_or(Ok(()), |number| Err(Self(number)))
     }
 }
 

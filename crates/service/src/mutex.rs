@@ -1,6 +1,5 @@
 //! The one lock of services. It sleeps, and a waiter lends its priority to the owner.
 
-use crate::system::{Basics, System};
 use crate::{Context, Source};
 use core::cell::UnsafeCell;
 use core::ops::{Deref, DerefMut};
@@ -31,9 +30,8 @@ impl<T> Mutex<T> {
     /// Takes the lock, sleeping uninterruptibly while another thread has it.
     #[inline]
     pub fn lock<'a>(&'a self, cx: &'a Context) -> MutexGuard<'a, T> {
-        let thread = cx.caller.thread.max(1);
-        if self.word.compare_exchange(0, thread, Acquire, Relaxed).is_err() {
-            contend(&self.word, thread, &**cx);
+        if self.word.compare_exchange(0, cx.caller.thread.max(1), Acquire, Relaxed).is_err() {
+            contend(&self.word, cx);
         }
         MutexGuard { mutex: self, cx, value: core::marker::PhantomData }
     }
@@ -50,11 +48,19 @@ impl<T> Mutex<T> {
 }
 
 #[cold]
-fn contend(word: &AtomicU32, thread: u32, system: &dyn System) {
+#[inline(never)]
+fn hand_on(word: &AtomicU32, cx: &Context) {
+    cx.lock_wake(Source::word(word));
+}
+
+#[cold]
+#[inline(never)]
+fn contend(word: &AtomicU32, cx: &Context) {
+    let thread = cx.caller.thread.max(1);
     // A thread that has waited cannot know that it was the last, so it keeps the mark.
     while let Err(owner) = word.compare_exchange(0, thread | CONTENDED, Acquire, Relaxed) {
         if word.compare_exchange(owner, owner | CONTENDED, Relaxed, Relaxed).is_ok() {
-            Basics::lock_wait(system, Source::word(word), owner | CONTENDED);
+            cx.lock_wait(Source::word(word), owner | CONTENDED);
         }
     }
 }
@@ -87,7 +93,7 @@ impl<T> Drop for MutexGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
         if self.mutex.word.swap(0, Release) & CONTENDED != 0 {
-            self.cx.lock_wake(Source::word(&self.mutex.word));
+            hand_on(&self.mutex.word, self.cx);
         }
     }
 }

@@ -1,11 +1,14 @@
 //! The kernel's record of a call that a thread is serving.
 
-use super::lease::Lease;
+use super::Message;
+use super::lease::{self, Lease, Patience};
+use crate::cpu::Core;
 use crate::unit::{self, Unit};
 use core::cell::Cell;
 use core::ops::Range;
-use mortise_abi::call::Inbox;
+use mortise_abi::call::{Descriptor, Inbox, MAX_BUFFERS, origin, usage};
 use mortise_abi::layout::STACK_BYTES;
+use mortise_service::{Error, Result};
 
 /// The least that a call is left of a stack which an earlier call of its chain is using.
 const REENTRY_ROOM: u64 = STACK_BYTES * 3 / 4;
@@ -22,7 +25,9 @@ pub struct Frame {
     pub left_at: Cell<u64>,
     /// The call that made this one.
     pub outer: Cell<*const Frame>,
-    pub leases: Cell<*const [Lease]>,
+    /// How many of `leases` are the current call's.
+    pub lent: Cell<usize>,
+    leases: [Cell<Lease>; MAX_BUFFERS],
 }
 
 // SAFETY: a frame is used by one thread at a time, but for the outermost, which is never written.
@@ -37,7 +42,8 @@ impl Frame {
             stack_alias: 0,
             left_at: Cell::new(0),
             outer: Cell::new(outer),
-            leases: Cell::new(&[]),
+            lent: Cell::new(0),
+            leases: [const { Cell::new(Lease::NONE) }; MAX_BUFFERS],
         }
     }
 
@@ -67,6 +73,54 @@ impl Frame {
         let fits =
             address.wrapping_sub(self.stack_bottom) <= STACK_BYTES - size_of::<Inbox>() as u64;
         fits.then_some((address & !7).wrapping_add(self.stack_alias) as *mut T)
+    }
+
+    #[inline(always)]
+    pub fn lease(&self, position: usize) -> Option<Lease> {
+        self.leases.get(position).filter(|_| position < self.lent.get()).map(Cell::get)
+    }
+
+    /// Checks the buffers of a call from the thread's innermost frame, and describes them to the
+    /// callee. Inline ones are copied to the top of `room`, in the callee's addresses, and where they
+    /// start is returned.
+    ///
+    /// # Safety
+    ///
+    /// The message has as many descriptors as its head counts, which is in range. The inbox and
+    /// `room` are this thread's to write, and interrupts are masked.
+    #[inline(always)]
+    pub unsafe fn admit(&self, core: &Core, message: Message, mut room: Range<u64>) -> Result<u64> {
+        let thread = core.thread();
+        for position in 0..message.head.buffers() {
+            // SAFETY: the caller vouches for the array. It is read once, in case it is changing.
+            let given = unsafe { message.buffers.add(position).read_volatile() };
+            let mut lease = Lease::resolve(thread, thread.frame(), given).ok_or(Error::FAULT)?;
+            let mut shown =
+                Descriptor { origin: origin::LEASE + position as u32, address: 0, ..given };
+            if given.usage == usage::INLINE {
+                room.end = self.take_in(core, lease, &room)?;
+                (shown.origin, shown.address, lease) = (origin::OWN, room.end, Lease::NONE);
+            }
+            // SAFETY: the caller vouches for the inbox and the count.
+            unsafe {
+                self.leases.get_unchecked(position).set(lease);
+                (&raw mut (*self.inbox).buffers).cast::<Descriptor>().add(position).write(shown);
+            }
+        }
+        self.lent.set(message.head.buffers());
+        Ok(room.end)
+    }
+
+    /// Copies `lease` to the top of `room`, and returns where it starts.
+    #[inline(always)]
+    fn take_in(&self, core: &Core, lease: Lease, room: &Range<u64>) -> Result<u64> {
+        if lease.length > room.end - room.start {
+            return Err(Error::TOOBIG);
+        }
+        let start = room.end - lease.length;
+        let to = Lease::kernel(usage::WRITE, start.wrapping_add(self.stack_alias), lease.length);
+        let is_whole = lease::copy(core, to, lease, Patience::Atomic) as u64 == lease.length;
+        is_whole.then_some(start).ok_or(Error::FAULT)
     }
 
     /// A frame on what is left of the stack of this chain's latest call to `unit`, if it has one.

@@ -20,21 +20,27 @@ use crate::thread::Thread;
 use crate::unit::{self, Protection, Unit};
 use crate::{arch, requests};
 use core::mem::MaybeUninit;
-use lease::Leases;
-use mortise_abi::call::{Caller, Descriptor, Head, Inbox, KERNEL_ENDPOINT, MAX_BUFFERS, MAX_WORDS};
+use lease::Patience;
+use mortise_abi::call::{
+    Caller, Descriptor, Head, Inbox, KERNEL_ENDPOINT, MAX_BUFFERS, MAX_INLINE_BYTES, MAX_WORDS,
+    usage,
+};
 use mortise_fallible::Vec;
 use mortise_service::glue::Request;
 use mortise_service::system::TRANSFER;
 use mortise_service::{Context, Error, Result};
-use pool::Stack;
 
 unsafe extern "Rust" {
     /// The services that are linked into the kernel. `entry!` defines it.
     safe static MORTISE_KERNEL_UNIT: mortise_service::glue::Unit;
 }
 
-/// The bits of a head that are clear if it has no buffers, and under 32 words each way.
-const BULKY: u64 = 0xe0e0_ff00;
+/// The bits of a head that are clear if it has under 4 buffers, and under 32 words each way.
+const BULKY: u64 = 0xe0e0_fc00;
+/// The same, for no buffers.
+const BULKY_OR_LENDING: u64 = BULKY | 0xff00;
+
+const FEW_WORDS: usize = 4;
 
 /// What the entry code does when the kernel has finished with a unit's request or trap.
 #[derive(Clone, Copy)]
@@ -67,9 +73,13 @@ pub struct Message {
     pub buffers: *const Descriptor,
 }
 
-/// A plain loop. Messages are a few words, for which `memcpy` costs more than it saves.
+/// Most messages are a few words, for which anything but a plain loop costs more than it saves.
 #[inline(always)]
 unsafe fn copy_words(to: *mut u64, from: *const u64, mut count: usize) {
+    if count > FEW_WORDS {
+        // SAFETY: the caller vouches for both arrays.
+        return unsafe { arch::copy_bytes(to.cast(), from.cast(), count * 8) };
+    }
     while count > 0 {
         count -= 1;
         // SAFETY: the caller vouches for both arrays. A hostile process may be writing to its
@@ -106,15 +116,11 @@ impl Message {
     }
 }
 
-/// Runs `message` in `frame`, whose first free byte is `depth` below the inbox. Interrupts are masked on entry and on return, maybe on another core.
+/// Runs `message` in `frame`, from the stack pointer `sp`. Interrupts are masked on entry and on
+/// return, maybe on another core.
 #[inline(always)]
-unsafe fn deliver(
-    core: &Core,
-    thread: &Thread,
-    frame: &Frame,
-    message: Message,
-    depth: u64,
-) -> u16 {
+unsafe fn deliver(core: &Core, frame: &Frame, message: Message, sp: u64) -> u16 {
+    let thread = core.thread();
     let outer = thread.frame();
     frame.outer.set(outer);
     // SAFETY: the stack is this thread's until it is given back, and the outer frame is restored.
@@ -125,33 +131,52 @@ unsafe fn deliver(
         protection.prepare(core);
         let (entry, inbox) = (frame.unit.entry(), frame.inbox_address());
         let status = match protection {
-            Protection::Domain { domain, .. } => {
-                arch::enter_domain(domain, entry, inbox, inbox - depth)
-            }
-            _ => arch::enter_process(entry, inbox, inbox - depth),
+            Protection::Domain { domain, .. } => arch::enter_domain(domain, entry, inbox, sp),
+            _ => arch::enter_process(entry, inbox, sp),
         };
-        thread.set_frame(outer);
+        // The callee has had every register, and what it cannot touch is quicker to find again.
+        let (core, thread) = (arch::core(), arch::core().thread());
+        let frame = thread.frame();
+        thread.set_frame(&*frame.outer.get());
+        frame.unit.protection().count_crossing(core);
         message.collect(frame.inbox, status);
         status
     }
 }
 
-/// The fast path, for a small message to a running unit whose pool has a stack at hand. It checks
-/// everything before it changes anything, and gives `None` for the general path to take over.
+/// The same for a message that may have buffers.
 #[inline(always)]
-unsafe fn call_fast(core: &Core, thread: &Thread, head: Head, words: *mut u64) -> Option<u16> {
-    if head.0 & BULKY != 0 {
+unsafe fn lend_and_deliver(core: &Core, frame: &Frame, message: Message) -> u16 {
+    let top = frame.inbox_address();
+    // SAFETY: the caller vouches for the message. A stack has room for the most inline bytes.
+    unsafe {
+        match frame.admit(core, message, top - MAX_INLINE_BYTES as u64..top) {
+            Ok(sp) => deliver(core, frame, message, sp & !15),
+            Err(error) => error.status(),
+        }
+    }
+}
+
+/// The fast path, to a running unit whose stack for this core is free, for a message that has none
+/// of the head's `bulky` bits. It checks all that before it changes anything, and gives `None` for
+/// the general path to take over.
+#[inline(always)]
+unsafe fn call_fast(core: &Core, message: Message, bulky: u64) -> Option<u16> {
+    if message.head.0 & bulky != 0 {
         return None;
     }
-    let callee = thread.frame().unit.endpoint(head.endpoint())?;
+    let callee = core.thread().frame().unit.endpoint(message.head.endpoint())?;
     let stack = callee.pool.take_spare(core)?;
-    // SAFETY: the caller vouches for the words, and `BULKY` has bounded the counts.
+    // SAFETY: the caller vouches for the message, and `bulky` has bounded the counts.
     let status = unsafe {
-        deliver(core, thread, &stack.frame, Message { head, words, buffers: core::ptr::null() }, 0)
+        if bulky == BULKY {
+            lend_and_deliver(core, &stack.frame, message)
+        } else {
+            stack.frame.lent.set(0);
+            deliver(core, &stack.frame, message, stack.frame.inbox_address())
+        }
     };
-    let core = arch::core();
-    stack.frame.unit.protection().count_crossing(core);
-    stack.frame.unit.pool.put(core, stack);
+    stack.frame.unit.pool.put(arch::core(), stack);
     Some(status)
 }
 
@@ -160,14 +185,15 @@ unsafe fn call_fast(core: &Core, thread: &Thread, head: Head, words: *mut u64) -
 unsafe fn from_unit(head: Head, words: u64, buffers: u64, sp: u64, count: impl Fn(&Core)) -> Next {
     let core = arch::core();
     count(core);
-    let thread = core.thread();
-    let frame = thread.frame();
+    let frame = core.thread().frame();
     frame.left_at.set(sp);
     let status = match frame.on_stack(words) {
-        Some(words) if head == TRANSFER => transfer(thread, words, buffers),
+        Some(words) if head == TRANSFER => transfer(core, words, buffers),
         // SAFETY: the words are on the caller's stack, with room for any message.
-        Some(words) => unsafe { call_fast(core, thread, head, words) }
-            .unwrap_or_else(|| from_unit_slow(head, words, buffers)),
+        Some(words) => unsafe {
+            call_fast(core, Message { head, words, buffers: core::ptr::null() }, BULKY_OR_LENDING)
+                .unwrap_or_else(|| from_unit_slow(head, words, buffers))
+        },
         None => Error::FAULT.status(),
     };
     resume(arch::core(), frame.unit, status)
@@ -187,16 +213,14 @@ pub unsafe extern "C" fn from_process(head: Head, words: u64, buffers: u64, sp: 
 
 /// The commonest request, served where it lies.
 #[inline(never)]
-fn transfer(thread: &Thread, count: *mut u64, buffers: u64) -> u16 {
-    let frame = thread.frame();
-    let Some(buffers) = frame.on_stack::<Descriptor>(buffers) else { return Error::FAULT.status() };
-    arch::interrupts_on();
+fn transfer(core: &Core, count: *mut u64, buffers: u64) -> u16 {
+    let buffers = core.thread().frame().on_stack::<Descriptor>(buffers);
+    let Some(buffers) = buffers else { return Error::FAULT.status() };
     // SAFETY: both are on the caller's stack, with room for any message. Each is read once.
     unsafe {
         let (to, from) = (buffers.read_volatile(), buffers.add(1).read_volatile());
-        count.write_volatile(lease::transfer(thread, to, from) as u64);
+        count.write_volatile(lease::transfer(core, to, from, Patience::Preemptible) as u64);
     }
-    arch::interrupts_off();
     0
 }
 
@@ -225,17 +249,17 @@ fn from_unit_slow(head: Head, words: *mut u64, buffers: u64) -> u16 {
 pub unsafe fn from_kernel(message: Message, identity: mortise_service::Identity) -> u16 {
     let masked = Masked::new();
     let core = arch::core();
-    let thread = core.thread();
-    thread.identity.set(identity);
+    core.thread().identity.set(identity);
     // SAFETY: the caller vouches for the message.
     unsafe {
-        let fast = call_fast(core, thread, message.head, message.words);
+        let fast = call_fast(core, message, BULKY);
         drop(masked);
-        fast.unwrap_or_else(|| Error::to_status(call_general(thread, message)))
+        fast.unwrap_or_else(|| Error::to_status(call_general(crate::thread::current(), message)))
     }
 }
 
 /// Any call. Interrupts are on.
+#[inline(never)]
 unsafe fn call_general(thread: &Thread, message: Message) -> Result<()> {
     let head = message.head;
     if head.inputs() > MAX_WORDS || head.outputs() > MAX_WORDS || head.buffers() > MAX_BUFFERS {
@@ -271,66 +295,49 @@ unsafe fn request(thread: &Thread, message: Message) -> Result<()> {
 /// # Safety
 ///
 /// The message's counts are in range, and its arrays hold them.
+#[inline(never)]
 pub unsafe fn call_unit(thread: &Thread, callee: &'static Unit, message: Message) -> Result<()> {
-    let mut leases = Leases::new();
-    // SAFETY: the caller vouches for the descriptors.
-    unsafe { leases.resolve(thread.frame(), message) }?;
     if callee.is_kernel() {
-        // SAFETY: as above.
-        return unsafe { call_kernel_unit(thread, message, &leases) };
+        // SAFETY: the caller vouches for the message.
+        return unsafe { call_kernel_unit(thread, message) };
     }
     let _masked = Masked::new();
-    let spare = (!callee.is_dead()).then(|| callee.pool.take_spare(arch::core())).flatten();
-    let mut again = None;
-    let stack = match spare {
-        Some(spare) => Some(spare),
-        None => find_room(thread, callee, &mut again)?,
+    // SAFETY: the caller vouches for the message, and each frame below is this thread's alone.
+    let run = |frame: &Frame| unsafe { lend_and_deliver(arch::core(), frame, message) };
+    let is_alive = !callee.is_dead();
+    let stack = match is_alive.then(|| callee.pool.take_spare(arch::core())).flatten() {
+        Some(spare) => spare,
+        None => match is_alive.then(|| thread.frame().reenter(callee)).flatten() {
+            Some(frame) => {
+                arch::core().stack_reuses.add(1);
+                return Error::from_status(run(&frame));
+            }
+            None => callee.pool.take(thread, callee)?,
+        },
     };
-    let frame = stack.map(|stack| &stack.frame).or(again.as_ref()).ok_or(Error::NOMEM)?;
-    let inline = frame.inbox_address() - leases.inline_bytes() as u64;
-    // SAFETY: the stack is this thread's, and has room for the most inline bytes below the inbox.
-    let result = unsafe { leases.hand_over(thread, frame.inbox, inline, frame.stack_alias) }
-        .and_then(|()| {
-            frame.leases.set(leases.as_slice());
-            let depth = leases.inline_bytes().next_multiple_of(16) as u64;
-            // SAFETY: the caller vouches for the message.
-            let status = unsafe { deliver(arch::core(), thread, frame, message, depth) };
-            frame.leases.set(&[]);
-            callee.protection().count_crossing(arch::core());
-            Error::from_status(status)
-        });
-    stack.into_iter().for_each(|stack| callee.pool.put(arch::core(), stack));
-    result
-}
-
-/// Finds a call a place when the core's stack is taken: a frame that goes in `again`, if the thread
-/// is inside `callee` already, or else a stack from its pool.
-#[cold]
-fn find_room(
-    thread: &Thread,
-    callee: &'static Unit,
-    again: &mut Option<Frame>,
-) -> Result<Option<&'static Stack>> {
-    *again = thread.frame().reenter(callee).filter(|_| !callee.is_dead());
-    if again.is_some() {
-        arch::core().stack_reuses.add(1);
-        return Ok(None);
-    }
-    callee.pool.take(thread, callee).map(Some)
+    let status = run(&stack.frame);
+    callee.pool.put(arch::core(), stack);
+    Error::from_status(status)
 }
 
 /// Calls a service that is linked into the kernel, on the kernel stack.
 #[inline(never)]
-unsafe fn call_kernel_unit(thread: &Thread, message: Message, leases: &Leases) -> Result<()> {
+unsafe fn call_kernel_unit(thread: &Thread, message: Message) -> Result<()> {
+    // SAFETY: the caller vouches for the descriptors. If they change, `admit` finds too little room.
+    let buffers =
+        (0..message.head.buffers()).map(|at| unsafe { message.buffers.add(at).read_volatile() });
+    let lengths = buffers.filter(|it| it.usage == usage::INLINE).map(|it| it.length as usize);
     let mut inline = Vec::new();
-    inline.resize_with(leases.inline_bytes(), || 0u8)?;
+    inline.resize_with(lengths.fold(0, usize::saturating_add).min(MAX_INLINE_BYTES), || 0u8)?;
+    let room = inline.as_mut_ptr_range();
     let mut inbox = MaybeUninit::<Inbox>::uninit();
     let (outer, frame) = (thread.frame(), Frame::in_kernel(inbox.as_mut_ptr(), thread.frame()));
-    frame.leases.set(leases.as_slice());
     // SAFETY: the inbox is filled in as `Request` needs it, and the outer frame is restored.
     unsafe {
         message.post(frame.inbox, thread, outer.unit);
-        leases.hand_over(thread, frame.inbox, inline.as_mut_ptr() as u64, 0)?;
+        let masked = Masked::new();
+        frame.admit(arch::core(), message, room.start as u64..room.end as u64)?;
+        drop(masked);
         thread.set_frame(&frame);
         let cx = Context::new(&requests::Kernel, (*frame.inbox).caller);
         let result = MORTISE_KERNEL_UNIT(&cx, Request::new(frame.inbox));

@@ -1,11 +1,12 @@
 //! Requests that every service may make.
 
 use super::{Kernel, asker, fetch, group, notification, text};
-use crate::call::lease;
+use crate::call::lease::{self, Patience};
 use crate::capability::{self, Object};
+use crate::sync::Masked;
 use crate::thread;
 use crate::thread::wait::{self, Key};
-use crate::{clock, log, report, unit};
+use crate::{arch, clock, log, report, unit};
 use core::time::Duration;
 use mortise_abi::layout::MAX_NAME_BYTES;
 use mortise_fallible::Arc;
@@ -27,7 +28,8 @@ fn lock_key(word: Source<'_>) -> Key {
 
 impl Basics for Kernel {
     fn transfer(&self, to: Sink<'_>, from: Source<'_>) -> usize {
-        lease::transfer(thread::current(), to.descriptor(), from.descriptor())
+        let _masked = Masked::new();
+        lease::transfer(arch::core(), to.descriptor(), from.descriptor(), Patience::Preemptible)
     }
 
     fn now(&self) -> Instant {

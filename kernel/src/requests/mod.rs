@@ -9,9 +9,11 @@ mod supervision;
 
 pub use memory::{set_root_archive, space};
 
-use crate::call::lease::{self, Lease};
+use crate::arch;
+use crate::call::lease::{self, Lease, Patience};
 use crate::call::{self, Message};
 use crate::capability::{self, Notification, Object};
+use crate::sync::Masked;
 use crate::thread::{self, Thread};
 use crate::token::readiness;
 use crate::unit::Unit;
@@ -75,21 +77,24 @@ fn asker() -> &'static Unit {
     thread::current().frame().unit
 }
 
+/// Copies between a buffer of the kernel's and one that the asker named, under whatever lock.
+#[inline(never)]
+fn exchange(own: Lease, named: Descriptor) -> usize {
+    let (_masked, core) = (Masked::new(), arch::core());
+    let Some(named) = Lease::resolve(core.thread(), core.thread().frame(), named) else { return 0 };
+    let (to, from) = if own.usage == usage::WRITE { (own, named) } else { (named, own) };
+    lease::copy(core, to, from, Patience::Atomic)
+}
+
 /// Copies from a buffer that the asker named, and returns what arrived.
 fn fetch<'a>(from: Source<'_>, into: &'a mut [u8]) -> &'a [u8] {
-    let thread = thread::current();
-    let from = Lease::resolve(thread.frame(), from.descriptor());
-    let count = from.map_or(0, |from| {
-        lease::copy(thread, &Lease::kernel(usage::WRITE, core::ptr::from_mut(into)), &from)
-    });
-    &into[..count]
+    let own = Lease::kernel(usage::WRITE, into.as_mut_ptr() as u64, into.len() as u64);
+    &into[..exchange(own, from.descriptor())]
 }
 
 /// Copies to a buffer that the asker named, and returns how much arrived.
 fn store(to: Sink<'_>, from: &[u8]) -> usize {
-    let thread = thread::current();
-    let to = Lease::resolve(thread.frame(), to.descriptor());
-    to.map_or(0, |to| lease::copy(thread, &to, &Lease::kernel(usage::READ, from)))
+    exchange(Lease::kernel(usage::READ, from.as_ptr() as u64, from.len() as u64), to.descriptor())
 }
 
 /// The valid start of a service's text.

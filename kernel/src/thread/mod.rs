@@ -44,6 +44,8 @@ pub struct Thread {
     pub identity: Cell<Identity>,
     /// Its program's address space.
     pub space: RefCell<Option<Arc<AddressSpace>>>,
+    /// The bits of that space's root, for copies to compare.
+    pub root: Cell<u64>,
     pub copy_fault: Cell<Option<PageFault>>,
     /// Ends `Programs::run` and `Programs::wait`.
     pub interrupted: AtomicBool,
@@ -87,6 +89,7 @@ impl Thread {
             frame: Cell::new(Frame::outermost()),
             identity: Cell::default(),
             space: RefCell::new(None),
+            root: Cell::new(crate::call::lease::NOWHERE),
             copy_fault: Cell::new(None),
             interrupted: AtomicBool::new(false),
             poked: AtomicBool::new(false),

@@ -2,6 +2,7 @@
 
 pub mod life;
 
+use crate::call::lease::ANYWHERE;
 use crate::call::{Census, Pool};
 use crate::cpu::Core;
 use crate::memory::frames::Kind;
@@ -63,6 +64,8 @@ impl Protection {
 struct Fixed {
     index: u8,
     protection: Protection,
+    /// The bits of the root under which its memory is at its own addresses.
+    root: u64,
     entry: u64,
     base: u64,
     grants: Grants,
@@ -165,6 +168,11 @@ pub fn init(board: Board<'static>) -> Result<()> {
                 (Protection::Process(AddressSpace::new()?), layout::process_base(slot))
             }
         };
+        let root = if let Protection::Process(space) = &protection {
+            space.root().bits()
+        } else {
+            ANYWHERE
+        };
         let members = || board.services.iter().filter(|service| service.unit == index);
         let grants: Grants = members().map(|service| service.grants).collect();
         let listed =
@@ -173,8 +181,16 @@ pub fn init(board: Board<'static>) -> Result<()> {
         let restartable = index != 0 && members().all(|service| service.restartable);
         // SAFETY: nothing else is running, and no reference to the old value is alive.
         unsafe {
-            *unit.fixed.get() =
-                Fixed { index, protection, entry: image.entry, base, grants, may_call, restartable }
+            *unit.fixed.get() = Fixed {
+                index,
+                protection,
+                root,
+                entry: image.entry,
+                base,
+                grants,
+                may_call,
+                restartable,
+            }
         };
         if !unit.is_kernel() {
             token::map_facts(unit)?;
@@ -197,6 +213,7 @@ impl Unit {
         let fixed = Fixed {
             index: 0,
             protection: Protection::None,
+            root: ANYWHERE,
             entry: 0,
             base: 0,
             grants: Grants::empty(),
@@ -243,7 +260,13 @@ impl Unit {
         self.fixed().entry
     }
 
+    #[inline]
+    pub fn root(&self) -> u64 {
+        self.fixed().root
+    }
+
     /// The start of its slot.
+    #[inline]
     pub fn base(&self) -> u64 {
         self.fixed().base
     }

@@ -10,7 +10,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 pub const PATH_MAX: usize = 4096;
 
 /// Most strings are short, so they are read in pieces of this size.
-const STRING_PIECE_BYTES: usize = 256;
+const STRING_PIECE_BYTES: usize = 64;
 
 /// An address that a program gave. It may be anything.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
@@ -59,9 +59,14 @@ impl Task {
         result.map_err(|error| if error == Error::NOMEM { error } else { Error::FAULT })
     }
 
-    /// Repeats `copy`, which is told how far it has come, until it has moved `length` bytes.
-    fn copy_fully(&self, length: usize, mut copy: impl FnMut(usize) -> usize) -> Result<()> {
-        let mut done = copy(0);
+    /// Goes on with `copy`, which is told how far it has come, from `done` bytes up to `length`.
+    #[cold]
+    fn finish(
+        &self,
+        mut done: usize,
+        length: usize,
+        copy: &mut dyn FnMut(usize) -> usize,
+    ) -> Result<()> {
         while done < length {
             self.resolve_copy_fault().unwrap_or(Err(Error::FAULT))?;
             done += copy(done);
@@ -69,14 +74,26 @@ impl Task {
         Ok(())
     }
 
+    #[inline]
     pub fn read_bytes(&self, address: UserAddr, into: &mut [u8]) -> Result<()> {
-        let from = address.source(into.len());
-        self.copy_fully(into.len(), |done| self.cx.copy(&mut into[done..], from.skip(done)))
+        let (from, length) = (address.source(into.len()), into.len());
+        match self.cx.transfer((&mut *into).into(), from) {
+            done if done == length => Ok(()),
+            done => {
+                self.finish(done, length, &mut |at| self.cx.copy(&mut into[at..], from.skip(at)))
+            }
+        }
     }
 
+    #[inline]
     pub fn write_bytes(&self, address: UserAddr, from: &[u8]) -> Result<()> {
-        let length = from.len();
-        self.copy_fully(length, |done| self.cx.copy(address.sink(length).skip(done), &from[done..]))
+        let to = || address.sink(from.len());
+        match self.cx.transfer(to(), from.into()) {
+            done if done == from.len() => Ok(()),
+            done => {
+                self.finish(done, from.len(), &mut |at| self.cx.copy(to().skip(at), &from[at..]))
+            }
+        }
     }
 
     pub fn read<T: FromBytes + IntoBytes>(&self, address: UserAddr) -> Result<T> {

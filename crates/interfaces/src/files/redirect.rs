@@ -62,7 +62,7 @@ impl Numbered {
     }
 }
 
-/// One word, because every [`View`](super::View) has room for several.
+/// One word, which is not zero, since no process has that id.
 impl Wire for Link {
     const WORDS: usize = 1;
 
@@ -87,7 +87,19 @@ impl Wire for Link {
     }
 }
 
-type KnownLink = Option<(Link, Option<Handle>)>;
+/// A link and where it leads, in two words, because every [`View`](super::View) has room for
+/// several. No link and no handle is zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Wire)]
+struct KnownLink {
+    link: u64,
+    file: u64,
+}
+
+fn word_of(value: impl Wire) -> u64 {
+    let mut words = [0];
+    value.put(&mut words);
+    words[0]
+}
 
 /// Where the links that one operation has met lead. It holds three.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Wire)]
@@ -98,14 +110,15 @@ impl KnownLinks {
     /// fails with `LOOP` when there is no more room.
     pub fn add(&mut self, link: Link, file: Option<Handle>) -> Result<()> {
         let slots = [&mut self.0, &mut self.1, &mut self.2];
-        *slots.into_iter().find(|slot| slot.is_none()).ok_or(Error::LOOP)? = Some((link, file));
+        *slots.into_iter().find(|slot| slot.link == 0).ok_or(Error::LOOP)? =
+            KnownLink { link: word_of(link), file: file.map_or(0, word_of) };
         Ok(())
     }
 
     /// What was recorded for `link`, if anything.
     pub fn get(&self, link: Link) -> Option<Option<Handle>> {
-        let mut known = [self.0, self.1, self.2].into_iter().flatten();
-        known.find(|&(candidate, _)| candidate == link).map(|(_, file)| file)
+        let known = [self.0, self.1, self.2].into_iter().find(|it| it.link == word_of(link))?;
+        Some(Handle::take(&[known.file]).filter(|_| known.file != 0))
     }
 }
 

@@ -84,6 +84,13 @@ pub fn wait_for_interrupt() {
     }
 }
 
+/// Lets in any interrupt that is pending. Interrupts are masked before and after.
+#[inline]
+pub fn admit_interrupts() {
+    // SAFETY: every interrupt has a handler.
+    unsafe { asm!("msr daifclr, #2", "isb", "msr daifset, #2", options(preserves_flags)) }
+}
+
 /// There are no I/O ports.
 #[derive(Clone, Copy)]
 pub enum Ports {}

@@ -75,6 +75,13 @@ pub fn wait_for_interrupt() {
     unsafe { asm!("sti", "hlt", "cli") }
 }
 
+/// Lets in any interrupt that is pending. Interrupts are masked before and after.
+#[inline]
+pub fn admit_interrupts() {
+    // SAFETY: every interrupt has a handler. `sti` takes effect after the next instruction.
+    unsafe { asm!("sti", "nop", "cli") }
+}
+
 /// Accesses to memory and to devices stay in order by themselves.
 pub fn sync_device() {
     core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::SeqCst);

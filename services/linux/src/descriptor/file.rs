@@ -7,7 +7,7 @@ use core::ops::Deref;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 use linux_raw_sys::general as linux;
-use mortise_fallible::Arc;
+use mortise_fallible::{Arc, Last};
 use mortise_service::{Context, Error, Handle, Mutex, Result};
 
 bitflags::bitflags! {
@@ -207,17 +207,19 @@ impl Deref for FileRef {
 }
 
 impl Drop for FileRef {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         #[inline(never)]
-        fn end(file: OpenFile, shim: &'static Server, cx: &Context) {
+        fn end(last: Last<OpenFile>, shim: &'static Server, cx: &Context) {
+            let file = last.into_inner();
             file.remains.closed.store(true, SeqCst);
             file.kind().close(shim, cx);
             close_handles(shim, cx, file.kind().served(shim), file.through);
         }
 
-        if let Some(file) = self.file.take().and_then(Arc::into_inner) {
-            end(file, self.shim, &self.cx);
+        if let Some(last) = self.file.take().and_then(Arc::into_last) {
+            // A copy, so that the reference can live in registers until then.
+            end(last, self.shim, &{ self.cx });
         }
     }
 }

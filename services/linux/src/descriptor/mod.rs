@@ -49,6 +49,7 @@ impl Reply for Fd {
 
 impl Task {
     /// The file that `fd` names. One that was opened with `O_PATH` gives `BADF`.
+    #[inline]
     pub fn file(&self, fd: Fd) -> Result<FileRef> {
         let file = self.files.get(&self.cx, fd)?;
         if file.flags().contains(OpenFlags::PATH) { Err(Error::BADF) } else { Ok(file) }

@@ -5,7 +5,7 @@ use crate::user::{PATH_MAX, UserAddr};
 use mortise_fallible::Vec;
 use mortise_service::{Error, Result};
 
-const SHORT_BYTES: usize = 256;
+const SHORT_BYTES: usize = 192;
 
 /// Room for one path: on the stack if it is short, and otherwise on the heap.
 pub struct PathBuffer {

@@ -161,8 +161,14 @@ impl Threads {
         Ok(Self { all, places: HashMap::new() })
     }
 
+    #[inline(always)]
     fn place(&self, tid: Pid) -> Option<usize> {
-        if tid == self.all[0].tid { Some(0) } else { self.places.get(&tid).copied() }
+        if tid == self.all[0].tid { Some(0) } else { self.later_place(tid) }
+    }
+
+    #[inline(never)]
+    fn later_place(&self, tid: Pid) -> Option<usize> {
+        self.places.get(&tid).copied()
     }
 
     pub fn get(&self, tid: Pid) -> Option<&Thread> {

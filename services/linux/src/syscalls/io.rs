@@ -66,7 +66,10 @@ fn read_vector(
 
 pub fn write(task: &mut Task, fd: Fd, address: UserAddr, length: usize) -> Result<usize> {
     let file = writable(task, fd)?;
-    write_buffers(task, &file, Position::Current, &[buffer(address, length)?], 0)
+    let Buffer { address, length } = buffer(address, length)?;
+    let appends = file.flags().contains(OpenFlags::APPEND);
+    let transfer = Transfer::new(&file, if appends { Position::End } else { Position::Current });
+    io::files::write(task, &file, transfer, &[address.source(length)])
 }
 
 pub fn pwrite(task: &mut Task, fd: Fd, address: UserAddr, length: usize, at: i64) -> Result<usize> {
@@ -213,11 +216,13 @@ fn gather(task: &Task, buffers: &[Buffer], total: usize) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+#[inline(always)]
 pub(super) fn readable(task: &Task, fd: Fd) -> Result<FileRef> {
     let file = task.files.get(&task.cx, fd)?;
     if file.flags().reads() { Ok(file) } else { Err(Error::BADF) }
 }
 
+#[inline(always)]
 pub(super) fn writable(task: &Task, fd: Fd) -> Result<FileRef> {
     let file = task.files.get(&task.cx, fd)?;
     if file.flags().writes() { Ok(file) } else { Err(Error::BADF) }

@@ -145,6 +145,13 @@ fn send(
     describe: impl Fn(Signal) -> Info,
 ) -> Result<()> {
     let signal = Signal::optional(number);
+    // A process may always signal itself, and only SIGCONT concerns its parent.
+    if chosen == Selector::Process(tid.map_or(task.process.pid, |_| task.tid))
+        && let Ok(Some(signal)) = signal
+        && signal != Signal::CONT
+    {
+        return task.process.post(task.shim, &task.cx, tid, describe(signal)).map(drop);
+    }
     let family = task.shim.family(&task.cx);
     let (mut outcome, mut after) = (Err(Error::SRCH), Pid::NONE);
     while let Some(recipient) = task.shim.peers.proc.recipient(&task.as_thread(), chosen, after)? {
@@ -193,7 +200,10 @@ fn send_to_thread(
         return Err(Error::INVAL);
     }
     let tid = Pid(tid.cast_unsigned());
-    let owner = task.shim.process_of_thread(&task.cx, tid)?.pid;
+    let owner = match tid == task.tid {
+        true => task.process.pid,
+        false => task.shim.process_of_thread(&task.cx, tid)?.pid,
+    };
     if pid.is_some_and(|pid| pid.cast_unsigned() != owner.0) {
         return Err(Error::SRCH);
     }
