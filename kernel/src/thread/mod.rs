@@ -149,6 +149,9 @@ pub fn with<R>(id: ThreadId, visit: impl FnOnce(&Thread) -> R) -> Option<R> {
 pub fn spawn(body: ThreadBody, role: Role, priority: Priority) -> Result<ThreadId> {
     let thread = Thread::create(body, role, priority)?;
     let id = thread.id;
+    if role == Role::Program && current().role == Role::Program {
+        scheduler::bequeath(thread);
+    }
     LIVING.fetch_add(1, Relaxed);
     scheduler::wake(thread);
     Ok(id)

@@ -324,6 +324,16 @@ pub fn set_priority(thread: &Thread, priority: Priority) {
     reprioritise(thread, |entity| entity.set_priority(priority));
 }
 
+/// Gives a thread that is in no queue yet the caller's priority, cores and group.
+pub fn bequeath(heir: &Thread) {
+    let masked = Masked::new();
+    let local = Locked::new(arch::core(), &masked);
+    let (own, theirs) = (&local.running().scheduling, &heir.scheduling);
+    theirs.set_priority(own.priority());
+    theirs.allowed.set(own.allowed.get());
+    theirs.group.replace(own.group.borrow().clone());
+}
+
 pub fn set_group(thread: &Thread, mut group: Option<Arc<Group>>) {
     // The old one is dropped with no queue locked.
     reprioritise(thread, |entity| {

@@ -45,7 +45,8 @@ fn value(run: &Outcome, key: &str) -> Result<u64> {
 }
 
 fn grows_and_shrinks(system: &System) -> Result<()> {
-    let count = "count() { svcctl stats | awk '/^stacks.(service|pooled)/ { n += $2 } END { print n }'; }";
+    let count =
+        "count() { svcctl stats | awk '/^stacks.(service|pooled)/ { n += $2 } END { print n }'; }";
     let script = format!(
         "{count}; sleep 3; before=$(count); most=$before
         while [ $most -le $before ]; do {CROWD}; most=$(count); done
@@ -70,12 +71,14 @@ fn reenters(system: &System) -> Result<()> {
 
 /// One core draws two watts and the other nothing.
 fn energy(system: &System) -> Result<()> {
-    let report = "head -c 4000000 /dev/zero >/tmp/file; exec grep Energy /proc/self/status";
-    let script = format!("taskset -p 2 $$; taskset 1 sh -c '{report}'; sh -c '{report}'; svcctl stats");
-    let run = run(system, "machine.power_mw = [2000, 0]", &script)?;
+    let script = "for cores in 2 1; do taskset -p $cores $$ >/dev/null; grep Energy /proc/$$/status
+        n=0; while [ $n -lt 2000 ]; do n=$((n + 1)); done; grep Energy /proc/$$/status; done
+        svcctl stats";
+    let run = run(system, "machine.power_mw = [2000, 0]", script)?;
     let (total, time) = (value(&run, "cpu.energy_uj")?, value(&run, "cpu.time_us")?);
-    let is_sound = matches!(values(&run, "Energy:")[..], [used @ 1.., 0] if used < total);
-    run.check(is_sound && total < 2 * time, "expected only the first program to use energy")
+    let used = values(&run, "Energy:");
+    let is_sound = matches!(used[..], [a, b, c, d] if a == b && c < d && d < total);
+    run.check(is_sound && total < 2 * time, "expected energy to be used on the first core alone")
 }
 
 fn no_tokens(system: &System) -> Result<()> {

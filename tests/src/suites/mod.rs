@@ -8,6 +8,7 @@ mod conformance;
 mod isolation;
 mod ltp;
 mod manifest;
+mod mechanisms;
 mod network;
 mod programs;
 mod resources;
@@ -42,6 +43,7 @@ pub fn all() -> Vec<Trial> {
         suite("conformance", conformance::add),
         suite("ltp", ltp::add),
         suite("isolation", isolation::add),
+        suite("mechanisms", mechanisms::add),
         suite("resources", resources::add),
         suite("build", build::add),
         suite("bench", bench::add),

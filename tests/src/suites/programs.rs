@@ -24,7 +24,7 @@ const PROGRAMS: &[(&str, &[u8])] = &[
     ("pipes", &[4]),
     ("events", &[4]),
     ("transfers", &[4]),
-    ("preemption", &[1]),
+    ("preemption", &[1, 2]),
     ("sockets", &[4]),
     ("terminals", &[4]),
 ];

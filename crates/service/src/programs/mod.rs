@@ -152,7 +152,8 @@ pub trait PollList: Send {
 /// The kernel's requests for running programs. Unless one takes a [`ThreadId`], it is about the
 /// current thread.
 pub trait Programs: Sync {
-    /// Starts a thread, with no address space, a zero thread pointer and initial FP state.
+    /// Starts a thread, with no address space, a zero thread pointer and initial FP state. If
+    /// the caller was started this way too, the thread gets its priority, cores and group.
     fn spawn(&self, body: ThreadBody) -> Result<ThreadId>;
 
     /// Chooses the address space that [`Programs::run`] and ranges of program memory refer to.
@@ -195,7 +196,7 @@ pub trait Programs: Sync {
     /// Sets a thread's priority.
     fn set_priority(&self, thread: ThreadId, priority: Priority);
 
-    /// Moves a thread into `group`, or out of any. A new thread is in none.
+    /// Moves a thread into `group`, or out of any.
     fn set_group(&self, thread: ThreadId, group: Option<Group>) -> Result<()>;
 
     /// Confines a thread to some cores, one bit each. A set with no running core is ignored.

@@ -92,6 +92,8 @@ impl Herald {
         charges.all.push(Charge { file: file.downgrade(), fd, token, seen })?;
         file.change_flags(OpenFlags::ASYNC, OpenFlags::ASYNC);
         programs.set_priority(thread, Priority::Fixed(1));
+        programs.set_affinity(thread, u8::MAX);
+        programs.set_group(thread, None)?;
         programs.wake(thread);
         Ok(true)
     }
