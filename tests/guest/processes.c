@@ -2,6 +2,7 @@
 
 #include "check.h"
 #include <linux/capability.h>
+#include <linux/kcmp.h>
 #include <linux/sched.h>
 #include <poll.h>
 #include <sched.h>
@@ -103,4 +104,17 @@ CASE(a_table_of_descriptors_is_shared_until_it_is_unshared)
 			_exit((unshares && unshare(CLONE_FILES)) || close(fd));
 		CHECK(finish(child) == 0 && (fcntl(fd, F_GETFD) == 0) == unshares);
 	}
+}
+
+CASE(a_child_shares_open_files_and_nothing_else)
+{
+	const int is_copy = 1027; /* F_DUPFD_QUERY */
+	int file = open("/", O_RDONLY), copy = dup(file), other = open("/", O_RDONLY);
+	pid_t self = getpid(), child = SPAWN(pause());
+	CHECK(syscall(SYS_kcmp, self, child, KCMP_FILE, file, copy) == 0);
+	CHECK(syscall(SYS_kcmp, self, child, KCMP_FILE, file, other) > 0);
+	CHECK(syscall(SYS_kcmp, self, child, KCMP_VM) > 0 && syscall(SYS_kcmp, self, self, KCMP_FILES) == 0);
+	FAILS(syscall(SYS_kcmp, self, child, KCMP_FILE, file, 999), EBADF);
+	CHECK(fcntl(file, is_copy, copy) == 1 && fcntl(file, is_copy, other) == 0);
+	kill(child, SIGKILL);
 }

@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <pthread.h>
 #include <stdarg.h>
+#include <sys/klog.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 
@@ -142,4 +143,51 @@ CASE(a_directory_moved_out_of_a_bind_leads_nowhere_else)
 	CHECK(rename("a/out", "out") == 0);
 	FAILS(faccessat(inside, "../c", F_OK, 0), ENOENT);
 	CHECK(umount2(".", MNT_DETACH) == 0);
+}
+
+CASE(a_volume_is_mounted_in_steps)
+{
+	enter_scratch();
+	FAILS(fsopen("nothing", 0), ENODEV);
+	int draft = fsopen("tmpfs", FSOPEN_CLOEXEC);
+	struct stat status;
+	FAILS(fsmount(draft, 0, 0), EINVAL);
+	FAILS(fsconfig(draft, FSCONFIG_SET_STRING, "mode", NULL, 0), EINVAL);
+	CHECK(fsconfig(draft, FSCONFIG_SET_STRING, "mode", "750", 0) == 0);
+	CHECK(fsconfig(draft, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0);
+	int loose = fsmount(draft, 0, MOUNT_ATTR_NOEXEC);
+	CHECK(mknodat(loose, "early", 0755, 0) == 0 && access("b/early", F_OK) == -1);
+	CHECK(move_mount(loose, "", AT_FDCWD, "b", MOVE_MOUNT_F_EMPTY_PATH) == 0);
+	CHECK(stat("b", &status) == 0 && status.st_mode == (S_IFDIR | 0750));
+	FAILS(access("b/early", X_OK), EACCES);
+
+	int picked = fspick(AT_FDCWD, "b", 0);
+	CHECK(fsconfig(picked, FSCONFIG_SET_FLAG, "ro", NULL, 0) == 0);
+	CHECK(fsconfig(picked, FSCONFIG_CMD_RECONFIGURE, NULL, NULL, 0) == 0);
+	FAILS(unlink("b/early"), EROFS);
+	FAILS(fspick(AT_FDCWD, "c", 0), EINVAL);
+	CHECK(close(draft) + close(loose) + close(picked) == 0 && umount("b") == 0);
+	CHECK(umount2(".", MNT_DETACH) == 0);
+}
+
+CASE(a_copy_of_a_tree_is_restricted_before_it_is_shown)
+{
+	enter_scratch();
+	int copy = open_tree(AT_FDCWD, "a/in", OPEN_TREE_CLONE);
+	struct mount_attr change = { .attr_set = MOUNT_ATTR_RDONLY };
+	CHECK(mount_setattr(copy, "", AT_EMPTY_PATH, &change, sizeof change) == 0);
+	CHECK(move_mount(copy, "", AT_FDCWD, "b", MOVE_MOUNT_F_EMPTY_PATH) == 0);
+	FAILS(unlink("b/file"), EROFS);
+	CHECK(mknod("a/in/other", 0644, 0) == 0);
+	CHECK(mount_setattr(AT_FDCWD, ".", AT_RECURSIVE, &change, sizeof change) == 0);
+	FAILS(unlink("a/in/other"), EROFS);
+	CHECK(umount2(".", MNT_DETACH) == 0);
+}
+
+CASE(the_system_log_is_read_up_to_a_length)
+{
+	char text[9] = "";
+	CHECK(klogctl(10, NULL, 0) >= 0 && klogctl(3, text, 8) >= 0 && text[8] == 0);
+	FAILS(klogctl(3, text, -1), EINVAL);
+	FAILS(klogctl(99, text, 8), EINVAL);
 }

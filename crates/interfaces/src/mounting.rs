@@ -28,11 +28,40 @@ pub trait Mounting {
     /// Shows `source` at `point` too. Both are directories, or neither is.
     fn bind(&self, cx: &Context, source: Handle, point: Handle, extent: Extent) -> Result<()>;
 
-    /// Moves a mount, with those below it, to `point`.
+    /// Fails with `NODEV` unless `kind` is in `/proc/filesystems`.
+    fn check_kind(&self, cx: &Context, kind: &[u8]) -> Result<()>;
+
+    /// Makes a loose mount, which is in no tree, and opens its root. A disk needs its `device`.
+    fn make_loose(
+        &self,
+        cx: &Context,
+        source: &[u8],
+        kind: &[u8],
+        device: Option<Handle>,
+        flags: MountFlags,
+        options: &[u8],
+    ) -> Result<Handle>;
+
+    /// The same for one that shows `source`. No mount can lie on a loose one, so an `extent` that
+    /// takes in another gives `INVAL`.
+    fn copy_loose(&self, cx: &Context, source: Handle, extent: Extent) -> Result<Handle>;
+
+    /// Opens the root of `mount` once more.
+    fn hold(&self, cx: &Context, mount: Handle) -> Result<Handle>;
+
+    /// Moves a mount, which may be loose, with those below it, to `point`.
     fn relocate(&self, cx: &Context, mount: Handle, point: Handle) -> Result<()>;
 
-    /// Sets the flags of one mount, and leaves its volume as it is.
-    fn restrict(&self, cx: &Context, mount: Handle, flags: MountFlags) -> Result<()>;
+    /// Takes the flags in `clear` from mounts and gives them those in `set`, up to the first that
+    /// refuses. It leaves their volumes as they are.
+    fn restrict(
+        &self,
+        cx: &Context,
+        mount: Handle,
+        extent: Extent,
+        set: MountFlags,
+        clear: MountFlags,
+    ) -> Result<()>;
 
     /// Says whether a mount can be bound.
     fn set_binding(

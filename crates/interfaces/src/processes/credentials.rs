@@ -64,6 +64,8 @@ bitflags::bitflags! {
         const SYS_TIME = 1 << 25;
         /// Make the node of a device.
         const MKNOD = 1 << 27;
+        /// Control the system log.
+        const SYSLOG = 1 << 34;
         /// Set timers that would wake the machine.
         const WAKE_ALARM = 1 << 35;
         /// Those that follow the user of access checks to files.

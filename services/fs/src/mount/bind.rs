@@ -3,10 +3,12 @@
 use super::{Mount, Mounts};
 use crate::Server;
 use crate::entry::Entry;
+use crate::file::{Data, File};
 use crate::location::Location;
+use crate::volumes::Kind;
 use core::sync::atomic::Ordering::SeqCst;
 use mortise_fallible::{Arc, Vec};
-use mortise_interfaces::files::MountFlags;
+use mortise_interfaces::files::{DISK_KINDS, MountFlags, OpenFlags};
 use mortise_interfaces::mounting::{Binding, Extent, Mounting};
 use mortise_service::{Context, Error, Handle, Result, Sink, Source};
 
@@ -18,6 +20,14 @@ impl Mount {
     fn copy(&self, root: &Arc<Entry>, serial: &mut u64) -> Result<Arc<Self>> {
         *serial += 1;
         Self::new(self.tree.clone(), Some(root.clone()), *serial, &self.source, self.flags())
+    }
+
+    /// `top`, and those below it that `extent` takes in. The caller holds `Mounts::changes`.
+    fn within(cx: &Context, top: Arc<Self>, extent: Extent) -> Result<Vec<Arc<Self>>> {
+        match extent {
+            Extent::Single => Ok(Vec::collect([top])?),
+            Extent::Recursive => Self::family(cx, top),
+        }
     }
 
     fn is_bindable(&self) -> bool {
@@ -60,7 +70,7 @@ impl Mounts {
 
     fn relocate(&self, cx: &Context, mount: &Arc<Mount>, point: Location) -> Result<()> {
         let _changes = self.changes.lock(cx);
-        let (old, point) = (mount.point(cx).ok_or(Error::INVAL)?, point.enter_mounts(cx));
+        let (old, point) = (mount.point(cx), point.enter_mounts(cx));
         let mut above =
             core::iter::successors(Some(point.mount.clone()), |one| Some(one.point(cx)?.mount));
         if above.any(|ancestor| Arc::ptr_eq(&ancestor, mount)) {
@@ -70,7 +80,7 @@ impl Mounts {
             return Err(Error::INVAL);
         }
         self.attach(cx, mount, &point)?;
-        Mount::uncover(cx, &old);
+        old.inspect(|old| Mount::uncover(cx, old));
         Ok(())
     }
 }
@@ -80,6 +90,11 @@ impl Server {
     fn place_to_change(&self, cx: &Context, file: Handle) -> Result<Location> {
         self.check_root(cx)?;
         Ok(self.files.get(cx, file)?.at.clone())
+    }
+
+    fn open_root(&self, cx: &Context, mount: Arc<Mount>) -> Result<Handle> {
+        let root = File::new(Location::root_of(mount), OpenFlags::empty(), Data::Elsewhere, None);
+        self.files.insert(cx, Arc::new(root)?)
     }
 
     fn mount_to_change(&self, cx: &Context, root: Handle) -> Result<Arc<Mount>> {
@@ -94,6 +109,53 @@ impl Mounting for Server {
         self.mounts.bind(cx, &source, point, extent)
     }
 
+    fn check_kind(&self, _: &Context, kind: &[u8]) -> Result<()> {
+        if DISK_KINDS.iter().any(|name| name.as_bytes() == kind) {
+            Ok(())
+        } else {
+            Kind::named(kind).map(drop)
+        }
+    }
+
+    fn make_loose(
+        &self,
+        cx: &Context,
+        source: &[u8],
+        kind: &[u8],
+        device: Option<Handle>,
+        flags: MountFlags,
+        options: &[u8],
+    ) -> Result<Handle> {
+        self.check_root(cx)?;
+        let tree = match device.map(|device| self.files.get(cx, device)).transpose()? {
+            Some(device) => {
+                self.volumes.open_disk(cx, self.peers.ext4, &device.at, flags, options)?
+            }
+            None => self.volumes.create(cx, Kind::named(kind)?, options)?,
+        };
+        let mut serial = self.mounts.changes.lock(cx);
+        *serial += 1;
+        self.open_root(cx, Mount::new(tree, None, *serial, source, flags)?)
+    }
+
+    fn copy_loose(&self, cx: &Context, source: Handle, extent: Extent) -> Result<Handle> {
+        let Location { entry, mount } = self.place_to_change(cx, source)?;
+        let serial = &mut *self.mounts.changes.lock(cx);
+        let children = Vec::from_slice(&mount.children.lock(cx))?;
+        let has_more = children.iter().any(|(point, _)| Entry::contains(cx, &entry, point));
+        if !mount.is_bindable()
+            || !self.mounts.holds(cx, &mount)
+            || extent == Extent::Recursive && has_more
+        {
+            return Err(Error::INVAL);
+        }
+        self.open_root(cx, mount.copy(&entry, serial)?)
+    }
+
+    fn hold(&self, cx: &Context, mount: Handle) -> Result<Handle> {
+        self.open_root(cx, self.mount_to_change(cx, mount)?)
+    }
+
     fn relocate(&self, cx: &Context, mount: Handle, point: Handle) -> Result<()> {
         self.mounts.relocate(
             cx,
@@ -102,8 +164,21 @@ impl Mounting for Server {
         )
     }
 
-    fn restrict(&self, cx: &Context, mount: Handle, flags: MountFlags) -> Result<()> {
-        self.mounts.set_flags(cx, &*self.mount_to_change(cx, mount)?, flags)
+    fn restrict(
+        &self,
+        cx: &Context,
+        mount: Handle,
+        extent: Extent,
+        set: MountFlags,
+        clear: MountFlags,
+    ) -> Result<()> {
+        let top = self.mount_to_change(cx, mount)?;
+        let changes = self.mounts.changes.lock(cx);
+        let mounts = Mount::within(cx, top, extent)?;
+        drop(changes);
+        mounts
+            .iter()
+            .try_for_each(|mount| self.mounts.set_flags(cx, mount, (mount.flags() - clear) | set))
     }
 
     fn set_binding(
@@ -115,10 +190,7 @@ impl Mounting for Server {
     ) -> Result<()> {
         let top = self.mount_to_change(cx, mount)?;
         let _changes = self.mounts.changes.lock(cx);
-        let mounts = match extent {
-            Extent::Single => Vec::collect([top])?,
-            Extent::Recursive => Mount::family(cx, top)?,
-        };
+        let mounts = Mount::within(cx, top, extent)?;
         mounts.iter().for_each(|mount| mount.unbindable.store(binding == Binding::Refused, SeqCst));
         Ok(())
     }

@@ -10,6 +10,7 @@ use mortise_service::{Error, Result};
 
 const CLOSE_RANGE_UNSHARE: u32 = 1 << 1;
 const CLOSE_RANGE_CLOEXEC: u32 = 1 << 2;
+const F_DUPFD_QUERY: u32 = 1027;
 
 pub fn close(task: &mut Task, fd: Fd) -> Result<()> {
     task.files.close(&task.cx, fd)
@@ -84,6 +85,10 @@ pub fn fcntl(task: &mut Task, fd: Fd, command: u32, word: u64) -> Result<usize> 
             let on_exec =
                 if argument & linux::FD_CLOEXEC == 0 { OnExec::Keep } else { OnExec::Close };
             task.files.set_on_exec(cx, fd, on_exec).map(|()| 0)
+        }
+        F_DUPFD_QUERY => {
+            let other = task.files.get(cx, Fd(argument.cast_signed()))?;
+            Ok(core::ptr::eq::<OpenFile>(&*file, &*other).into())
         }
         linux::F_GETFL => Ok(file.flags().bits() as usize),
         _ if file.flags().contains(OpenFlags::PATH) => Err(Error::BADF),

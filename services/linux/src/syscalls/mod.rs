@@ -14,12 +14,14 @@ mod inotify;
 mod io;
 #[cfg(test)]
 mod io_tests;
+mod kcmp;
 #[cfg(target_arch = "x86_64")]
 mod legacy_paths;
 mod locks;
 mod memfd;
 mod memory;
 mod messages;
+mod mount_steps;
 mod mounts;
 mod owners;
 mod paths;

@@ -1,6 +1,6 @@
 //! Mounting and unmounting.
 
-use crate::descriptor::Fd;
+use crate::descriptor::{Fd, FileRef};
 use crate::paths::PathBuffer;
 use crate::task::Task;
 use crate::user::UserAddr;
@@ -13,13 +13,22 @@ const PROPAGATION: u32 =
     linux::MS_SHARED | linux::MS_PRIVATE | linux::MS_SLAVE | linux::MS_UNBINDABLE;
 
 /// No mount passes events on, so none can be made shared, and making one a slave changes nothing.
-fn set_propagation(task: &Task, mount: Handle, extent: Extent, flags: u32) -> Result<()> {
+pub fn set_propagation(task: &Task, mount: Handle, extent: Extent, flags: u32) -> Result<()> {
     let binding = match flags & !(linux::MS_REC | linux::MS_SILENT) {
         linux::MS_PRIVATE | linux::MS_SLAVE => Binding::Allowed,
         linux::MS_UNBINDABLE => Binding::Refused,
         _ => return Err(Error::INVAL),
     };
     task.shim.peers.fs.set_binding(&task.cx, mount, extent, binding)
+}
+
+/// The device at `source`, if a volume of `kind` is on a disk.
+pub fn open_disk(task: &Task, kind: &[u8], source: &[u8]) -> Result<Option<FileRef>> {
+    match DISK_KINDS.iter().any(|name| name.as_bytes() == kind) {
+        false => Ok(None),
+        true if source.is_empty() => Err(Error::INVAL),
+        true => task.open_in_fs(Fd::CWD, source, Lookup::FOLLOW, OpenFlags::empty()).map(Some),
+    }
 }
 
 pub fn mount(
@@ -45,7 +54,9 @@ pub fn mount(
     let has = |flag| flags & flag != 0;
     let extent = if has(linux::MS_REC) { Extent::Recursive } else { Extent::Single };
     match (has(linux::MS_REMOUNT), has(linux::MS_BIND)) {
-        (true, true) => return fs.restrict(cx, handle, restrictions),
+        (true, true) => {
+            return fs.restrict(cx, handle, Extent::Single, restrictions, MountFlags::all());
+        }
         (true, false) => return fs.remount(cx, handle, restrictions, options),
         (false, false) if has(PROPAGATION) => return set_propagation(task, handle, extent, flags),
         (false, false) if !has(linux::MS_MOVE) => {}
@@ -69,11 +80,7 @@ pub fn mount(
         return Err(Error::INVAL);
     }
     let (source, kind) = (second.read_optional(task, source)?, third.read(task, kind)?);
-    if DISK_KINDS.iter().any(|name| name.as_bytes() == kind) {
-        if source.is_empty() {
-            return Err(Error::INVAL);
-        }
-        let device = task.open_in_fs(Fd::CWD, source, Lookup::FOLLOW, OpenFlags::empty())?;
+    if let Some(device) = open_disk(task, kind, source)? {
         let device = device.node().ok_or(Error::NOTBLK)?;
         return fs.mount_disk(cx, handle, source, device, restrictions, options);
     }

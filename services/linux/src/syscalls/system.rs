@@ -2,11 +2,15 @@
 
 use crate::alarm::LOAD_ONE;
 use crate::arch;
+use crate::io::within;
 use crate::task::Task;
 use crate::uname::{self, Field};
 use crate::user::UserAddr;
 use linux_raw_sys::general as linux;
+use mortise_fallible::Vec;
 use mortise_interfaces::processes::Privileges;
+use mortise_interfaces::stream::Position;
+use mortise_interfaces::supervisor::Report;
 use mortise_service::programs::Shutdown;
 use mortise_service::{Error, Mutex, PAGE_BYTES, Result};
 use zerocopy::{Immutable, IntoBytes};
@@ -82,6 +86,42 @@ pub fn getrandom(task: &mut Task, into: UserAddr, length: usize, flags: u32) -> 
     task.read_random(into, length)
 }
 
+/// The system log cannot be consumed or cleared, and has no levels.
+pub fn syslog(task: &mut Task, action: u32, into: UserAddr, length: i32) -> Result<usize> {
+    const CLOSE: u32 = 0;
+    const OPEN: u32 = 1;
+    const READ_ALL: u32 = 3;
+    const SIZE: u32 = 10;
+    if !matches!(action, READ_ALL | SIZE) {
+        task.require(Privileges::SYSLOG)?;
+    }
+    match (action, usize::try_from(length)) {
+        (CLOSE | OPEN, _) => Ok(0),
+        (SIZE, _) => Ok(system_log(task)?.len()),
+        (READ_ALL, Ok(length)) if !into.is_null() => {
+            let log = system_log(task)?;
+            let newest = &log[log.len().saturating_sub(length)..];
+            task.write_bytes(into, newest).map(|()| newest.len())
+        }
+        _ => Err(Error::INVAL),
+    }
+}
+
+fn system_log(task: &Task) -> Result<Vec<u8>> {
+    let (cx, supervisor, mut log) = (&task.cx, task.shim.peers.supervisor, Vec::new());
+    let file = supervisor.open(cx, Report::Log)?.handle;
+    let mut read_piece = || {
+        let start = log.len();
+        log.resize_with(start + PAGE_BYTES, || 0)?;
+        let count = supervisor.read(cx, file, Position::Current, (&mut log[start..]).into())?;
+        log.truncate(start + within(count, PAGE_BYTES)?);
+        Ok(count)
+    };
+    let last = core::iter::repeat_with(&mut read_piece)
+        .find(|read: &Result<usize>| !matches!(read, Ok(1..)));
+    supervisor.close(cx, file).and(last.transpose()).map(|_| log)
+}
+
 pub fn reboot(task: &mut Task, magic: u32, second_magic: u32, command: u32) -> Result<()> {
     const SECOND_MAGICS: [u32; 4] = [
         linux::LINUX_REBOOT_MAGIC2,
@@ -96,6 +136,8 @@ pub fn reboot(task: &mut Task, magic: u32, second_magic: u32, command: u32) -> R
     task.shim.peers.programs.shut_down(match command {
         linux::LINUX_REBOOT_CMD_RESTART | linux::LINUX_REBOOT_CMD_RESTART2 => Shutdown::Reboot,
         linux::LINUX_REBOOT_CMD_HALT | linux::LINUX_REBOOT_CMD_POWER_OFF => Shutdown::PowerOff,
+        // There is no keyboard, so neither choice about Ctrl-Alt-Del can be disobeyed.
+        linux::LINUX_REBOOT_CMD_CAD_ON | linux::LINUX_REBOOT_CMD_CAD_OFF => return Ok(()),
         _ => return Err(Error::INVAL),
     })
 }

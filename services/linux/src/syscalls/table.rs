@@ -156,6 +156,13 @@ table! {
     __NR_flock => locks::flock,
     __NR_mount => mounts::mount,
     __NR_umount2 => mounts::umount2,
+    __NR_fsopen => mount_steps::fsopen,
+    __NR_fspick => mount_steps::fspick,
+    __NR_fsconfig => mount_steps::fsconfig,
+    __NR_fsmount => mount_steps::fsmount,
+    __NR_open_tree => mount_steps::open_tree,
+    __NR_move_mount => mount_steps::move_mount,
+    __NR_mount_setattr => mount_steps::mount_setattr,
     #[cfg(target_arch = "x86_64")]
     __NR_open => legacy_paths::open,
     #[cfg(target_arch = "x86_64")]
@@ -231,6 +238,7 @@ table! {
     __NR_fork => process::fork,
     __NR_prctl => settings::prctl,
     __NR_personality => settings::personality,
+    __NR_kcmp => kcmp::kcmp,
     __NR_pidfd_getfd => pidfd::pidfd_getfd,
     __NR_pidfd_open => pidfd::pidfd_open,
     __NR_set_tid_address => process::set_tid_address,
@@ -355,6 +363,7 @@ table! {
     __NR_setdomainname => system::setdomainname,
     __NR_sethostname => system::sethostname,
     __NR_sysinfo => system::sysinfo,
+    __NR_syslog => system::syslog,
     __NR_uname => system::uname,
 
     // Not implemented, and not logged.
