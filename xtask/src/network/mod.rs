@@ -1,5 +1,6 @@
 //! A machine's NICs: which there are, what each is plugged into, and how init sets it up.
 
+mod backlog;
 mod cable;
 mod capture;
 mod options;
@@ -19,7 +20,7 @@ use std::{
     fs::File,
     net::{IpAddr, Ipv4Addr, TcpListener},
     path::PathBuf,
-    process::Command,
+    process::{Child, Command},
 };
 
 /// The most NICs that a machine has.
@@ -198,6 +199,12 @@ impl Network {
             }
         }
         Ok(plugs)
+    }
+
+    /// Does what can be done only once `qemu` runs.
+    pub fn attend(&self, qemu: &Child) {
+        let ports = self.nics.iter().flat_map(|nic| &nic.forwards).map(|forward| forward.host);
+        backlog::lengthen(rustix::process::Pid::from_child(qemu), ports.collect());
     }
 
     /// `restrict` keeps the guest from the host and from all beyond it.

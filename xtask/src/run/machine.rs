@@ -74,6 +74,7 @@ impl Machine {
         qemu.args(&options.qemu_args).stdin(Stdio::null()).stdout(io::stderr());
         die_with_parent(&mut qemu);
         let qemu = qemu.spawn().context("cannot start QEMU")?;
+        boot.network.attend(&qemu);
         Ok((Self { qemu, plugs, _drives: boot.drives }, Ports { console, log }))
     }
 

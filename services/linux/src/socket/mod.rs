@@ -15,7 +15,7 @@ pub use interfaces::Shown;
 pub use transfer::{Extras, Incoming, MessageFlags};
 
 use crate::Server;
-use crate::descriptor::{self, Fd, FileRef, Label, Object, OpenFile, OpenFlags};
+use crate::descriptor::{self, Fd, FileRef, Label, Object, OpenFile, OpenFlags, Polling};
 use crate::io::wait::{AT_ONCE, until_ready};
 use crate::io::{self, Buffer, Transfer};
 use crate::signal;
@@ -234,6 +234,10 @@ impl descriptor::Kind for Endpoint {
 
     fn token(&self, _: &Task) -> Option<Token> {
         Some(self.socket.token)
+    }
+
+    fn polling(&self) -> Polling {
+        Polling::Token(self.socket.token)
     }
 
     fn try_read(&self, task: &Task, _: Position, into: Sink<'_>) -> Result<usize> {

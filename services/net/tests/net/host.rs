@@ -214,7 +214,7 @@ impl Host {
 
 /// A socket, which is closed when it is dropped.
 pub struct Open<'a> {
-    host: &'a Host,
+    pub host: &'a Host,
     pub socket: Socket,
 }
 

@@ -2,6 +2,7 @@
 
 #![allow(clippy::disallowed_types, clippy::disallowed_methods)]
 
+mod admin;
 mod cable;
 mod datagrams;
 mod dhcp;
