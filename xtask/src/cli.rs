@@ -15,7 +15,7 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 /// Builds, checks, runs and measures Mortise systems.
 #[derive(Debug, Parser)]
-#[command(name = "xtask", bin_name = "cargo xtask")]
+#[command(name = "mortise", bin_name = crate::sources::COMMAND, version)]
 pub enum Task {
     /// Boot a system and run a command in it, or a shell
     Run {
@@ -60,6 +60,14 @@ pub enum Task {
     },
     /// Check formatting, and run clippy for the host and both bare-metal targets
     Lint,
+    /// Make a project with a board and an example service
+    New {
+        /// A new or empty folder
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
+    /// Write an archive of the sources, from which this tool can be installed
+    Package,
 }
 
 /// What to measure, and what to do with the results.
@@ -90,7 +98,7 @@ pub struct Bench {
 #[derive(Args, Clone, Debug)]
 pub struct Options {
     /// The manifest: the name of a board in boards/, or a file
-    #[arg(long, value_name = "NAME|FILE", default_value = "qemu-x86_64")]
+    #[arg(long, value_name = "NAME|FILE", default_value_t = crate::project::default_board())]
     pub board: String,
     /// Override one service's placement: kernel, domain or process; repeatable
     #[arg(long = "place", value_name = "SERVICE=PLACEMENT")]

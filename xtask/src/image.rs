@@ -5,7 +5,7 @@ use crate::{
     cli::Options,
     drive::Changes,
     manifest::Board,
-    qemu, tool,
+    qemu, sources, tool,
 };
 use anyhow::{Context, Result};
 use mortise_init::Mode;
@@ -25,8 +25,8 @@ pub fn write(options: &Options, out: Option<PathBuf>) -> Result<()> {
     let mut boot = Boot::build(&board, options, &job)?;
 
     let extension = if options.linux { "cpio" } else { "img" };
-    let default = || crate::workspace().join(format!("target/{}.{extension}", board.name));
-    let file = path::absolute(out.unwrap_or_else(default))?;
+    let default = || sources::outputs().map(|it| it.join(format!("{}.{extension}", board.name)));
+    let file = path::absolute(out.map_or_else(default, Ok)?)?;
     fs::write(&file, &boot.image).with_context(|| format!("cannot write {}", file.display()))?;
     // The cache may be emptied, so the image has a root of its own beside it.
     if let Some(root) = boot.drives.iter_mut().find(|drive| drive.changes() == Changes::Dropped) {

@@ -11,31 +11,30 @@ pub mod link;
 mod lint;
 pub mod manifest;
 pub mod network;
+mod project;
 mod qemu;
 pub mod root;
 mod run;
 pub mod setup;
+mod sources;
 pub mod syscalls;
 mod test;
 pub mod tool;
+
+pub use sources::workspace;
 
 use anyhow::Result;
 use clap::Parser;
 use cli::Task;
 use manifest::Board;
+use project::Project;
 use std::{
     io::{self, Write},
-    path::Path,
     process::ExitCode,
 };
 
 /// The exit status when the build or the system fails.
 pub const FAILURE_STATUS: u8 = 125;
-
-/// The root of the repository.
-pub fn workspace() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("this package is inside the workspace")
-}
 
 /// Does what the process's command line asks.
 pub fn main() -> ExitCode {
@@ -55,7 +54,12 @@ pub fn main() -> ExitCode {
 }
 
 fn perform(task: Task) -> Result<ExitCode> {
+    sources::prepare()?;
+    let project = Project::find();
+    project.iter().try_for_each(Project::link)?;
     match task {
+        Task::New { folder } => Project::create(&folder)?,
+        Task::Package => sources::package()?,
         Task::Run { options, command } => return run::run(&options, &command).map(ExitCode::from),
         Task::Image { options, out } => image::write(&options, out)?,
         Task::Check { options } => {
@@ -66,9 +70,9 @@ fn perform(task: Task) -> Result<ExitCode> {
         }
         Task::Test { full, filter } => {
             let scope = if full { test::Scope::Full } else { test::Scope::Quick };
-            test::run(scope, filter.as_deref())?;
+            test::run(project.as_ref(), scope, filter.as_deref())?;
         }
-        Task::Lint => lint::run()?,
+        Task::Lint => lint::run(project.as_ref())?,
         Task::Bench { options, bench } => bench::run(&options, &bench)?,
     }
     Ok(ExitCode::SUCCESS)

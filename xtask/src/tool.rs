@@ -5,7 +5,7 @@
 use anyhow::{Context, Result, ensure};
 use std::{
     env, io,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
@@ -17,6 +17,8 @@ pub fn find(name: &str) -> Option<PathBuf> {
 /// The cargo that built this tool, at the root of the workspace.
 pub fn cargo(subcommand: &str) -> Command {
     let mut cargo = Command::new(env!("CARGO"));
+    // Rustup picks a compiler by each crate's folder, and some crates name a toolchain there.
+    cargo.env("RUSTC", Path::new(env!("RUST_SYSROOT")).join("bin/rustc"));
     cargo.current_dir(crate::workspace()).arg(subcommand);
     cargo
 }

@@ -5,6 +5,7 @@ mod build;
 mod busybox;
 mod command;
 mod conformance;
+mod installed;
 mod isolation;
 mod ltp;
 mod manifest;
@@ -45,6 +46,7 @@ pub fn all() -> Vec<Trial> {
         suite("isolation", isolation::add),
         suite("mechanisms", mechanisms::add),
         suite("resources", resources::add),
+        suite("installed", installed::add),
         suite("build", build::add),
         suite("bench", bench::add),
     ];

@@ -165,7 +165,7 @@ impl Session<'_> {
 
     fn profile(&mut self, rows: &[Row]) -> Result<()> {
         ensure!(rows.iter().any(Row::is_work), "none of those rows is work that can be sampled");
-        let folder = crate::workspace().join("target/profiles");
+        let folder = crate::sources::outputs()?.join("profiles");
         fs::create_dir_all(&folder)?;
         let outcomes =
             self.outcomes(Kernel::Mortise, Method::Stacks, rows, |i| rows[i].is_work())?;

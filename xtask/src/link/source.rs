@@ -3,11 +3,11 @@
 //! A crate is named by a hash of its text. So boards share the units that they have in common, and
 //! building one board never undoes the build of another.
 
-use crate::manifest::{Board, Service, Unit};
+use crate::manifest::{Board, Dependency, Package, Service, Unit};
 use anyhow::{Context, Result};
 use mortise_image::{Grants, Placement};
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     hash::{DefaultHasher, Hash, Hasher},
     path::Path,
 };
@@ -18,6 +18,8 @@ pub struct Crate {
     pub name: String,
     /// Each file's name and contents.
     pub files: [(&'static str, String); 3],
+    /// What its services, and the crates beside them, want from a registry.
+    pub wanted: BTreeSet<String>,
 }
 
 impl Crate {
@@ -35,6 +37,7 @@ impl Crate {
         );
         Ok(Crate {
             name,
+            wanted: wanted(board, unit)?,
             files: [("Cargo.toml", manifest), ("build.rs", build), ("main.rs", main)],
         })
     }
@@ -108,6 +111,25 @@ fn dependencies(board: &Board, unit: &Unit) -> Result<String> {
     (crates.iter())
         .map(|(name, folder)| Ok(format!("{}.path = {}\n", quote(name), quote(text(folder)?))))
         .collect()
+}
+
+fn wanted(board: &Board, unit: &Unit) -> Result<BTreeSet<String>> {
+    let folder = |&index: &usize| board.services[index].package.folder.clone();
+    let mut pending: Vec<_> = unit.services.iter().map(folder).collect();
+    let (mut seen, mut names) = (BTreeSet::new(), BTreeSet::new());
+    while let Some(folder) = pending.pop() {
+        let package = Package::read(&folder)?;
+        if package.name.starts_with("mortise-") || !seen.insert(package.folder.clone()) {
+            continue;
+        }
+        for dependency in package.dependencies(board.machine.arch.name())? {
+            match dependency {
+                Dependency::Local(folder) => pending.push(folder),
+                Dependency::Fetched(name) => _ = names.insert(name),
+            }
+        }
+    }
+    Ok(names)
 }
 
 fn text(path: &Path) -> Result<&str> {

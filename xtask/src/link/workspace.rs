@@ -11,6 +11,7 @@ use crate::{
 };
 use anyhow::{Context, Result};
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     path::{Path, PathBuf},
 };
@@ -42,8 +43,6 @@ impl Workspace {
         self.write(crates).with_context(|| format!("cannot write {}", self.folder.display()))?;
         let output = self.folder.join("target");
         let mut cargo = setup::rust::cargo(arch, "build")?;
-        // Rustup picks a compiler by each crate's folder, and some crates name a toolchain there.
-        cargo.env("RUSTC", Path::new(env!("RUST_SYSROOT")).join("bin/rustc"));
         cargo.arg("--release").arg("--manifest-path").arg(self.folder.join("Cargo.toml"));
         tool::run(cargo.arg("--target-dir").arg(&output)).context("the units did not build")?;
         let binaries = output.join(arch.rust_target()).join("release");
@@ -57,7 +56,10 @@ impl Workspace {
             unit.files.iter().try_for_each(|(name, text)| update(&folder.join(name), text))?;
         }
         let members = toml::Value::from(Vec::from_iter(crates.iter().map(|unit| &*unit.name)));
-        let manifest = format!("[workspace]\nresolver = \"3\"\nmembers = {members}\n\n{PROFILE}");
+        let manifest = format!(
+            "[workspace]\nresolver = \"3\"\nmembers = {members}\n\n{PROFILE}{}",
+            patches(crates)?
+        );
         update(&self.folder.join("Cargo.toml"), &manifest)?;
 
         // Cargo prunes the lock file to what these members use, so each new set of members starts
@@ -71,6 +73,19 @@ impl Workspace {
         }
         Ok(())
     }
+}
+
+/// Stands Mortise's own crates in for those that outside services name by version.
+fn patches(crates: &[Crate]) -> Result<String> {
+    let names = BTreeSet::from_iter(crates.iter().flat_map(|unit| &unit.wanted));
+    let own = names.into_iter().filter_map(|name| {
+        let folder = crate::workspace().join("crates").join(name.strip_prefix("mortise-")?);
+        folder.is_dir().then_some((name, folder))
+    });
+    let line = |(name, folder): (_, PathBuf)| {
+        Ok(format!("{name}.path = {}\n", toml::Value::try_from(folder)?))
+    };
+    Ok(format!("\n[patch.crates-io]\n{}", own.map(line).collect::<Result<String>>()?))
 }
 
 fn holds(file: &Path, text: &str) -> bool {

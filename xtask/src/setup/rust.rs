@@ -78,7 +78,8 @@ fn try_rustup(arch: Arch) -> Result<()> {
     let limit = if tool::find("micromamba").is_some() { RUSTUP_PATIENCE } else { RUSTUP_LIMIT };
     eprintln!("setup: adding the Rust target {} with rustup", arch.rust_target());
     let mut rustup = Command::new(rustup);
-    rustup.args(["target", "add", arch.rust_target()]).current_dir(crate::workspace());
+    rustup.args(["target", "add", arch.rust_target(), "--toolchain"]);
+    rustup.args(Path::new(env!("RUST_SYSROOT")).file_name());
     let mut child = rustup.stdin(Stdio::null()).stdout(io::stderr()).spawn()?;
     if child.wait_timeout(limit)?.is_none() {
         eprintln!("setup: rustup did not finish in {limit:?}");
