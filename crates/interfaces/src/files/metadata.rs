@@ -59,7 +59,7 @@ impl From<Duration> for Timestamp {
 }
 
 /// A file, at one moment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Metadata {
     /// The volume that holds it.
     pub volume: DeviceNumber,
@@ -89,6 +89,54 @@ pub struct Metadata {
     pub changed: Timestamp,
     /// The flags of the mount through which it was reached.
     pub mount: MountFlags,
+}
+
+/// Two fields to a word, because every `stat` carries one.
+impl Wire for Metadata {
+    const WORDS: usize = 13;
+
+    #[inline(always)]
+    fn put(&self, words: &mut [u64]) {
+        let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
+        self.kind.put(words);
+        words[1..].copy_from_slice(&[
+            self.inode,
+            self.bytes,
+            self.pages,
+            self.accessed.seconds.cast_unsigned(),
+            self.modified.seconds.cast_unsigned(),
+            self.changed.seconds.cast_unsigned(),
+            pair(self.accessed.nanoseconds, self.modified.nanoseconds),
+            pair(self.changed.nanoseconds, self.links),
+            pair(self.user, self.group),
+            pair(self.volume.major, self.volume.minor),
+            pair(self.device.major, self.device.minor),
+            pair(self.mode.into(), self.mount.bits().into()),
+        ]);
+    }
+
+    #[inline(always)]
+    fn take(words: &[u64]) -> Option<Self> {
+        let (low, high) = (|at: usize| words[at] as u32, |at: usize| (words[at] >> 32) as u32);
+        let time =
+            |at: usize, nanoseconds| Timestamp { seconds: words[at].cast_signed(), nanoseconds };
+        Some(Self {
+            kind: FileKind::take(words)?,
+            inode: words[1],
+            bytes: words[2],
+            pages: words[3],
+            accessed: time(4, low(7)),
+            modified: time(5, high(7)),
+            changed: time(6, low(8)),
+            links: high(8),
+            user: low(9),
+            group: high(9),
+            volume: DeviceNumber { major: low(10), minor: high(10) },
+            device: DeviceNumber { major: low(11), minor: high(11) },
+            mode: low(12) as u16,
+            mount: MountFlags::from_bits_retain(high(12) as u8),
+        })
+    }
 }
 
 /// What to do with one of a file's times.
@@ -218,5 +266,34 @@ impl DirectoryRecord<'_> {
         name.copy_from_slice(self.name);
         padding.fill(0);
         Some(length)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_field_of_metadata_has_a_place_of_its_own() {
+        let time = |seconds, nanoseconds| Timestamp { seconds, nanoseconds };
+        let metadata = Metadata {
+            volume: DeviceNumber { major: 1, minor: 2 },
+            inode: u64::MAX,
+            kind: FileKind::Socket,
+            mode: 0o7654,
+            links: 3,
+            user: u32::MAX,
+            group: 5,
+            device: DeviceNumber { major: 6, minor: 7 },
+            bytes: 8 << 40,
+            pages: 9,
+            accessed: time(-10, 11),
+            modified: time(12, 13),
+            changed: time(14, 999_999_999),
+            mount: MountFlags::READ_ONLY,
+        };
+        let mut words = [0; Metadata::WORDS];
+        metadata.put(&mut words);
+        assert_eq!(Metadata::take(&words), Some(metadata));
     }
 }

@@ -45,11 +45,14 @@ pub fn statx(
 
 fn describe_at(task: &Task, directory: Fd, path: UserAddr, flags: u32) -> Result<Metadata> {
     let lookup = lookup_from(flags, linux::AT_NO_AUTOMOUNT | linux::AT_STATX_SYNC_TYPE)?;
-    let mut buffer = PathBuffer::new();
-    let omitted = path.is_null() && lookup.contains(Lookup::EMPTY);
-    describe(task, directory, if omitted { b"" } else { buffer.read(task, path)? }, lookup)
+    // This is how the C library asks about a descriptor.
+    if lookup.contains(Lookup::EMPTY) && (path.is_null() || task.read::<u8>(path)? == 0) {
+        return describe(task, directory, b"", lookup);
+    }
+    look_up(task, directory, PathBuffer::new().read(task, path)?, lookup)
 }
 
+#[inline(always)]
 fn describe(task: &Task, directory: Fd, path: &[u8], lookup: Lookup) -> Result<Metadata> {
     if path.is_empty()
         && lookup.contains(Lookup::EMPTY)
@@ -58,6 +61,10 @@ fn describe(task: &Task, directory: Fd, path: &[u8], lookup: Lookup) -> Result<M
     {
         return task.shim.peers.fs.describe(&task.cx, handle);
     }
+    look_up(task, directory, path, lookup)
+}
+
+fn look_up(task: &Task, directory: Fd, path: &[u8], lookup: Lookup) -> Result<Metadata> {
     Ok(
         match task.at(directory, path, lookup, |fs, view| fs.stat(&task.cx, view, path, lookup))? {
             Reached::Done(metadata) => metadata,
