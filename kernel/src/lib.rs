@@ -5,7 +5,7 @@
 //! through the user's mapping, so it does not matter which address space is loaded until it
 //! leaves; every way out loads what is needed.
 //!
-//! Spin locks nest in this order: a unit's lock (pool, capabilities, tokens, objects, heap end)
+//! Spin locks nest in this order: a unit's lock (pool, capabilities, tokens, objects)
 //! or a device; a wait bucket or a token's queue; a poll list's queue; a thread slot; one run queue; an id set; the heap; one address space;
 //! the free frames. The log's is taken last.
 

@@ -1,6 +1,7 @@
 //! Running programs, for the service that gives them an ABI.
 
 use crate::call::lease::NOWHERE;
+use crate::memory::paging::Paged;
 use crate::memory::{PhysAddr, frames};
 use crate::sync::Masked;
 use crate::thread::scheduler::{self, Interrupted};
@@ -73,7 +74,13 @@ impl programs::Programs for Programs {
             core.traps.add(1);
             match cause {
                 Cause::Syscall => break Exit::Syscall,
-                Cause::PageFault(fault) => break Exit::PageFault(fault),
+                Cause::PageFault(fault) => {
+                    match thread.space.borrow().as_ref().map(|space| space.page_in(fault)) {
+                        Some(Paged::In) => {}
+                        Some(Paged::Forbidden) => break Exit::Forbidden(fault),
+                        _ => break Exit::PageFault(fault),
+                    }
+                }
                 Cause::Exception(exception) => break Exit::Exception(exception),
                 Cause::Interrupt(interrupt) => trap::interrupt(interrupt, Interrupted::Program),
             }

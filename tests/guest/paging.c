@@ -76,6 +76,33 @@ CASE(each_of_many_regions_keeps_its_own_permissions)
 	}
 }
 
+CASE(a_refusal_ends_with_the_mapping_that_it_was_about)
+{
+	int file = memfd_create("refused", 0);
+	CHECK(ftruncate(file, PAGE) == 0);
+	char *memory = mmap(NULL, PAGE, PROT_READ, MAP_SHARED, file, 0);
+	FAILS(getcwd(memory, PAGE) ? 0 : -1, EFAULT);
+	CHECK(finish(SPAWN(*memory = 1)) == -SIGSEGV && *memory == 0);
+	CHECK(mprotect(memory, PAGE, READ_WRITE) == 0);
+	*(volatile char *)memory = 1;
+}
+
+CASE(a_shared_file_tells_what_is_cached_and_can_lose_it)
+{
+	unsigned char states[70];
+	int file = memfd_create("punched", 0);
+	CHECK(ftruncate(file, 71 * PAGE) == 0 && pwrite(file, "x", 1, 2 * PAGE) == 1);
+	CHECK(pwrite(file, "y", 1, 67 * PAGE) == 1);
+	char *memory = mmap(NULL, 70 * PAGE, READ_WRITE, MAP_SHARED, file, PAGE);
+	CHECK(mincore(memory, 70 * PAGE, states) == 0);
+	for (int page = 0; page < 70; page++)
+		CHECK((states[page] & 1) == (page == 1 || page == 66));
+	CHECK(memory[PAGE] == 'x' && madvise(memory, 2 * PAGE, MADV_REMOVE) == 0);
+	CHECK(memory[PAGE] == 0 && memory[66 * PAGE] == 'y');
+	FAILS(madvise(map_small(1), PAGE, MADV_REMOVE), EINVAL);
+	FAILS(madvise(mmap(NULL, PAGE, READ_WRITE, MAP_PRIVATE, file, 0), PAGE, MADV_REMOVE), EACCES);
+}
+
 typedef volatile long Page[PAGE / sizeof(long)];
 static Page *slices, *contested;
 static atomic_int working = WORKERS;

@@ -44,6 +44,8 @@ CASE(a_fork_bomb) { run_bomb(PAGE); }
 
 CASE(a_fork_bomb_that_fills_memory) { run_bomb(3 * MIB); }
 
+CASE(most_of_the_memory) { take(85 * MIB); }
+
 CASE(a_hog)
 {
 	pid_t modest = SPAWN(take(8 * MIB); raise(SIGSTOP));

@@ -44,6 +44,12 @@ pub trait Pages {
     /// Returns once `pages` pages from `first_page` on are as durable as their volume can make them.
     fn sync(&self, cx: &Context, backing: Backing, first_page: u64, pages: u64) -> Result<()>;
 
+    /// Turns `pages` pages from `first_page` on into a hole.
+    fn punch(&self, cx: &Context, backing: Backing, first_page: u64, pages: u64) -> Result<()>;
+
+    /// Which of the 64 pages from `first_page` on are in memory, one bit each.
+    fn presence(&self, cx: &Context, backing: Backing, first_page: u64) -> Result<u64>;
+
     /// Tries to free `frames` frames whose contents a disk can keep, and returns how many it let
     /// go of. It may wait for the disk.
     fn reclaim(&self, cx: &Context, frames: u64) -> Result<u64>;

@@ -3,6 +3,7 @@
 
 #![no_std]
 
+pub mod area;
 pub mod heap;
 #[cfg(target_os = "none")]
 pub mod placement;

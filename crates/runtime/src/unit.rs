@@ -1,17 +1,21 @@
 //! What a unit outside the kernel needs to run, whichever its placement.
 
+use crate::area::Backing;
 use crate::heap::Heap;
 use crate::placement::{self, Placement};
 use core::alloc::{GlobalAlloc, Layout};
 use core::fmt::Write;
 use core::marker::PhantomData;
+use core::ops::Range;
 use core::panic::PanicInfo;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 use mortise_abi::call::{Descriptor, Facts, Head, TokenCell};
-use mortise_abi::layout::{MAX_TOKENS, OBJECTS_OFFSET, STACK_SPACING, TOKENS_OFFSET, UNIT_BYTES};
+use mortise_abi::layout::{
+    HEAP_OFFSET, MAX_TOKENS, OBJECTS_OFFSET, PAGE_BYTES, STACK_SPACING, TOKENS_OFFSET, UNIT_BYTES,
+};
 use mortise_service::glue::{Link, Request, Transport, Unit};
-use mortise_service::system::Basics;
+use mortise_service::system::{Basics, Memory, PageRange};
 use mortise_service::{AddressToken, Context, Error, Identity, Instant, Mutex, Short, Token};
 
 pub use mortise_abi::call::Inbox;
@@ -116,16 +120,36 @@ impl<P: Placement> Runtime<P> {
     }
 }
 
+impl<P: Placement> Backing for Kernel<P> {
+    #[inline]
+    fn bounds(&self) -> Range<u64> {
+        in_slot::<u8>(HEAP_OFFSET) as u64..in_slot::<u8>(OBJECTS_OFFSET) as u64
+    }
+
+    fn map(&self, Range { start, end }: Range<u64>) -> bool {
+        Runtime::<P>::SYSTEM.heap_map(PageRange { start, end }).is_ok()
+    }
+
+    fn unmap(&self, Range { start, end }: Range<u64>) {
+        // It refuses only what is not the heap's.
+        let _ = Runtime::<P>::SYSTEM.heap_unmap(PageRange { start, end });
+    }
+
+    fn machine_bytes(&self) -> usize {
+        Runtime::<P>::SYSTEM.frame_counts().total as usize * PAGE_BYTES
+    }
+}
+
 // SAFETY: `Heap` is a correct allocator, and the mutex serialises it.
 unsafe impl<P: Placement> GlobalAlloc for Runtime<P> {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let cx = Self::context();
-        // SAFETY: the kernel extends the unit's heap area without gaps.
-        unsafe { self.0.lock(&cx).allocate(layout, |bytes| cx.heap_grow(bytes).ok()) }
+        // SAFETY: nothing else in the unit uses the heap's part of its slot.
+        unsafe { self.0.lock(&cx).allocate(layout, &Kernel::<P>(PhantomData)) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: `alloc` got the block from this heap.
-        unsafe { self.0.lock(&Self::context()).free(block, layout) }
+        unsafe { self.0.lock(&Self::context()).free(block, layout, &Kernel::<P>(PhantomData)) }
     }
 }

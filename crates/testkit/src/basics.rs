@@ -5,7 +5,7 @@ use mortise_abi::call::{Descriptor, Head, Inbox, MAX_BUFFERS, MAX_WORDS, TokenCe
 use mortise_service::glue::{Request, Transport};
 use mortise_service::system::{
     Aperture, Basics, Capability, Device, Devices, Fifo, Frame, Group, InterruptMessage,
-    Notification, PciHost, Register, Serial, UnitId,
+    Notification, PageRange, PciHost, Register, Serial, UnitId,
 };
 use mortise_service::{
     AddressToken, Error, Identity, Instant, Readiness, Result, Sink, Source, Token,
@@ -175,7 +175,11 @@ impl Basics for Machine {
         }
     }
 
-    fn heap_grow(&self, _: usize) -> Result<u64> {
+    fn heap_map(&self, _: PageRange) -> Result<()> {
+        Err(Error::NOSYS)
+    }
+
+    fn heap_unmap(&self, _: PageRange) -> Result<()> {
         Err(Error::NOSYS)
     }
 

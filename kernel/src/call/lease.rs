@@ -106,10 +106,7 @@ impl Lease {
         let address = self.address.wrapping_add(offset);
         let pinned = match self.place {
             Place::Kernel => return Some(Located::Mapped(address as *mut u8)),
-            Place::Unit(unit) => {
-                let found = unit::by_index(unit as u8)?.translate(address, access);
-                return found.map(|found| Located::Mapped(found.direct()));
-            }
+            Place::Unit(unit) => unit::by_index(unit as u8)?.pin(address, access),
             Place::Frames(unit) => frames::share_held_by(PhysAddr(address), unit as u8).ok(),
             Place::Program => {
                 let found =

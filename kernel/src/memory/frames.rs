@@ -343,6 +343,12 @@ pub fn share_held_by(frame: PhysAddr, unit: u8) -> Result<PhysAddr> {
     update(frame, |state| (state & (HOLDER | KIND) == held).then_some(state + 1))
 }
 
+/// Adds a reference to a mapped frame, if it has any.
+#[inline]
+pub fn share_counted(frame: PhysAddr) -> Result<PhysAddr> {
+    update(frame, |state| (state & COUNT != 0).then_some(state + 1))
+}
+
 /// Ends the hold of `unit` on `frame`.
 pub fn let_go(frame: Frame, unit: u8) -> Result<()> {
     let is_held = |state| state & HOLDER == holder_bits(unit) && is_same_use(state, frame);

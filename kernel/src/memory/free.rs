@@ -35,14 +35,17 @@ impl List {
 struct Zone {
     freed: List,
     untouched: [Range<u64>; MAX_RANGES],
+    /// Which of those have frames left.
+    left: Range<usize>,
 }
 
 impl Zone {
     #[inline]
     fn take(&mut self) -> Option<PhysAddr> {
         self.freed.pop().or_else(|| {
-            let range = self.untouched.iter_mut().find(|range| !range.is_empty())?;
+            let range = self.untouched.get_mut(self.left.clone())?.first_mut()?;
             range.start += PAGE;
+            self.left.start += usize::from(range.is_empty());
             Some(PhysAddr(range.start - PAGE))
         })
     }
@@ -62,7 +65,8 @@ pub struct Free {
 }
 
 pub static FREE: SpinLock<Free> = SpinLock::new(Free {
-    zones: [const { Zone { freed: List(0), untouched: [const { 0..0 }; MAX_RANGES] } }; 2],
+    zones: [const { Zone { freed: List(0), untouched: [const { 0..0 }; MAX_RANGES], left: 0..0 } };
+        2],
     zeroed: List(0),
     total: 0,
     available: 0,
@@ -83,10 +87,11 @@ pub fn count_claim(_: &Masked) {
 }
 
 impl Free {
-    /// Adds RAM that is wholly within the direct map, or wholly beyond it.
+    /// Adds one frame or more, wholly within the direct map, or wholly beyond it.
     pub fn add(&mut self, range: Range<u64>) {
         let zone = &mut self.zones[usize::from(range.start >= arch::direct_map_end().0)];
-        if let Some(slot) = zone.untouched.iter_mut().find(|slot| slot.is_empty()) {
+        if let Some(slot) = zone.untouched.get_mut(zone.left.end) {
+            zone.left.end += 1;
             self.total += (range.end - range.start) / PAGE;
             self.available += (range.end - range.start) / PAGE;
             *slot = range;

@@ -26,6 +26,16 @@ static PCACHE: token::Kind = token::Kind { words: PCACHE_WORDS, access: Access::
 /// Each core's PCache, and the unit whose frames it is to list.
 static PCACHES: [Once<(Object, u8)>; MAX_CORES] = [const { Once::new() }; MAX_CORES];
 
+/// What the kernel made of a fault.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Paged {
+    In,
+    /// The pager has published that the page is mapped, and does not allow the access.
+    Forbidden,
+    /// The pager has to be asked.
+    Undecided,
+}
+
 fn grant(pager: &'static Unit, kind: &'static token::Kind) -> Result<Object> {
     let is_on = unit::mechanisms().kernel_paging;
     if is_on { Object::grant(pager, kind) } else { Err(Error::OPNOTSUPP) }
@@ -60,20 +70,24 @@ impl AddressSpace {
         Ok(token)
     }
 
-    /// Resolves `fault` by what the pager has published, and says whether it did.
+    /// Resolves `fault` by what the pager has published.
     #[inline(never)]
-    pub fn page_in(&self, fault: PageFault) -> bool {
+    pub fn page_in(&self, fault: PageFault) -> Paged {
         let masked = Masked::new();
         let State { vspace, resident, .. } = &mut *self.state.lock_masked(&masked);
-        let Some(faulting) =
-            vspace.as_ref().and_then(|object| VSpace(object.first_chunk()?).try_fault())
+        let Some(faulting) = vspace.as_ref().and_then(|it| VSpace(it.first_chunk()?).try_fault())
         else {
-            return false;
+            return Paged::Undecided;
         };
         let blank = || take_blank(self.payer().account(), &masked);
-        let rule = faulting.rule(fault.address).ok_or(Error::FAULT);
-        let resolved = rule.and_then(|rule| self.apply(resident, fault, rule, blank, &masked));
-        resolved.map(|()| faulting.log(fault.address)).is_ok()
+        match faulting.rule(fault.address) {
+            Some(rule) if !rule.permissions.allow(fault.access) => Paged::Forbidden,
+            Some(rule) if self.apply(resident, fault, rule, blank, &masked).is_ok() => {
+                faulting.log(fault.address);
+                Paged::In
+            }
+            _ => Paged::Undecided,
+        }
     }
 
     /// Resolves `fault` by `rule`, with a frame from the free lists.
@@ -93,8 +107,7 @@ impl AddressSpace {
         obtain: impl FnOnce() -> Result<PhysAddr>,
         masked: &Masked,
     ) -> Result<()> {
-        let allowed = !permissions.is_empty() && (permissions | Permissions::READ).contains(access);
-        if !allowed || address >= Space::END {
+        if !permissions.allow(access) || address >= Space::END {
             return Err(Error::ACCES);
         }
         let (top, page, zero) = (self.root().table(), address & !(PAGE - 1), frames::zero());
@@ -155,6 +168,7 @@ impl AddressSpace {
 
     #[cold]
     fn pin_absent(&self, address: u64, access: Permissions) -> Option<PhysAddr> {
-        self.page_in(PageFault { address, access }).then(|| self.pin_present(address, access))?
+        let is_in = self.page_in(PageFault { address, access }) == Paged::In;
+        is_in.then(|| self.pin_present(address, access))?
     }
 }

@@ -143,6 +143,15 @@ impl AddressSpace {
         })
     }
 
+    /// Gives all of `range`, which has no pages, zeroed and writable memory; or else none of it.
+    pub fn fill_whole(&self, range: Range<u64>, owner: Owner) -> Result<()> {
+        if (range.end - range.start) / PAGE >= frames::counts().free {
+            return Err(Error::NOMEM);
+        }
+        let filled = self.fill(range.clone(), Kind::System, owner, READ_WRITE);
+        filled.or_else(|error| self.unmap(range).and(Err(error)))
+    }
+
     /// Calls `fill` under the lock for each table that `range` needs, with the slots there. It
     /// counts the pages that it adds.
     #[inline]
@@ -206,6 +215,13 @@ impl AddressSpace {
     pub fn translate(&self, address: u64, access: Permissions) -> Option<PhysAddr> {
         let entry = table::find(self.root.table(), address)?.get();
         entry.permissions().contains(access).then(|| entry.address() + address % PAGE)
+    }
+
+    /// The same for a service's memory, with a new reference to the frame. It refuses a page of the
+    /// kernel's image, which has no count.
+    pub fn pin_system(&self, address: u64, access: Permissions) -> Option<PhysAddr> {
+        let _state = self.state.lock();
+        self.translate(address, access).and_then(|found| frames::share_counted(found).ok())
     }
 
     /// Frees every page and table of a lower half but the top, and refuses all further changes.

@@ -11,7 +11,7 @@ use core::time::Duration;
 use mortise_abi::layout::MAX_NAME_BYTES;
 use mortise_fallible::Arc;
 use mortise_service::programs::ThreadId;
-use mortise_service::system::{Basics, Capability, Group, Notification, UnitId};
+use mortise_service::system::{Basics, Capability, Group, Notification, PageRange, UnitId};
 use mortise_service::{
     AddressToken, Error, Instant, MAX_OBJECT_CHANGES, Readiness, Result, Sink, Source, Token,
 };
@@ -131,8 +131,12 @@ impl Basics for Kernel {
         capability::revoke(asker(), capability)
     }
 
-    fn heap_grow(&self, bytes: usize) -> Result<u64> {
-        asker().grow_heap(bytes as u64)
+    fn heap_map(&self, range: PageRange) -> Result<()> {
+        asker().map_heap(range.start..range.end)
+    }
+
+    fn heap_unmap(&self, range: PageRange) -> Result<()> {
+        asker().unmap_heap(range.start..range.end)
     }
 
     #[inline(never)]

@@ -12,9 +12,9 @@ pub use group::Group;
 pub use queue::Queue;
 
 use crate::call::Frame;
-use crate::memory::frames::Kind;
+use crate::memory::AddressSpace;
+use crate::memory::account::Payer;
 use crate::memory::window::{self, StackSlot, THREAD_STACKS};
-use crate::memory::{AddressSpace, Owner, READ_WRITE};
 use crate::sync::{Masked, SpinLock};
 use crate::token::readiness::Watcher;
 use crate::{arch, requests};
@@ -81,7 +81,8 @@ impl Thread {
     fn create(body: ThreadBody, role: Role, priority: Priority) -> Result<&'static Self> {
         static SERIAL: AtomicU32 = AtomicU32::new(0);
         let stack = THREAD_STACKS.take()?;
-        window::space().fill(stack.range(), Kind::System, Owner::Kernel, READ_WRITE)?;
+        let payer = if role == Role::Program { Payer::current() } else { Payer::System };
+        window::space().fill_stack(stack.range(), payer)?;
         let serial = SERIAL.fetch_add(1, Relaxed) % ((1 << (31 - SLOT_BITS)) - 1) + 1;
         let thread = try_box(Self {
             id: ThreadId(serial << SLOT_BITS | stack.index() as u32),

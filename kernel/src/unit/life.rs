@@ -14,7 +14,7 @@ use core::ptr::{from_ref, null_mut};
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use mortise_abi::call::{Descriptor, Head};
-use mortise_abi::layout::{HEAP_OFFSET, OBJECTS_OFFSET, PAGE_BYTES, STACKS_OFFSET, TOKENS_OFFSET};
+use mortise_abi::layout::{OBJECTS_OFFSET, PAGE_BYTES, STACKS_OFFSET, TOKENS_OFFSET};
 use mortise_fallible::{Arc, try_box};
 use mortise_image::{Grants, Segment, SegmentKind};
 use mortise_service::glue::Transport;
@@ -100,7 +100,7 @@ impl Unit {
             .iter()
             .flat_map(|image| &image.segments)
             .try_for_each(|segment| self.load_segment(segment))?;
-        *self.heap_end.lock() = self.base() + HEAP_OFFSET;
+        self.heap_bytes.store(0, SeqCst);
         self.pool.open(self)?;
         self.dead.store(false, SeqCst);
         Ok(())

@@ -6,7 +6,7 @@ use crate::call::lease::ANYWHERE;
 use crate::call::{Census, Pool};
 use crate::cpu::Core;
 use crate::memory::frames::Kind;
-use crate::memory::{AddressSpace, Owner, PhysAddr, READ_WRITE, Root, window};
+use crate::memory::{AddressSpace, Owner, PAGE, PhysAddr, READ_WRITE, Root, window};
 use crate::sync::SpinLock;
 use crate::token::{self, Objects, readiness::Tokens};
 use crate::{arch, capability};
@@ -14,7 +14,7 @@ use core::cell::UnsafeCell;
 use core::ops::Range;
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use mortise_abi::layout::{self, MAX_SERVICES, UNIT_BYTES};
 use mortise_fallible::Vec;
 use mortise_image::{Board, Grants, Mechanisms, Placement};
@@ -86,7 +86,8 @@ pub struct Unit {
     pub capabilities: capability::Table,
     pub tokens: Tokens,
     pub objects: Objects,
-    heap_end: SpinLock<u64>,
+    /// What it has asked for, and not given back.
+    heap_bytes: AtomicU64,
     last_death: SpinLock<Short<96>>,
 }
 
@@ -229,7 +230,7 @@ impl Unit {
             capabilities: capability::Table::new(),
             tokens: Tokens::new(),
             objects: Objects::new(),
-            heap_end: SpinLock::new(0),
+            heap_bytes: AtomicU64::new(0),
             last_death: SpinLock::new(Short::EMPTY),
         }
     }
@@ -338,30 +339,35 @@ impl Unit {
     }
 
     /// Where `address` is, if it is the unit's own and allows `access`. A unit's memory lies in the
-    /// direct map, and stays while a thread is inside the unit.
+    /// direct map. Its image and a stack that is in use stay there, but its heap may not.
     pub fn translate(&self, address: u64, access: Permissions) -> Option<PhysAddr> {
         let own = self.is_kernel() || address.wrapping_sub(self.base()) < UNIT_BYTES;
         own.then(|| self.space().translate(address, access))?
     }
 
-    /// Maps `bytes` more of heap, and returns their address.
-    pub fn grow_heap(&self, bytes: u64) -> Result<u64> {
-        if self.is_kernel() || !bytes.is_multiple_of(crate::memory::PAGE) {
-            return Err(Error::INVAL);
-        }
-        // The runtime holds its allocator's lock, so requests do not overlap. If a unit's do, it
-        // is only given the same pages twice.
-        let start = *self.heap_end.lock();
-        let end = start
-            .checked_add(bytes)
-            .filter(|&end| end <= self.base() + layout::OBJECTS_OFFSET)
-            .ok_or(Error::NOMEM)?;
-        if bytes / crate::memory::PAGE >= crate::memory::frames::counts().free {
-            return Err(Error::NOMEM);
-        }
-        self.fill(start..end)?;
-        *self.heap_end.lock() = end;
-        Ok(start)
+    /// The same, with a new reference to the frame.
+    pub fn pin(&self, address: u64, access: Permissions) -> Option<PhysAddr> {
+        let is_own = address.wrapping_sub(self.base()) < UNIT_BYTES;
+        is_own.then(|| self.space().pin_system(address, access))?
+    }
+
+    fn check_heap(&self, Range { start, end }: &Range<u64>) -> Result<u64> {
+        let heap = self.base() + layout::HEAP_OFFSET..=self.base() + layout::OBJECTS_OFFSET;
+        let is_valid = heap.contains(start) && heap.contains(end) && (start | end) % PAGE == 0;
+        end.checked_sub(*start).filter(|_| is_valid && !self.is_kernel()).ok_or(Error::INVAL)
+    }
+
+    pub fn map_heap(&self, range: Range<u64>) -> Result<()> {
+        let bytes = self.check_heap(&range)?;
+        self.space().fill_whole(range, self.owner())?;
+        self.heap_bytes.fetch_add(bytes, Relaxed);
+        Ok(())
+    }
+
+    pub fn unmap_heap(&self, range: Range<u64>) -> Result<()> {
+        let bytes = self.check_heap(&range)?;
+        self.heap_bytes.update(Relaxed, Relaxed, |held| held.saturating_sub(bytes));
+        self.space().unmap(range)
     }
 
     /// The frames of its image, heap and stacks.
@@ -375,8 +381,8 @@ impl Unit {
             .flat_map(|image| &image.segments)
             .map(|segment| segment.bytes)
             .sum();
-        let heap = self.heap_end.lock().saturating_sub(self.base() + layout::HEAP_OFFSET);
+        let heap = self.heap_bytes.load(Relaxed);
         let Census { busy, idle, .. } = self.pool.census();
-        (image + heap + (busy + idle) as u64 * layout::STACK_BYTES).div_ceil(crate::memory::PAGE)
+        (image + heap + (busy + idle) as u64 * layout::STACK_BYTES).div_ceil(PAGE)
     }
 }

@@ -1,14 +1,14 @@
 //! Files as mappings hold them, and the files that exist only in memory and have no name.
 
 use crate::Server;
-use crate::contents::MAX_FILE_BYTES;
+use crate::contents::{MAX_FILE_BYTES, PAGE};
 use crate::entry::{Entry, Name, Place};
 use crate::file::{Claim, Data, File};
 use crate::location::Location;
 use crate::node::{Attributes, Node, Role};
 use core::sync::atomic::AtomicU32;
 use mortise_fallible::{Arc, Vec};
-use mortise_interfaces::files::{FileKind, MappedFile, OpenFlags, Seals};
+use mortise_interfaces::files::{FileKind, MappedFile, OpenFlags, Seals, SpaceChange};
 use mortise_interfaces::pages::{Backing, Pages, Stores};
 use mortise_service::system::{Frame, MAX_MAPPED_FRAMES};
 use mortise_service::{Context, Error, Handle, Result, Sink, Source};
@@ -161,6 +161,27 @@ impl Pages for Server {
     fn sync(&self, cx: &Context, backing: Backing, first_page: u64, pages: u64) -> Result<()> {
         let mapped = self.backings.get(cx, backing.0)?;
         mapped.at.node().flush(cx, first_page..first_page.saturating_add(pages), &mapped.reported)
+    }
+
+    fn punch(&self, cx: &Context, backing: Backing, first_page: u64, pages: u64) -> Result<()> {
+        let mapped = self.backings.get(cx, backing.0)?;
+        if mapped.stores != Stores::Shared {
+            return Err(Error::ACCES);
+        }
+        let [start, end] =
+            [0, pages].map(|page| first_page.saturating_add(page).saturating_mul(PAGE));
+        mapped
+            .at
+            .node()
+            .with_contents(cx, |file| file.change_space(start..end, SpaceChange::PunchHole))
+    }
+
+    fn presence(&self, cx: &Context, backing: Backing, first_page: u64) -> Result<u64> {
+        let (mapped, mut bits) = (self.backings.get(cx, backing.0)?, 0u64);
+        let range = first_page..first_page.saturating_add(u64::BITS.into());
+        let note = |page: u64, _: &mut _, _| bits |= 1 << (page - first_page);
+        mapped.at.node().lock(cx).pages.each_present(range, note);
+        Ok(bits)
     }
 
     fn reclaim(&self, cx: &Context, frames: u64) -> Result<u64> {

@@ -215,7 +215,21 @@ impl Pager for Server {
 
     fn sync(&self, cx: &Context, layout: Layout, range: PageRange) -> Result<()> {
         self.paging(cx, layout, |paging| {
-            paging.sync(range)?;
+            let files = self.supply.files;
+            paging.each_shared(range, |backing, first, pages| {
+                files.sync(cx, backing, first, pages)
+            })?;
+            paging.memory.lock(cx).check_mapped(range)
+        })
+    }
+
+    fn punch(&self, cx: &Context, layout: Layout, range: PageRange) -> Result<()> {
+        self.paging(cx, layout, |paging| {
+            paging.memory.lock(cx).check_punchable(range)?;
+            let files = self.supply.files;
+            paging.each_shared(range, |backing, first, pages| {
+                files.punch(cx, backing, first, pages)
+            })?;
             paging.memory.lock(cx).check_mapped(range)
         })
     }
@@ -303,13 +317,7 @@ impl Pager for Server {
         self.edit(cx, layout, |space| space.residency(cx, range))
     }
 
-    fn pages(
-        &self,
-        cx: &Context,
-        layout: Layout,
-        range: PageRange,
-        into: Sink<'_>,
-    ) -> Result<usize> {
-        self.with(cx, layout, |space| cx.space_pages(space.space(), range, into))
+    fn presence(&self, cx: &Context, layout: Layout, range: PageRange) -> Result<u64> {
+        self.with(cx, layout, |space| space.presence(cx, &self.supply, range))
     }
 }

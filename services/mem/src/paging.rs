@@ -7,6 +7,7 @@ use crate::address_space::AddressSpace;
 use crate::region::{Origin, PAGE, Region};
 use crate::supply::Supply;
 use mortise_interfaces::pager::Relief;
+use mortise_interfaces::pages::Backing;
 use mortise_service::system::{Frame, MAX_MAPPED_FRAMES, PageRange, Permissions, Sharing, Space};
 use mortise_service::{Context, Error, Mutex, Result};
 use zerocopy::IntoBytes;
@@ -51,7 +52,13 @@ impl Paging<'_> {
     fn bring_in(&self, range: PageRange, access: Permissions) -> Result<u64> {
         let (cx, address) = (self.cx, range.start);
         let mut memory = self.memory.lock(cx);
-        let (space, region) = (memory.space(), memory.allowing(address, access)?);
+        let (space, region) = match memory.allowing(address, access) {
+            Ok(region) => (memory.space(), region),
+            Err(error) => {
+                memory.exclusively(cx, |memory| memory.publish_permissions(address));
+                return Err(error);
+            }
+        };
         let is_zeros = region.is_private_zeros();
         if let Some(rule) =
             region.rule().filter(|_| is_zeros || access.contains(Permissions::WRITE))
@@ -155,14 +162,19 @@ impl Paging<'_> {
         }
     }
 
-    /// Has `fs` write back what shared regions in `range` show.
-    pub fn sync(&self, mut range: PageRange) -> Result<()> {
+    /// Calls `visit`, without the lock, with the first page and the number of pages that each shared
+    /// region in `range` shows.
+    pub fn each_shared(
+        &self,
+        mut range: PageRange,
+        visit: impl Fn(Backing, u64, u64) -> Result<()>,
+    ) -> Result<()> {
         loop {
             let Some(part) = self.memory.lock(self.cx).next_shared(range) else { return Ok(()) };
             range.start = part.end;
             let result = match &part.origin {
                 Origin::Cache { backing, first_page } => {
-                    self.supply.files.sync(self.cx, **backing, *first_page, part.pages())
+                    visit(**backing, *first_page, part.pages())
                 }
                 _ => Ok(()),
             };

@@ -108,8 +108,7 @@ impl Region {
     }
 
     pub fn allows(&self, access: Permissions) -> bool {
-        // Neither processor has pages that can be written or run but not read.
-        !self.permissions.is_empty() && (self.permissions | Permissions::READ).contains(access)
+        self.permissions.allow(access)
     }
 
     /// How the kernel resolves a fault on it, if it can resolve any.

@@ -61,6 +61,14 @@ impl Pages for Cache {
         self.backings.get(cx, backing.0).map(drop)
     }
 
+    fn punch(&self, _: &Context, _: Backing, _: u64, _: u64) -> Result<()> {
+        Err(Error::OPNOTSUPP)
+    }
+
+    fn presence(&self, _: &Context, _: Backing, _: u64) -> Result<u64> {
+        Ok(u64::MAX)
+    }
+
     fn reclaim(&self, _: &Context, _: u64) -> Result<u64> {
         Ok(0)
     }

@@ -15,6 +15,8 @@ const PROGRAMS: &[(&str, &[u8])] = &[
     ("missing", &[2]),
     ("memory", &[4]),
     ("mappings", &[4]),
+    ("paging", &[4]),
+    ("groups", &[2]),
     ("loader", &[2]),
     ("signals", &[4]),
     ("threads", &[1, 4]),

@@ -5,7 +5,7 @@ mod report;
 pub use report::{Region, Relief, Residency, Shown, Tally, Usage};
 
 use mortise_service::system::{Account, Balance, PageRange, Permissions, Sharing, Space};
-use mortise_service::{Context, Handle, Result, Sink, Source, Wire, interface, wire_flags};
+use mortise_service::{Context, Handle, Result, Source, Wire, interface, wire_flags};
 
 /// The lowest address that can be mapped, so that a null pointer with an offset still faults.
 pub const LOWEST_ADDRESS: u64 = 64 << 10;
@@ -261,6 +261,10 @@ pub trait Pager {
     /// Writes what shared mappings in `range` show to the disk. A hole is reported last.
     fn sync(&self, cx: &Context, layout: Layout, range: PageRange) -> Result<()>;
 
+    /// Makes a hole of what `range` shows. It fails with `INVAL` where that is locked or private
+    /// zeros, and with `ACCES` where stores could never reach it.
+    fn punch(&self, cx: &Context, layout: Layout, range: PageRange) -> Result<()>;
+
     /// Checks that all of `range` is mapped, and returns the traits that any part of it has.
     fn traits(&self, cx: &Context, layout: Layout, range: PageRange) -> Result<Traits>;
 
@@ -313,13 +317,7 @@ pub trait Pager {
     /// Counts the pages of `range` that have a frame. It takes time in proportion to the range.
     fn residency(&self, cx: &Context, layout: Layout, range: PageRange) -> Result<Residency>;
 
-    /// Writes a `PageState` for each page of `range`, mapped or not, as far as `into` has room,
-    /// and returns how many.
-    fn pages(
-        &self,
-        cx: &Context,
-        layout: Layout,
-        range: PageRange,
-        into: Sink<'_>,
-    ) -> Result<usize>;
+    /// Which pages of `range`, which has at most 64 and is all mapped, could be used without waiting
+    /// for a disk or taking a frame, one bit each.
+    fn presence(&self, cx: &Context, layout: Layout, range: PageRange) -> Result<u64>;
 }

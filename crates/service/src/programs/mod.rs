@@ -49,8 +49,10 @@ pub enum Exception {
 pub enum Exit {
     /// A syscall. The program counter is past the instruction.
     Syscall,
-    /// A page fault. The program counter is at the instruction.
+    /// A page fault that the kernel could not resolve. The program counter is at the instruction.
     PageFault(PageFault),
+    /// The same, on a page that the pager has published as mapped without that permission.
+    Forbidden(PageFault),
     /// Another exception.
     Exception(Exception),
     /// [`Programs::interrupt`]. The flag has been lowered.

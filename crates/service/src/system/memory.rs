@@ -82,6 +82,15 @@ bitflags::bitflags! {
 
 crate::wire_flags!(Permissions);
 
+impl Permissions {
+    /// Whether they let a program make `access`. Neither processor has pages that can be written
+    /// or run but not read.
+    #[inline]
+    pub fn allow(self, access: Self) -> bool {
+        !self.is_empty() && (self | Self::READ).contains(access)
+    }
+}
+
 /// Whether stores to a mapped frame are meant to be seen by its other users.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
 pub enum Sharing {

@@ -133,8 +133,11 @@ pub trait Basics {
     /// registers and interrupt. A unit's death revokes all that it holds.
     fn revoke(&self, capability: Capability) -> Result<()>;
 
-    /// Maps `bytes` more of heap, a whole number of pages, and returns their address. For the runtime.
-    fn heap_grow(&self, bytes: usize) -> Result<u64>;
+    /// Maps pages in the heap's part of the unit's slot: all of them, or none. For the runtime.
+    fn heap_map(&self, range: PageRange) -> Result<()>;
+
+    /// Unmaps them. For the runtime.
+    fn heap_unmap(&self, range: PageRange) -> Result<()>;
 
     /// Ends this unit with `message`. For the runtime's panic handler.
     fn abort(&self, message: Source<'_>, frame_pointer: u64);

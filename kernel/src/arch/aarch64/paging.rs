@@ -223,6 +223,12 @@ pub fn flush_thread_stack(stack: Range<u64>) {
     }
 }
 
+/// The step of a loop over a page that does four blocks a turn, from the field that has their size.
+#[inline]
+fn stride(words_log2: u64) -> u64 {
+    (4 << (words_log2 & 0xf)).min(PAGE / 4)
+}
+
 /// Makes what was written to `frames` visible to instruction fetches.
 pub fn sync_instructions(frames: impl IntoIterator<Item = PhysAddr>) {
     const COHERENT_DATA: u64 = 1 << 28;
@@ -234,10 +240,12 @@ pub fn sync_instructions(frames: impl IntoIterator<Item = PhysAddr>) {
         if caches & COHERENT_DATA == 0 {
             for frame in frames {
                 let masked = Masked::new();
-                let page = reach(frame, 0, &masked) as u64;
-                for line in (page..page + PAGE).step_by(4 << (caches >> 16 & 0xf)) {
-                    asm!("dc cvau, {}", in(reg) line, options(nostack, preserves_flags));
-                }
+                asm!(
+                    "2: .rept 4", "dc cvau, {line}", "add {line}, {line}, {step}", ".endr",
+                    "tst {line}, #0xfff", "b.ne 2b",
+                    line = inout(reg) reach(frame, 0, &masked) => _, step = in(reg) stride(caches >> 16),
+                    options(nostack),
+                );
                 asm!("dsb ish", options(nostack, preserves_flags));
             }
         }
@@ -255,10 +263,12 @@ pub fn sync_instructions(frames: impl IntoIterator<Item = PhysAddr>) {
 pub unsafe fn zero_page(page: *mut u8) {
     // SAFETY: the caller vouches for the page. EL1 may always zero by blocks, which divide a page.
     unsafe {
+        let block: u64;
+        asm!("mrs {}, dczid_el0", out(reg) block, options(nomem, nostack, preserves_flags));
         asm!(
-            "mrs {block}, dczid_el0", "and {block}, {block}, #0xf", "lsl {block}, {four}, {block}",
-            "2: dc zva, {page}", "add {page}, {page}, {block}", "tst {page}, #0xfff", "b.ne 2b",
-            page = inout(reg) page => _, block = out(reg) _, four = in(reg) 4u64, options(nostack),
+            "2: .rept 4", "dc zva, {page}", "add {page}, {page}, {step}", ".endr",
+            "tst {page}, #0xfff", "b.ne 2b",
+            page = inout(reg) page => _, step = in(reg) stride(block), options(nostack),
         );
     }
 }

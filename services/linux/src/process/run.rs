@@ -29,6 +29,10 @@ impl Task {
                     self.page_fault(fault);
                     continue;
                 }
+                Exit::Forbidden(PageFault { address, .. }) => {
+                    self.force_quietly(Info::from_fault(Signal::SEGV, linux::SEGV_ACCERR, address));
+                    None
+                }
                 Exit::Exception(exception) => {
                     self.exception(exception);
                     continue;
@@ -47,7 +51,7 @@ impl Task {
     }
 
     #[inline(never)]
-    fn page_fault(&self, fault: PageFault) {
+    pub fn page_fault(&self, fault: PageFault) {
         let (signal, code) = match self.memory.fault(self, fault) {
             Ok(()) => {
                 self.process.faults.fetch_add(1, Relaxed);
@@ -62,7 +66,7 @@ impl Task {
     }
 
     #[cold]
-    fn exception(&self, exception: Exception) {
+    pub fn exception(&self, exception: Exception) {
         let (signal, code) = match exception {
             Exception::IllegalInstruction => (Signal::ILL, arch::ILLEGAL_INSTRUCTION_CODE),
             Exception::Breakpoint => (Signal::TRAP, linux::TRAP_BRKPT),

@@ -46,6 +46,7 @@ impl<'a> Facts<'a> {
         let (cx, tid) = (&task.cx, subject.tid());
         let mut thread = process.thread_report(task.shim, cx, tid).ok_or(Error::SRCH)?;
         if subject.thread.is_none() {
+            process.note_peak(task.shim, cx);
             let Status { activity, usage, .. } = process.status(task.shim, cx);
             (thread.activity, thread.usage, thread.started) = (activity, usage, process.started);
         }

@@ -94,9 +94,18 @@ impl Task {
 
     /// Sends this thread a signal that ends the process unless a handler takes it.
     pub fn force(&self, info: Info) {
+        self.force_quietly(info);
+        self.interrupt();
+    }
+
+    /// The same, for a thread that is about to look at its signals anyway.
+    #[inline]
+    pub fn force_quietly(&self, info: Info) {
         let mut signals = self.process.signals.lock(&self.cx);
         signals.force(self.tid, info);
-        if signals.end.is_some() { signals.interrupt_all(self.shim) } else { self.interrupt() }
+        if signals.end.is_some() {
+            signals.interrupt_all(self.shim);
+        }
     }
 
     /// The signals that are pending for this thread, blocked or not.

@@ -19,7 +19,7 @@ use mortise_interfaces::pager::{
     Contents, Discard, LOWEST_ADDRESS, Limits, Mapping, Place, Traits,
 };
 use mortise_paging::{Editing, VSPACE_WORDS};
-use mortise_service::system::{Capability, PageRange, Permissions, Space};
+use mortise_service::system::{Capability, PageRange, Permissions, Sharing, Space};
 use mortise_service::{Context, Error, Result};
 
 /// Every address that a program can use.
@@ -237,6 +237,17 @@ impl AddressSpace {
             cx.space_unmap(self.space, usable)?;
         }
         self.check_mapped(range)
+    }
+
+    pub fn check_punchable(&self, range: PageRange) -> Result<()> {
+        self.regions.overlapping(whole(range)?).try_for_each(|region| {
+            if region.is_private_zeros() || region.traits.contains(Traits::LOCKED) {
+                return Err(Error::INVAL);
+            }
+            let stores =
+                region.sharing == Sharing::Shared && region.ceiling.contains(Permissions::WRITE);
+            stores.then_some(()).ok_or(Error::ACCES)
+        })
     }
 
     pub fn check_mapped(&self, range: PageRange) -> Result<()> {

@@ -7,7 +7,7 @@ use super::AddressSpace;
 use crate::supply::Supply;
 use mortise_paging::{Span, VSpace};
 use mortise_service::Context;
-use mortise_service::system::PageRange;
+use mortise_service::system::{Absent, PageRange, Rule};
 
 impl AddressSpace {
     /// Gets it a VSpace. Without one, for lack of memory say, every fault comes to the pager.
@@ -37,6 +37,15 @@ impl AddressSpace {
             }
         });
         self.editing = Some(editing);
+    }
+
+    /// Tells the kernel what the region at `address`, if any, allows. A program that has trespassed
+    /// there and lived is likely to do so again.
+    pub fn publish_permissions(&self, address: u64) {
+        if let (Some(editing), Some(region)) = (&self.editing, self.regions.at(address)) {
+            let bare = Rule { permissions: region.permissions, absent: Absent::Elsewhere };
+            editing.publish(Span { range: region.range(), rule: region.rule().unwrap_or(bare) });
+        }
     }
 
     /// Tells the kernel what has become of `range`.

@@ -3,9 +3,10 @@
 use super::{AddressSpace, whole};
 use crate::region::{Origin, PAGE, Region};
 use crate::sizes::Sizes;
+use crate::supply::Supply;
 use mortise_interfaces::pager::{self, Residency, Shown, Tally, Usage};
 use mortise_service::system::{PageRange, PageState, Sharing};
-use mortise_service::{Context, Result};
+use mortise_service::{Context, Error, Result};
 
 /// How many pages the kernel is asked about at a time.
 const STATES_PER_REQUEST: usize = 2048;
@@ -53,6 +54,21 @@ impl AddressSpace {
     /// The lowest part of `range` that is mapped shared. It has to be released.
     pub fn next_shared(&self, range: PageRange) -> Option<Region> {
         self.regions.parts(range).find(|part| part.sharing == Sharing::Shared)
+    }
+
+    pub fn presence(&self, cx: &Context, supply: &Supply, range: PageRange) -> Result<u64> {
+        self.check_mapped(range)?;
+        let mut states = [0; u64::BITS as usize];
+        let states =
+            states.get_mut(..((range.end - range.start) / PAGE) as usize).ok_or(Error::INVAL)?;
+        cx.space_pages(self.space, range, (&mut *states).into())?;
+        let mapped = states.iter().rfold(0, |bits, &state| bits << 1 | u64::from(state != 0));
+        self.regions.parts(range).try_fold(mapped, |bits, part| {
+            let Origin::Cache { backing, first_page } = &part.origin else { return Ok(bits) };
+            let cached = supply.files.presence(cx, **backing, *first_page)?;
+            let own = cached & u64::MAX >> (u64::from(u64::BITS) - part.pages());
+            Ok(bits | own << ((part.start - range.start) / PAGE))
+        })
     }
 
     pub fn residency(&self, cx: &Context, range: PageRange) -> Result<Residency> {

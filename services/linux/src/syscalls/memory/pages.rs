@@ -6,16 +6,17 @@ use crate::task::Task;
 use crate::user::UserAddr;
 use linux_raw_sys::general as linux;
 use mortise_interfaces::pager::{Discard, Traits};
-use mortise_service::system::{PageRange, PageState, Permissions, Space};
+use mortise_service::system::{PageRange, Permissions, Space};
 use mortise_service::{Error, Result};
 
-/// How many pages `mincore` asks about at a time.
-const STATES_PER_CALL: usize = 1024;
+/// How many pages `mem` tells `mincore` about at a time.
+const STATES_PER_CALL: usize = u64::BITS as usize;
 
 /// What a piece of advice comes to.
 enum Advice {
     Discard(Discard),
     Populate(Permissions),
+    Punch,
     /// Gives the first traits the values in the second.
     Set(Traits, Traits),
     /// A hint about read-ahead or core dumps, which steers nothing.
@@ -29,6 +30,7 @@ impl Advice {
         Ok(match advice {
             linux::MADV_DONTNEED => Self::Discard(Discard::Unneeded),
             linux::MADV_DONTNEED_LOCKED => Self::Discard(Discard::EvenLocked),
+            linux::MADV_REMOVE => Self::Punch,
             linux::MADV_FREE => Self::Discard(Discard::Free),
             linux::MADV_POPULATE_READ => Self::Populate(Permissions::READ),
             linux::MADV_POPULATE_WRITE => Self::Populate(Permissions::WRITE),
@@ -64,6 +66,7 @@ pub fn madvise(task: &mut Task, address: u64, length: u64, advice: u32) -> Resul
         Advice::Set(which, traits) => {
             mem.set_traits(cx, layout, range, which, traits, task.memory_limits())
         }
+        Advice::Punch => mem.punch(cx, layout, range),
         Advice::Hint => mem.traits(cx, layout, range).map(drop),
         Advice::Cold => refuse_locked(task, range, Error::INVAL),
     }
@@ -102,9 +105,8 @@ pub fn mincore(task: &mut Task, address: u64, length: u64, vector: UserAddr) -> 
         let start = range.start + first as u64 * PAGE;
         let piece = PageRange { start, end: range.end.min(start + STATES_PER_CALL as u64 * PAGE) };
         let states = &mut states[..((piece.end - start) / PAGE) as usize];
-        mem.traits(cx, layout, piece)?;
-        mem.pages(cx, layout, piece, (&mut *states).into())?;
-        states.iter_mut().for_each(|state| *state &= PageState::PRESENT.bits());
+        let bits = mem.presence(cx, layout, piece)?;
+        states.iter_mut().enumerate().for_each(|(page, state)| *state = (bits >> page) as u8 & 1);
         task.write_bytes(vector.offset(first), states)?;
     }
     Ok(())
