@@ -29,6 +29,7 @@ use alarm::Alarm;
 use core::cell::Cell;
 use core::time::Duration;
 use counters::{Counter, Counters};
+use mortise_fallible::{Box, try_box};
 use mortise_interfaces::links::{Link, Links};
 use mortise_interfaces::network::Network;
 use mortise_interfaces::processes::{Pid, Privileges, Processes};
@@ -52,8 +53,9 @@ pub struct Server {
     dhcp: Mutex<dhcp::Clients>,
     sockets: socket::Registry,
     stations: admin::Stations,
-    tcp: tcp::Tables,
-    datagrams: datagram::Tables,
+    /// These two are on the heap, since the service is built on a stack and moved several times.
+    tcp: Box<tcp::Tables>,
+    datagrams: Box<datagram::Tables>,
 }
 
 /// Whom it calls.
@@ -151,8 +153,8 @@ impl Service for Server {
             dhcp: Mutex::default(),
             sockets: socket::Registry::new(cx),
             stations: admin::Stations::default(),
-            tcp: tcp::Tables::default(),
-            datagrams: datagram::Tables::default(),
+            tcp: try_box(tcp::Tables::default())?,
+            datagrams: try_box(datagram::Tables::default())?,
         })
     }
 
