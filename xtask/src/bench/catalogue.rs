@@ -205,7 +205,7 @@ fn applications() -> Vec<Row> {
     const SERVERS: &[&str] = &["apache2-utils", "iperf3", "nginx-light", "redis-server"];
     let through_nic = |name, direction| {
         let setup = Setup { packages: SERVERS, stream: Some(direction), ..Setup::default() };
-        row(name, stream::SERVER, Reading::Counted(stream::KIBIBYTES)).on(setup)
+        row(name, stream::SERVER, Reading::Transfer).on(setup)
     };
     vec![
         scripted!("sqlite, per transaction", "sqlite.sh", 300, TOOLS),
@@ -214,7 +214,8 @@ fn applications() -> Vec<Row> {
         scripted!("nginx, per connection", "nginx.sh", 500, SERVERS).after("options="),
         scripted!("nginx, per request", "nginx.sh", 2_000, SERVERS).after("options=-k"),
         scripted!("redis, per request", "redis.sh", 4_000, SERVERS),
-        scripted!("iperf3 on loopback, per KiB", "iperf3.sh", 64 * KIB, SERVERS),
+        row("iperf3 on loopback, per KiB", include_str!("scripts/iperf3.sh"), Reading::Transfer)
+            .on(Setup { packages: SERVERS, ..Setup::default() }),
         through_nic("iperf3 from the NIC, per KiB", Direction::ToGuest),
         through_nic("iperf3 to the NIC, per KiB", Direction::FromGuest),
     ]

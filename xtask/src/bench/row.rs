@@ -59,6 +59,9 @@ pub struct Setup {
 pub enum Reading {
     /// What the script measures is this many operations.
     Counted(u32),
+    /// It is the transfer that iperf3 reports last, and the cost is that of one KiB. A test ends
+    /// when all has been written, which is before all has arrived.
+    Transfer,
     /// The script prints these words and no others, where `{}` is the figure and `*` any word.
     Printed(&'static str, Unit),
     /// The count from the kernel's entry to the first program.

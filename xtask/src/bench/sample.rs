@@ -4,6 +4,7 @@ use super::{
     probe::{Stacks, Window},
     results::Crossings,
     row::{Reading, Row},
+    stream,
 };
 use anyhow::{Context, Result, bail, ensure};
 
@@ -31,7 +32,10 @@ impl Sample {
 
         let cost = match (row.reading, instructions.or(figures.first().copied())) {
             (Reading::Counted(count), Some(total)) => total / f64::from(count),
-            (Reading::Counted(_), None) => bail!("it measured nothing, and printed {text:?}"),
+            (Reading::Transfer, Some(total)) => total / stream::kibibytes(text)?,
+            (Reading::Counted(_) | Reading::Transfer, None) => {
+                bail!("it measured nothing, and printed {text:?}")
+            }
             (Reading::Printed(pattern, unit), _) => unit.read(pattern, &printed.join("\n"))?,
             (Reading::Boot, _) => boot.context("the probe did not see init start")? as f64,
         };

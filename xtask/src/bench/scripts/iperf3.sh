@@ -5,6 +5,5 @@ trap "kill $!; wait" EXIT
 sleep 2
 iperf3 --client 127.0.0.1 --bytes 1M > /dev/null
 sleep 1
-/operations run iperf3 --client 127.0.0.1 --bytes "${count}K" > output
-grep -q 'receiver$' output
-tail -1 output
+/operations run iperf3 --client 127.0.0.1 --bytes 99M > output
+cat output
