@@ -9,6 +9,8 @@ use std::fmt::Display;
 
 const KIB: u32 = 1024;
 const MIB: u32 = 1024 * KIB;
+/// For the rows that grow with the size of memory.
+const SMALL_MEMORY_MIB: u32 = 256;
 
 /// Few repetitions, since a count of instructions hardly varies.
 const LMBENCH_OPTIONS: &str = "-N 3";
@@ -221,14 +223,21 @@ fn applications() -> Vec<Row> {
     ]
 }
 
+fn small_machine() -> Setup {
+    Setup { memory_mib: Some(SMALL_MEMORY_MIB), ..Setup::default() }
+}
+
+fn idle_memory() -> Row {
+    let total = SMALL_MEMORY_MIB * KIB;
+    let used = format!("awk '/^MemFree:/ {{ print {total} - $2 }}' /proc/meminfo");
+    row("idle memory, KiB", used, Reading::Printed("{}", Unit::Kibibytes)).on(small_machine())
+}
+
 fn system() -> Vec<Row> {
-    const MEMORY_MIB: u32 = 256;
-    let small = Setup { memory_mib: Some(MEMORY_MIB), ..Setup::default() };
-    let used = format!("awk '/^MemFree:/ {{ print {} - $2 }}' /proc/meminfo", MEMORY_MIB * KIB);
     let delay = Reading::Printed("{}", Unit::Delay);
     vec![
-        row("boot", "true", Reading::Boot).on(small),
-        row("idle memory, KiB", used, Reading::Printed("{}", Unit::Kibibytes)).on(small),
+        row("boot", "true", Reading::Boot).on(small_machine()),
+        idle_memory(),
         row("cyclictest, worst latency", include_str!("scripts/cyclictest.sh"), delay)
             .on(Setup { packages: &["rt-tests"], ..Setup::default() }),
     ]
@@ -262,6 +271,7 @@ fn experiments() -> Vec<Row> {
         call("process round trip", "devices", from_process),
         vary(file_write_fault(), "fs apart", apart),
         vary(append(), "fs apart", apart),
+        vary(idle_memory(), "fs apart", Setup { places: apart.places, ..small_machine() }),
     ];
     for row in ["read", "write", "checked-write"].map(access) {
         rows.extend([row.clone(), vary(row, "no tokens", no_tokens)]);
