@@ -1,7 +1,7 @@
 //! Handing packets, and news of lost ones, to datagram sockets.
 
 use super::inbox::Record;
-use super::{HEADERS_ONLY, Inner, Shared, Transport};
+use super::{HEADERS_ONLY, Inner, Shared, Transport, UDP_LITE};
 use crate::Call;
 use crate::counters::Counter;
 use crate::ip::{Header, Icmp, Inbound, Trouble, Verdict};
@@ -69,25 +69,37 @@ fn is_of_all_nodes(header: &Header) -> bool {
     header.target == IPV4_MULTICAST_ALL_SYSTEMS || header.target == IPV6_LINK_LOCAL_ALL_NODES
 }
 
+/// The header and the data of a packet of UDP or UDP-Lite, if it is intact.
+fn open_udp<'a>(packet: &Inbound<'a>) -> Option<(UdpPacket<&'a [u8]>, &'a [u8])> {
+    let (header, payload) = (&packet.header, packet.payload);
+    let udp = UdpPacket::new_unchecked(payload.get(..UDP_HEADER_LEN)?);
+    let (whole, covered) = match (header.protocol, usize::from(udp.len())) {
+        (UDP_LITE, 0) => (payload, payload),
+        (_, ..UDP_HEADER_LEN) => return None,
+        (UDP_LITE, length) => (payload, payload.get(..length)?),
+        (_, length) => (payload.get(..length)?, &payload[..length]),
+    };
+    let is_intact = match udp.checksum() {
+        _ if packet.arrival.is_verified => true,
+        0 => header.target.is_ipv4() && header.protocol == IpProtocol::Udp,
+        _ => header.sum().number(whole.len()).bytes(covered).is_right(),
+    };
+    is_intact.then_some((udp, &whole[UDP_HEADER_LEN..]))
+}
+
 impl Call<'_> {
     pub(crate) fn receive_udp(&self, packet: &Inbound) -> Verdict {
-        let (udp, header) =
-            (UdpPacket::new_checked(packet.payload).or(Err(Counter::UdpInErrors))?, packet.header);
-        let is_intact = packet.arrival.is_verified
-            || udp.checksum() == 0 && header.target.is_ipv4()
-            || udp.checksum() != 0
-                && header.sum_with(&packet.payload[..udp.len().into()]).is_right();
-        if !is_intact {
-            return Err(Counter::UdpInErrors);
-        }
+        let (udp, data) = open_udp(packet).ok_or(Counter::UdpInErrors)?;
+        let header = packet.header;
         if self.receive_dhcp(packet) {
             return Ok(());
         }
         let local = Endpoint { address: header.target, port: udp.dst_port() };
         let remote = Endpoint { address: header.source, port: udp.src_port() };
-        let (ports, interface) = (&self.net.datagrams.udp, packet.arrival.device.index);
+        let (ports, interface) =
+            (self.net.datagrams.udp_ports(header.protocol), packet.arrival.device.index);
         let give = |socket: &Arc<Shared>| {
-            let is_kept = socket.take(self, packet, remote.port, &[udp.payload()]);
+            let is_kept = socket.take(self, packet, remote.port, &[data]);
             self.count(if is_kept { Counter::UdpInDatagrams } else { Counter::UdpRcvbufErrors });
         };
         if packet.cast != Cast::Unicast {
@@ -165,7 +177,12 @@ impl Call<'_> {
         self.raw_sockets(&reversed, 0)
             .for_each(|socket| socket.take_trouble(self, header, 0, payload, trouble));
         let (ports, local, remote, data) = match header.protocol {
-            IpProtocol::Udp => (&tables.udp, number(0), number(2), &payload[UDP_HEADER_LEN..]),
+            IpProtocol::Udp | UDP_LITE => (
+                tables.udp_ports(header.protocol),
+                number(0),
+                number(2),
+                &payload[UDP_HEADER_LEN..],
+            ),
             protocol if (protocol, start[0]) == (icmp.protocol, icmp.echo_request) => {
                 (&tables.echo, number(4), 0, payload)
             }

@@ -27,6 +27,9 @@ use smoltcp::wire::IpProtocol;
 /// `IPPROTO_RAW`, whose sockets write their own headers and receive nothing.
 const HEADERS_ONLY: IpProtocol = IpProtocol::Unknown(255);
 
+/// UDP whose length says how much its checksum covers (RFC 3828). What is sent is covered whole.
+pub const UDP_LITE: IpProtocol = IpProtocol::Unknown(136);
+
 /// Linux's numbers for the states of a socket with a peer and without.
 const CONNECTED: u8 = 1;
 const UNCONNECTED: u8 = 7;
@@ -35,6 +38,7 @@ const UNCONNECTED: u8 = 7;
 #[derive(Default)]
 pub struct Tables {
     udp: Ports<Arc<Shared>>,
+    udp_lite: Ports<Arc<Shared>>,
     /// The port of an echo is its identifier.
     echo: Ports<Arc<Shared>>,
     raw: Mutex<Vec<Arc<Shared>>>,
@@ -42,11 +46,24 @@ pub struct Tables {
     raw_count: AtomicUsize,
 }
 
+impl Tables {
+    fn udp_ports(&self, protocol: IpProtocol) -> &Ports<Arc<Shared>> {
+        if protocol == UDP_LITE { &self.udp_lite } else { &self.udp }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Transport {
-    Udp,
+    /// UDP, or [`UDP_LITE`].
+    Udp(IpProtocol),
     Echo,
     Raw(IpProtocol),
+}
+
+impl Transport {
+    fn is_udp(self) -> bool {
+        matches!(self, Self::Udp(_))
+    }
 }
 
 pub struct DatagramSocket(Arc<Shared>);
@@ -125,7 +142,7 @@ impl Shared {
 
     fn ports<'a>(&self, call: &Call<'a>) -> Option<&'a Ports<Arc<Self>>> {
         match self.transport {
-            Transport::Udp => Some(&call.net.datagrams.udp),
+            Transport::Udp(protocol) => Some(call.net.datagrams.udp_ports(protocol)),
             Transport::Echo => Some(&call.net.datagrams.echo),
             Transport::Raw(_) => None,
         }
@@ -133,18 +150,17 @@ impl Shared {
 
     fn protocol(&self) -> IpProtocol {
         match self.transport {
-            Transport::Udp => IpProtocol::Udp,
             Transport::Echo => self.identity.family.icmp(),
-            Transport::Raw(protocol) => protocol,
+            Transport::Udp(protocol) | Transport::Raw(protocol) => protocol,
         }
     }
 
     /// Which packets it wants.
     fn terms(&self, inner: &Inner) -> Terms {
         let mut terms = inner.options.terms(&self.identity, inner.own().address);
-        terms.is_dual &= self.transport == Transport::Udp;
+        terms.is_dual &= self.transport.is_udp();
         terms.peer = inner.peer.map(|(peer, _)| match self.transport {
-            Transport::Udp => peer.endpoint,
+            Transport::Udp(_) => peer.endpoint,
             _ => Endpoint { port: 0, ..peer.endpoint },
         });
         terms
@@ -246,7 +262,7 @@ impl DatagramSocket {
     /// Reads the address of a peer. Only UDP lets a socket of IPv6 reach IPv4.
     fn destination(&self, address: &[u8]) -> Result<Destination> {
         let family = self.0.identity.family;
-        if self.0.transport == Transport::Udp {
+        if self.0.transport.is_udp() {
             return family.parse_loosely(address);
         }
         let to = family.parse(address)?;
@@ -327,7 +343,7 @@ impl Protocol for DatagramSocket {
     fn receive(&self, call: &Call, wish: Wish, into: Sinks<'_>) -> Result<Received> {
         let (family, inner) = (self.0.identity.family, &mut *self.0.inner.lock(call.cx));
         let outcome = match wish.queue {
-            Queue::Urgent if self.0.transport != Transport::Udp => Err(Error::OPNOTSUPP),
+            Queue::Urgent if !self.0.transport.is_udp() => Err(Error::OPNOTSUPP),
             Queue::Errors => {
                 let received =
                     inner.errors.receive(call, family, &inner.options, wish.receipt, into)?;

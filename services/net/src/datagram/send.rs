@@ -11,7 +11,7 @@ use crate::topology::{Cast, Path, Topology};
 use linux_raw_sys::net::{IP_PMTUDISC_DO, IP_PMTUDISC_INTERFACE};
 use mortise_interfaces::sockets::{SendFlags, Shutdown};
 use mortise_service::{Error, Result, Source};
-use smoltcp::wire::{UDP_HEADER_LEN, UdpPacket};
+use smoltcp::wire::{IpProtocol, UDP_HEADER_LEN, UdpPacket};
 
 /// All that a message needs to be sent, but its data.
 #[derive(Clone)]
@@ -84,7 +84,7 @@ impl DatagramSocket {
         address: &[u8],
         control: &[u8],
     ) -> Result<Label> {
-        let is_udp = self.0.transport == Transport::Udp;
+        let is_udp = self.0.transport.is_udp();
         let to: Destination = match address {
             [] => inner.peer.ok_or(Error::DESTADDRREQ)?.0,
             _ => Some(self.destination(address)?)
@@ -120,9 +120,10 @@ impl DatagramSocket {
             .contains(&(options[discovery] as u32))
             || !is_v4 && options.has(Switches::DONT_FRAGMENT_V6);
         let form = match self.0.transport {
-            Transport::Udp => {
+            Transport::Udp(protocol) => {
+                let is_optional = is_v4 && protocol == IpProtocol::Udp;
                 let has_checksum =
-                    !(path.is_local() || is_v4 && options.has(Switches::NO_CHECKSUM));
+                    !(path.is_local() || is_optional && options.has(Switches::NO_CHECKSUM));
                 Form::Udp { source: inner.local.port, target: to.endpoint.port, has_checksum }
             }
             Transport::Echo => Form::Echo { identifier: inner.local.port },

@@ -6,6 +6,7 @@ use super::{Arrival, Header, Inbound, Piece, Verdict};
 use crate::Call;
 use crate::checksum::Sum;
 use crate::counters::Counter;
+use crate::datagram::UDP_LITE;
 use crate::tcp::Burst;
 use crate::topology::{Cast, LOOPBACK};
 use smoltcp::wire::{IPV6_HEADER_LEN, IpProtocol, Ipv4Packet, Ipv6FragmentHeader, Ipv6Packet};
@@ -127,7 +128,7 @@ impl Call<'_> {
         let was_wanted = self.deliver_raw(packet);
         match packet.header.protocol {
             IpProtocol::Tcp => self.receive_tcp(packet, burst),
-            IpProtocol::Udp => self.receive_udp(packet),
+            IpProtocol::Udp | UDP_LITE => self.receive_udp(packet),
             IpProtocol::Icmp if is_v4 => self.receive_icmp(packet),
             IpProtocol::Icmpv6 if !is_v4 => self.receive_icmp(packet),
             IpProtocol::Igmp | IpProtocol::Ipv6NoNxt => Ok(()),

@@ -2,7 +2,7 @@
 
 use super::{Family, Protocol, Sinks, give};
 use crate::admin::NetlinkSocket;
-use crate::datagram::{DatagramSocket, Transport};
+use crate::datagram::{DatagramSocket, Transport, UDP_LITE};
 use crate::tcp::TcpSocket;
 use crate::{Call, Server};
 use linux_raw_sys::net::AF_NETLINK;
@@ -42,7 +42,10 @@ impl Sockets for Server {
             Kind::Stream if is_usual || protocol == IpProtocol::Tcp => {
                 return call.open_socket(family, |identity| TcpSocket::open(&call, identity));
             }
-            Kind::Datagram if is_usual || protocol == IpProtocol::Udp => Transport::Udp,
+            Kind::Datagram if is_usual || protocol == IpProtocol::Udp => {
+                Transport::Udp(IpProtocol::Udp)
+            }
+            Kind::Datagram if protocol == UDP_LITE => Transport::Udp(UDP_LITE),
             Kind::Datagram if protocol == family.icmp() => Transport::Echo,
             Kind::Raw if !is_usual => {
                 call.require(Privileges::NET_RAW).map(|()| Transport::Raw(protocol))?

@@ -5,7 +5,7 @@
 
 use super::Flow;
 use super::end::End;
-use super::machine::{Payload, State};
+use super::machine::{Machine, Payload, State};
 use super::segment::{Flags, Segment};
 use crate::Call;
 use crate::counters::Counter;
@@ -96,6 +96,20 @@ impl Grip {
         // A call that must wait has changed nothing, unless memory has run out.
         if outcome.as_ref().err() != Some(&Error::AGAIN) || ends.is_starved(self.side) {
             self.settle(call, &mut ends);
+        }
+        outcome
+    }
+
+    /// The same for `act` that reads, from which a segment seldom follows and a timer never.
+    #[inline]
+    pub fn read<T>(&self, call: &Call, act: impl FnOnce(&mut Machine) -> Result<T>) -> Result<T> {
+        let mut ends = self.connection.ends.lock(call.cx);
+        let end = ends.sides[usize::from(self.side)].as_mut().ok_or(Error::NOTCONN)?;
+        let outcome = act(&mut end.machine);
+        if end.machine.owes_acknowledgement() {
+            self.settle(call, &mut ends);
+        } else if outcome.as_ref().err() != Some(&Error::AGAIN) {
+            end.publish(call);
         }
         outcome
     }

@@ -30,6 +30,18 @@ fn a_datagram_of_any_size_arrives_whole_though_its_fragments_are_shuffled() {
 }
 
 #[test]
+fn udp_lite_has_ports_of_its_own() {
+    let (cable, address) = (Cable::new(0), at("10.0.0.2:7000"));
+    let plain = cable.hosts[1].bound(address, Kind::Datagram);
+    let [client, server] =
+        cable.hosts.each_ref().map(|host| host.open(address, Kind::Datagram, 136).unwrap());
+    server.bind(address);
+    client.send_to(address, b"light").unwrap();
+    cable.until(|| server.is(Readiness::READABLE));
+    assert_eq!((server.receive(9), plain.receive(9)), (Ok(b"light".into()), Err(Error::AGAIN)));
+}
+
+#[test]
 fn fragments_without_the_rest_are_given_up() {
     let cable = Cable::new(0);
     drop(cable.connect(at("10.0.0.2:7000")));

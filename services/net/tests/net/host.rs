@@ -194,7 +194,7 @@ impl Host {
 
     pub fn bound(&self, address: SocketAddr, kind: Kind) -> Open<'_> {
         let open = self.open(address, kind, 0).unwrap();
-        self.server.bind(&self.cx, open.socket.handle, &encode(address), None).unwrap();
+        open.bind(address);
         open
     }
 
@@ -219,6 +219,10 @@ pub struct Open<'a> {
 }
 
 impl<'a> Open<'a> {
+    pub fn bind(&self, address: SocketAddr) {
+        self.host.server.bind(&self.host.cx, self.socket.handle, &encode(address), None).unwrap();
+    }
+
     pub fn connect(&self, address: SocketAddr) -> Result<()> {
         self.host.server.connect(&self.host.cx, self.socket.handle, &encode(address), None)
     }

@@ -142,7 +142,27 @@ impl Machine {
     }
 
     /// Starts and stops timers to suit the state, and returns when the first is due.
+    #[inline]
     pub fn arm(&mut self, call: &Call) -> Instant {
+        let is_at_rest = self.state == State::Established
+            && self.sender.queue.is_empty()
+            && !self.sender.is_owed()
+            && self.receiver.acknowledge == Urgency::None
+            && !self.keeps_alive();
+        if !is_at_rest {
+            return self.arm_each(call);
+        }
+        self.clock.deadlines = [Instant::NEVER; _];
+        Instant::NEVER
+    }
+
+    /// A local peer cannot vanish unnoticed.
+    fn keeps_alive(&self) -> bool {
+        self.distance == Distance::Remote && self.options.has(Switches::KEEP_ALIVE)
+    }
+
+    #[inline(never)]
+    fn arm_each(&mut self, call: &Call) -> Instant {
         let (sender, state) = (&self.sender, self.state);
         if state == State::Closed {
             return Instant::NEVER;
@@ -150,12 +170,10 @@ impl Machine {
         let (is_owed, unsent) = (sender.is_owed(), sender.unsent());
         let is_corked = unsent > 0 && unsent < sender.max_segment && self.holds_tail();
         let is_waiting = is_owed || unsent > 0 && !is_corked;
-        // A local peer cannot vanish unnoticed.
-        let keeps_alive =
-            self.options.has(Switches::KEEP_ALIVE) && self.distance == Distance::Remote;
+
         let silence = if self.clock.probes == 0 { Number::KeepIdle } else { Number::KeepInterval };
         let keep_alive =
-            (keeps_alive && !is_waiting && !state.is_over()).then(|| self.seconds(silence));
+            (self.keeps_alive() && !is_waiting && !state.is_over()).then(|| self.seconds(silence));
         let expiry = match state {
             State::TimeWait => Some(TIME_WAIT),
             State::FinWait2 if self.is_orphan => Some(self.seconds(Number::Linger2)),

@@ -152,8 +152,10 @@ impl Machine {
         let (count, flight) = (ack - sender.unacknowledged, sender.flight());
         let is_finished = ack > sender.end();
         let stored = (ack - sender.start).min(sender.queue.len());
-        sender.queue.discard(call, stored);
-        sender.start += stored;
+        if stored > 0 {
+            sender.queue.discard(call, stored);
+            sender.start += stored;
+        }
         sender.acknowledged_bytes += count as u64;
         (sender.unacknowledged, sender.next) = (ack, sender.next.max(ack));
         sender.urgent.take_if(|end| *end <= ack);

@@ -13,16 +13,30 @@ const MAX_BURST_BYTES: usize = 65_400;
 
 impl Machine {
     /// The next segment to send, which then counts as sent. Its data is in the sender's queue.
-    #[inline]
+    #[inline(always)]
     pub fn next_segment(&mut self) -> Option<Segment> {
-        let is_quiet = self.state == State::Established
-            && self.sender.unsent() == 0
-            && self.sender.duty == Duty::None
-            && self.receiver.acknowledge != Urgency::Now
-            && self.reset.is_none();
-        if is_quiet { None } else { self.compose() }
+        let sender = &self.sender;
+        let is_drained = match self.state {
+            State::Established | State::CloseWait => sender.next == sender.end(),
+            State::FinWait2 | State::TimeWait => true,
+            _ => false,
+        };
+        if !is_drained || sender.duty != Duty::None || self.reset.is_some() {
+            return self.compose();
+        }
+        self.owes_acknowledgement().then(|| self.acknowledgement())
     }
 
+    /// Whether the peer must hear from this end at once.
+    pub fn owes_acknowledgement(&self) -> bool {
+        self.receiver.acknowledge == Urgency::Now
+    }
+
+    fn acknowledgement(&mut self) -> Segment {
+        self.segment(Flags::empty(), self.sender.highest, 0)
+    }
+
+    #[inline(never)]
     fn compose(&mut self) -> Option<Segment> {
         if self.reset.is_some() || self.state == State::Closed {
             return self.reset.take();
@@ -53,8 +67,7 @@ impl Machine {
             }
         };
         if length == 0 && !finishes {
-            let is_due = self.receiver.acknowledge == Urgency::Now;
-            return is_due.then(|| self.segment(Flags::empty(), self.sender.highest, 0));
+            return self.owes_acknowledgement().then(|| self.acknowledgement());
         }
         let mut flags = if finishes { Flags::FIN } else { Flags::empty() };
         if length > 0 && seq + length == self.sender.end() {

@@ -261,10 +261,10 @@ impl Protocol for TcpSocket {
         let inner = self.inner.lock(call.cx);
         let count = match (wish.queue, inner.grip()) {
             (Queue::Data, grip) => {
-                grip?.act(call, |end| end.machine.read(call, wish.receipt, into.data))
+                grip?.read(call, |machine| machine.read(call, wish.receipt, into.data))
             }
             (Queue::Urgent, Ok(grip)) => {
-                grip.act(call, |end| end.machine.read_urgent(call, wish.receipt, into.data))
+                grip.read(call, |machine| machine.read_urgent(call, wish.receipt, into.data))
             }
             (Queue::Urgent, Err(_)) => Err(Error::INVAL),
             (Queue::Errors, _) => Err(Error::AGAIN),
