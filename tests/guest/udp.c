@@ -33,6 +33,7 @@ CASE(messages_keep_their_bounds_and_their_sender)
 		int longest = v6 ? 65527 : 65507;
 		FAILS(write(b, "x", 1), EDESTADDRREQ);
 		FAILS(send_to(b, bytes, longest + 1, 0, to), EMSGSIZE);
+		FAILS(send_to(b, map(1, PROT_NONE), 1, 0, to), EFAULT);
 		CHECK(send_to(b, "hello", 5, 0, to) == 5 && send_to(b, "", 0, 0, to) == 0);
 		CHECK(send_to(b, bytes, longest, 0, to) == longest);
 		CHECK(recv(a, bytes, 2, MSG_PEEK | MSG_TRUNC) == 5 && inquire(a, FIONREAD) == 5);

@@ -6,9 +6,10 @@ use crate::Call;
 use crate::counters::Counter;
 use crate::ip::{Header, Icmp, Inbound, Trouble, Verdict};
 use crate::socket::{Endpoint, Family, Switches};
-use crate::topology::Cast;
+use crate::topology::{Cast, LOOPBACK};
 use core::sync::atomic::Ordering::Relaxed;
 use mortise_fallible::{Arc, Vec};
+use mortise_service::{Error, Result, Source};
 use smoltcp::wire::{
     IPV4_MULTICAST_ALL_SYSTEMS, IPV6_LINK_LOCAL_ALL_NODES, IpProtocol, UDP_HEADER_LEN, UdpPacket,
 };
@@ -21,24 +22,30 @@ impl Inner {
 }
 
 impl Shared {
-    /// Queues a message, unless it is for a group that the socket has not joined. Says whether
-    /// there was room.
-    fn take(&self, call: &Call, packet: &Inbound, port: u16, parts: &[&[u8]]) -> bool {
-        let (inner, header) = (&mut *self.inner.lock(call.cx), packet.header);
-        let interface = packet.arrival.device.index;
-        if packet.cast == Cast::Multicast
-            && !is_of_all_nodes(&header)
+    /// Queues a message from `port`, unless it is for a group that the socket has not joined.
+    fn take(
+        &self,
+        call: &Call,
+        header: &Header,
+        interface: u32,
+        port: u16,
+        parts: &[Source<'_>],
+    ) -> Result<()> {
+        let inner = &mut *self.inner.lock(call.cx);
+        if header.target.is_multicast()
+            && !is_of_all_nodes(header)
             && !inner.groups.contains(&(header.target, interface))
         {
-            return true;
+            return Ok(());
         }
         let record =
-            inner.record(call, Endpoint { address: header.source, port }, header, interface);
-        let is_kept = inner.inbox.push(call, &inner.options, record, parts);
-        if is_kept {
-            self.announce(call, inner);
-        }
-        is_kept
+            inner.record(call, Endpoint { address: header.source, port }, *header, interface);
+        inner.inbox.push(call, &inner.options, record, parts).map(|()| self.announce(call, inner))
+    }
+
+    /// The same for a packet, and says whether there was room.
+    fn take_packet(&self, call: &Call, packet: &Inbound, port: u16, parts: &[Source<'_>]) -> bool {
+        self.take(call, &packet.header, packet.arrival.device.index, port, parts).is_ok()
     }
 
     /// Only a socket that has asked hears of all trouble. One with a peer hears of what is hard.
@@ -50,11 +57,12 @@ impl Shared {
             Switches::ERRORS_V6
         }) {
             let record = inner.record(call, Endpoint { address: header.target, port }, *header, 0);
-            inner.errors.push(
+            // Without room for it, the error is still reported once.
+            let _ = inner.errors.push(
                 call,
                 &inner.options,
                 Record { trouble: Some(trouble), ..record },
-                &[data],
+                &[data.into()],
             );
         } else if !trouble.is_hard || inner.peer.is_none() {
             return;
@@ -99,8 +107,8 @@ impl Call<'_> {
         let (ports, interface) =
             (self.net.datagrams.udp_ports(header.protocol), packet.arrival.device.index);
         let give = |socket: &Arc<Shared>| {
-            let is_kept = socket.take(self, packet, remote.port, &[data]);
-            self.count(if is_kept { Counter::UdpInDatagrams } else { Counter::UdpRcvbufErrors });
+            let is_kept = socket.take_packet(self, packet, remote.port, &[data.into()]);
+            self.count_udp(is_kept);
         };
         if packet.cast != Cast::Unicast {
             let sockets = ports.targets_of(self, local.port, |terms| {
@@ -116,12 +124,39 @@ impl Call<'_> {
         Ok(())
     }
 
+    fn count_udp(&self, is_kept: bool) {
+        self.count(if is_kept { Counter::UdpInDatagrams } else { Counter::UdpRcvbufErrors });
+    }
+
+    /// Gives a local socket a message that has never been a packet. It says no if no socket has
+    /// the port, or if a raw one might want the packet.
+    pub(super) fn deliver_local_udp(
+        &self,
+        header: &Header,
+        source: u16,
+        target: u16,
+        data: Source<'_>,
+    ) -> Result<bool> {
+        let (tables, local) =
+            (&self.net.datagrams, Endpoint { address: header.target, port: target });
+        let remote = Endpoint { address: header.source, port: source };
+        let socket = tables.udp_ports(header.protocol).find(self, local, remote, LOOPBACK);
+        let Some(socket) = socket.filter(|_| tables.raw_count.load(Relaxed) == 0) else {
+            return Ok(false);
+        };
+        match socket.take(self, header, LOOPBACK, source, &[data]) {
+            Err(Error::FAULT) => return Err(Error::FAULT),
+            outcome => self.count_udp(outcome.is_ok()),
+        }
+        Ok(true)
+    }
+
     /// Gives the answer to an echo to the socket that has its `identifier`.
     pub(crate) fn deliver_echo(&self, packet: &Inbound, identifier: u16) {
         let local = Endpoint { address: packet.header.target, port: identifier };
         let remote = Endpoint { address: packet.header.source, port: 0 };
         let socket = self.net.datagrams.echo.find(self, local, remote, packet.arrival.device.index);
-        socket.map(|socket| socket.take(self, packet, 0, &[packet.payload]));
+        socket.map(|socket| socket.take_packet(self, packet, 0, &[packet.payload.into()]));
     }
 
     /// The raw sockets that would receive a packet with `header`.
@@ -157,7 +192,7 @@ impl Call<'_> {
             drop(inner);
             if !is_blocked {
                 let raw_header = if header.target.is_ipv4() { packet.raw_header } else { &[] };
-                socket.take(self, packet, 0, &[raw_header, packet.payload]);
+                socket.take_packet(self, packet, 0, &[raw_header.into(), packet.payload.into()]);
             }
         }
         is_wanted

@@ -8,7 +8,7 @@ use crate::socket::{Endpoint, Family, Options, Sinks};
 use core::time::Duration;
 use mortise_fallible::VecDeque;
 use mortise_interfaces::sockets::{MAX_BUFFER_BYTES, Receipt, Received};
-use mortise_service::{Error, Result};
+use mortise_service::{Error, Result, Source};
 
 /// The size of a buffer that the program has not chosen, which is Linux's.
 pub const DEFAULT_BYTES: usize = MAX_BUFFER_BYTES / 2;
@@ -56,22 +56,22 @@ impl Inbox {
         Some(self.records.front()?.0.trouble?.error)
     }
 
-    /// Adds the message that consists of `parts`, and says whether there was room.
+    /// Adds the message that consists of `parts`, or fails with `NOBUFS` or `FAULT`.
     pub fn push(
         &mut self,
         call: &Call,
         options: &Options,
         record: Record,
-        parts: &[&[u8]],
-    ) -> bool {
-        let before = self.bytes.len();
-        let is_kept = self.load() <= options.receive_bytes().unwrap_or(DEFAULT_BYTES)
-            && parts.iter().all(|&part| self.bytes.push(call, part.into()) == Ok(part.len()))
-            && self.records.push_back((record, self.bytes.len() - before)).is_ok();
-        if !is_kept {
-            self.bytes.truncate(call, before);
+        parts: &[Source<'_>],
+    ) -> Result<()> {
+        if self.load() > options.receive_bytes().unwrap_or(DEFAULT_BYTES) {
+            return Err(Error::NOBUFS);
         }
-        is_kept
+        self.records.reserve(1).or(Err(Error::NOBUFS))?;
+        let before = self.bytes.len();
+        let outcome = parts.iter().try_for_each(|&part| self.bytes.push_all(call, part));
+        outcome.inspect_err(|_| self.bytes.truncate(call, before))?;
+        Ok(self.records.push_back((record, self.bytes.len() - before))?)
     }
 
     /// Copies out the first message, or fails with `AGAIN`.

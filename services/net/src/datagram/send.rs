@@ -9,6 +9,7 @@ use crate::memory::Queue;
 use crate::socket::{Destination, Number, Switches};
 use crate::topology::{Cast, Path, Topology};
 use linux_raw_sys::net::{IP_PMTUDISC_DO, IP_PMTUDISC_INTERFACE};
+use mortise_interfaces::links::HEADER_BYTES;
 use mortise_interfaces::sockets::{SendFlags, Shutdown};
 use mortise_service::{Error, Result, Source};
 use smoltcp::wire::{IpProtocol, UDP_HEADER_LEN, UdpPacket};
@@ -63,6 +64,9 @@ impl DatagramSocket {
             let label = self.label(call, &topology, &mut inner, flags, address, control)?;
             if !holds {
                 drop(inner);
+                if label.hand_over(call, from)? {
+                    return Ok(());
+                }
                 return label
                     .send(call, &topology, from.len(), |into| call.cx.copy_all(into, from));
             }
@@ -146,10 +150,8 @@ impl Inner {
     fn extend_draft(&mut self, call: &Call, from: Source<'_>) -> Result<()> {
         let Some((label, bytes)) = &mut self.draft else { return Ok(()) };
         let before = bytes.len();
-        let mut outcome = label.check_length(before + from.len());
-        while outcome.is_ok() && bytes.len() < before + from.len() {
-            outcome = bytes.push(call, from.skip(bytes.len() - before)).map(drop);
-        }
+        let outcome =
+            label.check_length(before + from.len()).and_then(|()| bytes.push_all(call, from));
         match outcome {
             Err(Error::FAULT) if before > 0 => bytes.truncate(call, before),
             Err(_) => self.draft = None,
@@ -179,6 +181,23 @@ impl Label {
             self.header.max_payload()
         };
         (self.head_bytes() + length <= most).then_some(()).ok_or(Error::MSGSIZE)
+    }
+
+    /// Copies a message of UDP straight to the one local socket that it is for, if there is one,
+    /// and says whether there was.
+    fn hand_over(&self, call: &Call, from: Source<'_>) -> Result<bool> {
+        let (Self { path, header, .. }, Form::Udp { source, target, .. }) = (self, self.form)
+        else {
+            return Ok(false);
+        };
+        let bytes = header.len() + UDP_HEADER_LEN + from.len();
+        let is_simple = path.is_local() && path.cast == Cast::Unicast && bytes < path.mtu;
+        if !is_simple || !call.deliver_local_udp(header, source, target, from)? {
+            return Ok(false);
+        }
+        path.device.count_looped(1, HEADER_BYTES + bytes);
+        call.count(Counter::UdpOutDatagrams);
+        Ok(true)
     }
 
     /// Sends the `length` bytes that `fill` writes.

@@ -86,6 +86,14 @@ impl Queue {
         }
     }
 
+    /// The same, but it fails unless all of `from` is appended. A part may have been.
+    pub fn push_all(&mut self, call: &Call, mut from: Source<'_>) -> Result<()> {
+        while !from.is_empty() {
+            from = from.skip(self.push(call, from)?);
+        }
+        Ok(())
+    }
+
     /// A buffer that is paid for, and has a place in the chain. Buffers grow with the queue. An
     /// empty queue can always have a small one, so that every connection makes progress.
     fn new_piece(&mut self, call: &Call, wanted: usize) -> Option<Piece> {
