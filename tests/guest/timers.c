@@ -2,6 +2,7 @@
 
 #include "check.h"
 #include <pthread.h>
+#include <sys/timex.h>
 #include <sys/resource.h>
 
 static sigset_t block(int signal)
@@ -127,4 +128,17 @@ CASE(a_parent_learns_what_its_child_used)
 	pid_t child = SPAWN(memset(map(1024, PROT_READ | PROT_WRITE), 1, 1024 * PAGE));
 	CHECK(wait4(child, NULL, 0, &usage) == child);
 	CHECK(usage.ru_maxrss >= 3000 && usage.ru_minflt > 0);
+}
+
+CASE(the_date_is_stepped_and_said_to_be_unsynchronised)
+{
+	struct timex before = { 0 }, step = { .modes = ADJ_SETOFFSET, .time.tv_sec = 100000 };
+	CHECK(adjtimex(&before) == TIME_ERROR && before.tick == 10000 && before.status & STA_UNSYNC);
+	CHECK(adjtimex(&step) == TIME_ERROR && step.time.tv_sec >= before.time.tv_sec + 100000);
+	step = (struct timex){ .modes = ADJ_SETOFFSET, .time.tv_sec = -100000 };
+	CHECK(clock_adjtime(CLOCK_REALTIME, &step) == TIME_ERROR && time(NULL) < before.time.tv_sec + 50000);
+	FAILS(adjtimex(&(struct timex){ .modes = ADJ_TICK, .tick = 1 }), EINVAL);
+	FAILS(clock_adjtime(CLOCK_MONOTONIC, &before), EOPNOTSUPP);
+	CHECK(setuid(7) == 0 && adjtimex(&(struct timex){ .modes = ADJ_OFFSET_SS_READ }) == TIME_ERROR);
+	FAILS(adjtimex(&(struct timex){ .modes = ADJ_MAXERROR }), EPERM);
 }

@@ -27,6 +27,7 @@ mod syscalls;
 mod task;
 mod terminal;
 mod time;
+mod trace;
 mod uname;
 mod user;
 mod vdso;
@@ -86,6 +87,8 @@ pub struct Server {
     random: random::Generator,
     nesting: events::Nesting,
     herald: events::Herald,
+    aio: syscalls::aio::Reservations,
+    discipline: syscalls::Discipline,
     missing: syscalls::Missing,
     vdso: vdso::Vdso,
 }
@@ -116,6 +119,8 @@ impl Service for Server {
             random: random::Generator::new(cx, peers.programs),
             herald: events::Herald::default(),
             nesting: events::Nesting::default(),
+            aio: Default::default(),
+            discipline: Default::default(),
             missing: syscalls::Missing::default(),
             vdso: vdso::Vdso::new(cx, &peers)?,
             peers,

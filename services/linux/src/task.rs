@@ -38,6 +38,8 @@ pub struct Task {
     pub resumed: Option<(Duration, Instant)>,
     /// What it gave to `exit`, once it has called that.
     pub exit_status: Option<u8>,
+    /// Whether it had a tracer when it last looked at its signals.
+    pub is_traced: bool,
     pub personality: u32,
     /// How late its timers may be. They make no use of that.
     pub timer_slack_ns: u64,

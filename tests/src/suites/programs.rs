@@ -29,6 +29,8 @@ const PROGRAMS: &[(&str, &[u8])] = &[
     ("preemption", &[1, 2]),
     ("sockets", &[4]),
     ("terminals", &[4]),
+    ("tracing", &[2]),
+    ("requests", &[2]),
 ];
 
 pub fn add(suite: &mut Suite) {

@@ -76,7 +76,11 @@ reports! {
 reports! {
     /// A file of `/proc/sys`. It is writable only if a new value takes effect.
     Setting {
+        AsynchronousLimit = "fs/aio-max-nr" 0o444,
+        AsynchronousRoom = "fs/aio-nr" 0o444,
         FileLimit = "fs/file-max" 0o444,
+        EventLimit = "fs/inotify/max_queued_events" 0o444,
+        WatchLimit = "fs/inotify/max_user_watches" 0o444,
         NamedMessages = "fs/mqueue/msg_max" 0o644,
         NamedMessageBytes = "fs/mqueue/msgsize_max" 0o644,
         NamedQueues = "fs/mqueue/queues_max" 0o644,

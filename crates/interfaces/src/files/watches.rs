@@ -57,6 +57,13 @@ bitflags::bitflags! {
 
 wire_flags!(Events);
 
+impl Events {
+    /// How many a queue holds. Further ones are lost, and one more says so.
+    pub const MAX_QUEUED: usize = 16384;
+    /// How many watches can feed a queue.
+    pub const MAX_WATCHES: usize = 65536;
+}
+
 /// Queues of events. A queue is a [`Stream`](crate::stream::Stream) of `struct inotify_event`.
 #[interface]
 pub trait Watches {

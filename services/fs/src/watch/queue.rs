@@ -7,10 +7,6 @@ use mortise_fallible::{Arc, HashMap, VecDeque};
 use mortise_interfaces::files::{Events, MAX_NAME_BYTES};
 use mortise_service::{Context, Error, Mutex, Readiness, Result, Sink, Token};
 
-/// Further events are lost, and one more says so.
-const MAX_EVENTS: usize = 16384;
-const MAX_WATCHES: usize = 65536;
-
 /// The size of `struct inotify_event`. The name after it is padded to a multiple of the same.
 const HEADER_BYTES: usize = 16;
 
@@ -72,7 +68,8 @@ impl Queue {
     /// Numbers a new watch.
     pub fn register(&self, cx: &Context, subject: Subject) -> Result<i32> {
         let mut state = self.state.lock(cx);
-        let watch = state.last_watch.checked_add(1).filter(|_| state.watches.len() < MAX_WATCHES);
+        let watch =
+            state.last_watch.checked_add(1).filter(|_| state.watches.len() < Events::MAX_WATCHES);
         let watch = watch.ok_or(Error::NOSPC)?;
         state.watches.insert(watch, subject)?;
         state.last_watch = watch;
@@ -100,7 +97,7 @@ impl Queue {
     pub fn push(&self, cx: &Context, watch: i32, event: &Event) {
         let events = &mut self.state.lock(cx).events;
         // Room for two, so that there is always some left to report a loss.
-        let next = if events.len() < MAX_EVENTS && events.reserve(2).is_ok() {
+        let next = if events.len() < Events::MAX_QUEUED && events.reserve(2).is_ok() {
             (watch, event.clone())
         } else {
             (-1, Event::new(Events::OVERFLOW))

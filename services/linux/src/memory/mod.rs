@@ -6,6 +6,7 @@ mod remote;
 pub use pressure::{Killer, Standing};
 
 use crate::Server;
+use crate::syscalls::aio::Contexts;
 use crate::task::Task;
 use core::ops::Range;
 use linux_raw_sys::general::RLIMIT_MEMLOCK;
@@ -46,6 +47,7 @@ pub struct AddressSpace {
     space: Space,
     /// Its lock is taken last.
     startup: Mutex<Arc<Startup>>,
+    pub contexts: Contexts,
 }
 
 impl AddressSpace {
@@ -67,8 +69,13 @@ impl AddressSpace {
         Created { layout, space }: Created,
         startup: Arc<Startup>,
     ) -> Result<Arc<Self>> {
-        Arc::new(Self { layout, space, startup: Mutex::new(startup) })
-            .or_else(|error| shim.peers.mem.destroy(cx, layout).and(Err(error.into())))
+        Arc::new(Self {
+            layout,
+            space,
+            startup: Mutex::new(startup),
+            contexts: Contexts::default(),
+        })
+        .or_else(|error| shim.peers.mem.destroy(cx, layout).and(Err(error.into())))
     }
 
     /// Gives up a reference, and ends the address space if it was the last.

@@ -122,6 +122,9 @@ impl Task {
     /// Tells `proc` of the new program, and takes the place of the first thread.
     fn take_over(&mut self, user: Option<u32>, group: Option<u32>) -> Result<()> {
         let mut family = self.shim.family(&self.cx);
+        // A tracer would gain whatever the program did.
+        let is_free = self.with_thread(|thread| thread.tracing.link.is_none());
+        let [user, group] = [user, group].map(|id| id.filter(|_| is_free));
         let credentials = self.shim.peers.proc.exec(&self.as_thread(), user, group)?;
         let mut signals = self.process.signals.lock(&self.cx);
         if let Some(mut own) = signals.threads.remove(self.tid) {
@@ -129,6 +132,7 @@ impl Task {
             let first = replace(&mut signals.threads[0], own);
             signals.ended_threads = signals.ended_threads + first.ended.unwrap_or_default();
             family.forget_thread(self.tid);
+            family.tracees().rename(self.tid, self.process.pid);
         }
         signals.threads[0].may_own_futexes = true;
         self.process.end_signal.set(Some(Signal::CHLD));

@@ -61,8 +61,14 @@ impl Family<'_> {
         status: u8,
     ) -> Result<Option<Change>> {
         let mut signals = process.signals.lock(self.cx);
+        let usage = signals.thread(tid).report(self.shim).usage;
+        if tid != process.pid && signals.thread(tid).tracing.link.is_some() {
+            let end = signals.end.unwrap_or(Change::Exited(status));
+            drop(signals);
+            self.report_traced_end(process, tid, end, usage);
+            signals = process.signals.lock(self.cx);
+        }
         let thread = signals.thread_mut(tid);
-        let usage = thread.report(self.shim).usage;
         (thread.id, thread.ended) = (None, Some(usage));
         if signals.threads.remove(tid).is_some() {
             signals.ended_threads = signals.ended_threads + usage;
@@ -111,6 +117,8 @@ impl Process {
         self.signals.lock(cx).become_zombie(cx);
         family.count_death(self, usage);
         shim.alarms.cancel(cx, self.pid);
+        family.abandon_tracees(self.pid);
+        family.report_traced_end(self, self.pid, end, usage);
         loop {
             let step = shim.peers.proc.exit(cx, end, usage)?;
             if step.subject != self.pid {

@@ -8,6 +8,7 @@ use super::Process;
 use crate::Server;
 use crate::cgroup::Groups;
 use crate::signal::{Info, Posted, Signal};
+use crate::trace::Tracees;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 use mortise_fallible::{Arc, HashMap};
@@ -28,6 +29,7 @@ pub(super) struct Members {
     /// The process of each thread that is not a first.
     pub threads: HashMap<Pid, Arc<Process>>,
     pub groups: Groups,
+    tracees: Tracees,
 }
 
 /// The locked [`Table`].
@@ -83,6 +85,10 @@ impl Family<'_> {
     /// How many threads there are, with the first of each process that has not been waited for.
     pub fn thread_count(&self) -> usize {
         self.members.processes.len() + self.members.threads.len()
+    }
+
+    pub fn tracees(&mut self) -> &mut Tracees {
+        &mut self.members.tracees
     }
 
     pub fn groups(&self) -> &Groups {

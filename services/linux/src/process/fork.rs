@@ -12,6 +12,7 @@ use crate::user::UserAddr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use linux_raw_sys::general as linux;
+use linux_raw_sys::ptrace::PTRACE_EVENT_VFORK_DONE;
 use mortise_fallible::Arc;
 use mortise_interfaces::processes::{Kinship, Pid};
 use mortise_service::{Context, Error, Mutex, Result};
@@ -32,6 +33,8 @@ bitflags::bitflags! {
         const TELL_PARENT = linux::CLONE_PARENT_SETTID as u64;
         const TELL_CHILD = linux::CLONE_CHILD_SETTID as u64;
         const CLEAR_AT_END = linux::CLONE_CHILD_CLEARTID as u64;
+        const TRACED = linux::CLONE_PTRACE as u64;
+        const UNTRACED = linux::CLONE_UNTRACED as u64;
         const FORGET_HANDLERS = linux::CLONE_CLEAR_SIGHAND;
     }
 }
@@ -158,6 +161,7 @@ impl Task {
         }
         if request.flags.contains(CloneFlags::HOLD_PARENT) {
             self.sleep_while(|_| child.held_parent.load(Acquire) != 0);
+            self.report_event(PTRACE_EVENT_VFORK_DONE, child.pid.0.into());
         }
         Ok(child.pid)
     }
@@ -268,6 +272,7 @@ impl Task {
         {
             start.alternate_stack = AlternateStack::default();
         }
-        self.shim.spawn(process.clone(), tid, holdings, start, |_| {})
+        let spawn = || self.shim.spawn(process.clone(), tid, holdings, start, |_| {});
+        self.with_birth_traced(tid, &request, spawn)
     }
 }

@@ -135,6 +135,7 @@ impl Task {
             saved_mask: None,
             resumed: None,
             exit_status: None,
+            is_traced: false,
             personality: start.personality,
             timer_slack_ns: start.timer_slack_ns,
             default_timer_slack_ns: start.timer_slack_ns,

@@ -3,6 +3,7 @@
 use super::{Activity, Name};
 use crate::Server;
 use crate::signal::{Pending, SignalSet};
+use crate::trace::Tracing;
 use crate::user::UserAddr;
 use linux_raw_sys::general::{SCHED_FIFO, SCHED_IDLE, SCHED_NORMAL, SCHED_RR};
 use mortise_fallible::{HashMap, Vec};
@@ -22,11 +23,20 @@ pub struct Scheduling {
     pub resets_on_fork: bool,
     /// The cores that it may use, one bit each.
     pub cores: u8,
+    /// What `ioprio_set` was given.
+    pub io_priority: u16,
 }
 
 impl Default for Scheduling {
     fn default() -> Self {
-        Self { policy: SCHED_NORMAL, priority: 0, nice: 0, resets_on_fork: false, cores: u8::MAX }
+        Self {
+            policy: SCHED_NORMAL,
+            priority: 0,
+            nice: 0,
+            resets_on_fork: false,
+            cores: u8::MAX,
+            io_priority: 0,
+        }
     }
 }
 
@@ -38,7 +48,9 @@ impl Scheduling {
     fn inherited(self) -> Self {
         match self.resets_on_fork {
             false => self,
-            true if self.is_fixed() => Self { cores: self.cores, ..Self::default() },
+            true if self.is_fixed() => {
+                Self { cores: self.cores, io_priority: self.io_priority, ..Self::default() }
+            }
             true => Self { nice: self.nice.max(0), resets_on_fork: false, ..self },
         }
     }
@@ -78,6 +90,7 @@ pub struct Thread {
     pub may_own_futexes: bool,
     /// Whether anybody has ever slept on a lock that it owned.
     pub is_waited_for: bool,
+    pub tracing: Tracing,
 }
 
 /// A thread, at one moment.
@@ -90,6 +103,8 @@ pub struct ThreadReport {
     pub core: u8,
     pub usage: Usage,
     pub scheduling: Scheduling,
+    /// Who traces it, or [`Pid::NONE`].
+    pub tracer: Pid,
 }
 
 impl Thread {
@@ -143,7 +158,9 @@ impl Thread {
             ),
         };
         let core = status.map_or(0, |status| status.core);
-        ThreadReport { name, started, activity, core, usage, scheduling }
+        let tracer = self.tracing.link.unwrap_or_default().tracer;
+        let activity = if self.tracing.is_held() { Activity::Stopped } else { activity };
+        ThreadReport { name, started, activity, core, usage, scheduling, tracer }
     }
 }
 

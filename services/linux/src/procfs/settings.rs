@@ -5,7 +5,7 @@ use crate::task::Task;
 use crate::uname::{self, Field};
 use core::fmt::{Display, Write};
 use mortise_fallible::Vec;
-use mortise_interfaces::files::Setting;
+use mortise_interfaces::files::{Events, Setting};
 use mortise_interfaces::ipc::Tunable;
 use mortise_interfaces::pager::{LOWEST_ADDRESS, MAX_REGIONS};
 use mortise_interfaces::processes::{MAX_GROUPS, Pid};
@@ -70,6 +70,10 @@ pub fn show(task: &Task, setting: Setting, text: &mut Vec<u8>) -> Result<()> {
     match setting {
         // Only memory limits the open files of the whole system.
         Setting::FileLimit => put(&i64::MAX)?,
+        Setting::AsynchronousLimit => put(&crate::syscalls::aio::MAX_RESULTS)?,
+        Setting::AsynchronousRoom => put(&shim.aio.total())?,
+        Setting::EventLimit => put(&Events::MAX_QUEUED)?,
+        Setting::WatchLimit => put(&Events::MAX_WATCHES)?,
         Setting::DescriptorLimit => put(&MAX_OPEN_FILES)?,
         Setting::PipeLimit => put(&MAX_CAPACITY_BYTES)?,
         Setting::Machine => put(&arch::MACHINE)?,

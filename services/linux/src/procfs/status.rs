@@ -135,7 +135,8 @@ impl<'a> Facts<'a> {
         let (letter, word) = self.state();
         writeln!(
             text,
-            "State:\t{letter} ({word})\nTgid:\t{pid}\nPid:\t{tid}\nPPid:\t{parent}\nTracerPid:\t0"
+            "State:\t{letter} ({word})\nTgid:\t{pid}\nPid:\t{tid}\nPPid:\t{parent}\nTracerPid:\t{}",
+            self.thread.tracer
         )?;
         for (label, Ids { real, effective, saved }, for_files) in [
             ("Uid", credentials.user, credentials.file_user),

@@ -4,17 +4,26 @@ use super::state::Effect;
 use super::{Action, Info, RESTART_ALWAYS, RESTART_SYS, Signal, SignalSet, Signals};
 use crate::arch::{self, Handling, Saved};
 use crate::task::Task;
+use crate::trace::Verdict;
 use core::ops::ControlFlow;
 use linux_raw_sys::general::{SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SA_RESTART};
+use linux_raw_sys::ptrace::PTRACE_EVENT_EXIT;
 use mortise_interfaces::processes::Change;
 use mortise_service::{Error, Instant, Result};
 
 impl Task {
     /// Acts on every signal that is due, and breaks if the thread is to end.
-    /// `restart` is the error of a syscall that was cut short, whose result has not been stored.
+    /// `restart` is the error of a syscall that was cut short, whose result has not been stored. A
+    /// traced thread runs its program from here, so that others pay nothing for tracing.
     #[cold]
     #[inline(never)]
-    pub fn deliver_signals(&mut self, mut restart: Option<Error>) -> ControlFlow<()> {
+    pub fn deliver_signals(&mut self, restart: Option<Error>) -> ControlFlow<()> {
+        self.deliver_due(restart)?;
+        if self.is_traced { self.run_traced() } else { ControlFlow::Continue(()) }
+    }
+
+    /// The same, but it returns although the thread is traced.
+    pub fn deliver_due(&mut self, mut restart: Option<Error>) -> ControlFlow<()> {
         // Lowered before looking, so that a signal which this misses raises it again.
         self.shim.peers.programs.take_interrupt();
         // Another thread may have called `setsid`.
@@ -24,24 +33,41 @@ impl Task {
             if signals.dooms(self.tid) || self.exit_status.is_some() {
                 return ControlFlow::Break(());
             }
+            let thread = signals.thread(self.tid);
+            let blocked = thread.blocked;
+            self.is_traced = thread.tracing.link.is_some();
+            if thread.tracing.is_wanted() {
+                drop(signals);
+                self.answer_tracer(&mut restart);
+                continue;
+            }
             if signals.stopped {
                 signals.parked += 1;
                 drop(signals);
                 self.park();
                 continue;
             }
-            let blocked = signals.thread(self.tid).blocked;
-            let Some(info) = signals.take(self.tid, SignalSet::ALL - blocked) else { break };
+            let Some(mut info) = signals.take(self.tid, SignalSet::ALL - blocked) else { break };
+            if self.is_traced {
+                drop(signals);
+                let Some(chosen) = self.offer_signal(info, &mut restart) else { continue };
+                (info, signals) = (chosen, self.process.signals.lock(&self.cx));
+            }
             match signals.effect(info.signal) {
                 Effect::Nothing => {}
                 Effect::End => {
-                    signals.end = Some(Change::Killed(info.signal.number()));
-                    signals.interrupt_all(self.shim);
+                    drop(signals);
+                    self.report_event(PTRACE_EVENT_EXIT, info.signal.number().into());
+                    self.end_process(Change::Killed(info.signal.number()));
                 }
                 Effect::Stop => {
                     signals.stopping = true;
                     drop(signals);
-                    self.stop(info.signal);
+                    if !self.is_traced
+                        || self.offer_stop(info.signal, &mut restart) == Verdict::Stop
+                    {
+                        self.stop(info.signal);
+                    }
                 }
                 Effect::Handler => {
                     let action = signals.action(info.signal);
@@ -103,7 +129,9 @@ impl Task {
     fn park(&self) {
         // It fails only with `proc`, and then so does the system.
         let _ = self.shim.family(&self.cx).announce_stop(&self.process);
-        self.sleep_while(|signals| signals.stopped);
+        self.sleep_while(|signals| {
+            signals.stopped && !signals.thread(self.tid).tracing.is_wanted()
+        });
         self.process.signals.lock(&self.cx).parked -= 1;
     }
 

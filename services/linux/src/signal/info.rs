@@ -96,3 +96,11 @@ impl From<Info> for Siginfo {
         Self { number: signal.number().into(), code, details, ..Self::default() }
     }
 }
+
+impl TryFrom<Siginfo> for Info {
+    type Error = mortise_service::Error;
+
+    fn try_from(Siginfo { number, code, details, .. }: Siginfo) -> mortise_service::Result<Self> {
+        Ok(Self { signal: Signal::new(number.cast_unsigned())?, code, details })
+    }
+}

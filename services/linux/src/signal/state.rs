@@ -205,7 +205,7 @@ impl Signals {
     pub fn post(&mut self, tid: Option<Pid>, info: Info, limit: u64) -> Result<Posted> {
         let (signal, mut posted) = (info.signal, Posted::Quietly);
         let addressee = self.threads.get(tid.unwrap_or(self.threads[0].tid)).ok_or(Error::SRCH)?;
-        let is_blocked = addressee.blocked.contains(signal);
+        let is_kept = addressee.blocked.contains(signal) || addressee.tracing.link.is_some();
         if self.end.is_some() {
             return Ok(posted);
         }
@@ -222,11 +222,15 @@ impl Signals {
                 };
             }
         }
-        // A blocked signal is kept whatever its action, which may have changed by its delivery.
-        let is_open =
-            || self.recipient(tid, signal).is_some_and(|thread| !thread.blocked.contains(signal));
+        // A blocked signal is kept whatever its action, which may have changed by its delivery. So
+        // is one for a tracer to see.
+        let is_open = || {
+            self.recipient(tid, signal).is_some_and(|thread| {
+                !thread.blocked.contains(signal) && thread.tracing.link.is_none()
+            })
+        };
         match self.effect(signal) {
-            Effect::Nothing if !is_blocked => {}
+            Effect::Nothing if !is_kept => {}
             Effect::End if signal == Signal::KILL || (!self.stopped && is_open()) => {
                 self.end = Some(Change::Killed(signal.number()));
             }
@@ -239,11 +243,18 @@ impl Signals {
     }
 
     /// Records a signal that the thread `tid` has brought on itself. It cannot go on without
-    /// handling it, so the process ends unless a handler is ready.
+    /// handling it, so the process ends unless a handler is ready or a tracer steps in.
     pub fn force(&mut self, tid: Pid, info: Info) {
         let is_blocked = self.thread(tid).blocked.contains(info.signal);
         let is_ready = !is_blocked && self.effect(info.signal) == Effect::Handler;
-        if !is_ready || self.thread_mut(tid).pending.add(info, u64::MAX).is_err() {
+        let is_traced = self.thread(tid).tracing.link.is_some();
+        if is_traced && !is_ready {
+            self.actions
+                .set(info.signal, Action { handler: Action::DEFAULT, ..self.action(info.signal) });
+            let blocked = &mut self.thread_mut(tid).blocked;
+            *blocked = *blocked - info.signal.into();
+        }
+        if !(is_ready || is_traced) || self.thread_mut(tid).pending.add(info, u64::MAX).is_err() {
             self.end.get_or_insert(Change::Killed(info.signal.number()));
         }
     }
@@ -257,6 +268,7 @@ impl Signals {
     pub fn concerns(&self, thread: &Thread) -> bool {
         self.dooms(thread.tid)
             || self.stopped
+            || thread.tracing.is_wanted()
             || !(self.pending_for(thread) - thread.blocked).is_empty()
     }
 

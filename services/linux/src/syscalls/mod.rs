@@ -3,15 +3,18 @@
 //! A syscall is a function in its family's file and a row in [`table`]. The function takes the
 //! [`Task`] and up to six [`Argument`]s, and returns a `Result` of a [`Reply`].
 
+pub mod aio;
 mod attributes;
 mod descriptors;
 mod directories;
+mod discipline;
 mod epoll;
 mod events;
 mod futex;
 mod ids;
 mod inotify;
 mod io;
+mod io_priority;
 #[cfg(test)]
 mod io_tests;
 mod kcmp;
@@ -29,6 +32,7 @@ mod pidfd;
 mod poll;
 mod privileges;
 mod process;
+mod ptrace;
 mod schedule;
 mod settings;
 mod signal;
@@ -43,6 +47,7 @@ mod timers;
 mod wait;
 mod xattrs;
 
+pub use discipline::Discipline;
 pub use locks::LockOwner;
 
 use crate::ipc;

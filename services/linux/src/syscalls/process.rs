@@ -16,11 +16,7 @@ use mortise_service::{Error, Result};
 use zerocopy::{FromBytes, IntoBytes};
 
 /// Flags of `clone` that ask for a difference in what the system does not have.
-const IDLE_FLAGS: u32 = linux::CLONE_PTRACE
-    | linux::CLONE_UNTRACED
-    | linux::CLONE_DETACHED
-    | linux::CLONE_SYSVSEM
-    | linux::CLONE_IO;
+const IDLE_FLAGS: u32 = linux::CLONE_DETACHED | linux::CLONE_SYSVSEM | linux::CLONE_IO;
 
 /// Namespaces give `EINVAL`.
 fn clone_flags(flags: u64) -> Result<CloneFlags> {

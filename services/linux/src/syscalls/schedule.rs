@@ -31,7 +31,7 @@ fn target(task: &Task, tid: i32) -> Result<Pid> {
     }
 }
 
-fn scheduling_of(task: &Task, tid: Pid) -> Result<Scheduling> {
+pub(super) fn scheduling_of(task: &Task, tid: Pid) -> Result<Scheduling> {
     let process = task.shim.process_of_thread(&task.cx, tid)?;
     Ok(process.signals.lock(&task.cx).threads.get(tid).ok_or(Error::SRCH)?.scheduling)
 }
@@ -49,7 +49,7 @@ fn is_modest(process: &Process, old: Scheduling, new: Scheduling) -> bool {
 
 /// Applies `change` to the thread `tid`. It fails with `PERM` if that is not the caller's to
 /// change, and with `greedy` if it would go beyond its limits.
-fn reschedule(
+pub(super) fn reschedule(
     task: &Task,
     tid: Pid,
     greedy: Error,
@@ -229,7 +229,7 @@ pub fn getcpu(task: &mut Task, core: UserAddr, node: UserAddr) -> Result<()> {
 }
 
 /// The threads that `which` and `who` choose.
-fn chosen(task: &Task, which: u32, who: u32) -> Result<Vec<Pid>> {
+pub(super) fn chosen(task: &Task, which: u32, who: u32) -> Result<Vec<Pid>> {
     let own = match which {
         linux::PRIO_PROCESS => {
             return Ok(Vec::from_slice(&[if who == 0 { task.tid } else { Pid(who) }])?);

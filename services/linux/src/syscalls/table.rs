@@ -73,6 +73,14 @@ table! {
     __NR_timerfd_gettime => events::timerfd_gettime,
     __NR_timerfd_settime => events::timerfd_settime,
 
+    // Asynchronous I/O.
+    __NR_io_setup => aio::io_setup,
+    __NR_io_destroy => aio::io_destroy,
+    __NR_io_submit => aio::io_submit,
+    __NR_io_cancel => aio::io_cancel,
+    __NR_io_getevents => aio::io_getevents,
+    __NR_io_pgetevents => aio::io_pgetevents,
+
     // Sockets.
     __NR_socket => sockets::socket,
     __NR_socketpair => sockets::socketpair,
@@ -241,6 +249,7 @@ table! {
     __NR_kcmp => kcmp::kcmp,
     __NR_pidfd_getfd => pidfd::pidfd_getfd,
     __NR_pidfd_open => pidfd::pidfd_open,
+    __NR_ptrace => ptrace::ptrace,
     __NR_set_tid_address => process::set_tid_address,
     #[cfg(target_arch = "x86_64")]
     __NR_vfork => process::vfork,
@@ -304,6 +313,8 @@ table! {
     // Time.
     #[cfg(target_arch = "x86_64")]
     __NR_alarm => timers::alarm,
+    __NR_adjtimex => discipline::adjtimex,
+    __NR_clock_adjtime => discipline::clock_adjtime,
     __NR_clock_getres => time::clock_getres,
     __NR_clock_gettime => time::clock_gettime,
     __NR_clock_nanosleep => time::clock_nanosleep,
@@ -342,6 +353,8 @@ table! {
     // Scheduling.
     __NR_getcpu => schedule::getcpu,
     __NR_getpriority => schedule::getpriority,
+    __NR_ioprio_get => io_priority::ioprio_get,
+    __NR_ioprio_set => io_priority::ioprio_set,
     __NR_membarrier => schedule::membarrier,
     __NR_sched_get_priority_max => schedule::sched_get_priority_max,
     __NR_sched_get_priority_min => schedule::sched_get_priority_min,

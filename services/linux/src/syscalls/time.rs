@@ -33,7 +33,7 @@ pub fn time(task: &mut Task, into: UserAddr) -> Result<u64> {
     task.write_optional(into, &seconds).map(|()| seconds)
 }
 
-fn set_date(task: &Task, date: Duration) -> Result<()> {
+pub(super) fn set_date(task: &Task, date: Duration) -> Result<()> {
     if date >= LATEST_DATE {
         return Err(Error::INVAL);
     }

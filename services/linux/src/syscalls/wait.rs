@@ -1,12 +1,13 @@
 //! Waiting for children, and the time that they and the caller have used.
 
 use crate::descriptor::{Fd, OpenFlags};
-use crate::signal::{Info, Siginfo, Signal};
+use crate::signal::Siginfo;
 use crate::task::Task;
 use crate::time::{Timeval, ticks};
+use crate::trace::Found;
 use crate::user::UserAddr;
 use linux_raw_sys::general as linux;
-use mortise_interfaces::processes::{Awaited, Change, Event, Pid, Selector, Usage};
+use mortise_interfaces::processes::{Awaited, Change, Pid, Selector, Usage};
 use mortise_service::{Error, Instant, PAGE_BYTES, Result};
 use zerocopy::{Immutable, IntoBytes};
 
@@ -43,7 +44,7 @@ impl From<Usage> for Rusage {
     }
 }
 
-fn wait(task: &Task, children: Selector, options: u32, usage: UserAddr) -> Result<Option<Event>> {
+fn wait(task: &Task, children: Selector, options: u32, usage: UserAddr) -> Result<Option<Found>> {
     task.with_thread(|thread| thread.awaits_child = true);
     let event = await_change(task, children, options, usage);
     task.with_thread(|thread| thread.awaits_child = false);
@@ -55,14 +56,14 @@ fn await_change(
     children: Selector,
     options: u32,
     usage: UserAddr,
-) -> Result<Option<Event>> {
+) -> Result<Option<Found>> {
     let awaited = Awaited::from_bits_truncate(options);
     let mut slept = Ok(());
     loop {
         // A change comes before the signal that announces it.
-        let event = task.shim.family(&task.cx).reap(children, awaited)?;
+        let event = task.shim.family(&task.cx).reap_any(task.process.pid, children, awaited)?;
         match event {
-            Some(event) => task.write_optional(usage, &Rusage::from(event.usage))?,
+            Some(Found { event, .. }) => task.write_optional(usage, &Rusage::from(event.usage))?,
             None if options & linux::WNOHANG != 0 => {}
             None => {
                 slept?;
@@ -87,13 +88,15 @@ pub fn wait4(
     if pid == i32::MIN {
         return Err(Error::SRCH);
     }
-    let Some(event) = wait(task, task.selector(pid), options | linux::WEXITED, usage)? else {
+    let Some(Found { event, trap }) =
+        wait(task, task.selector(pid), options | linux::WEXITED, usage)?
+    else {
         return Ok(Pid::NONE);
     };
     let word = match event.change {
         Change::Exited(status) => u32::from(status) << 8,
         Change::Killed(signal) => signal.into(),
-        Change::Stopped(signal) => u32::from(signal) << 8 | 0x7f,
+        Change::Stopped(signal) => u32::from_le_bytes([0x7f, signal, trap.unwrap_or(0), 0]),
         Change::Continued => 0xffff,
     };
     task.write_optional(status, &word).map(|()| event.child)
@@ -135,7 +138,7 @@ pub fn waitid(
     if into.is_null() {
         return Ok(());
     }
-    let info = event.map(|event| Siginfo::from(Info::from_child(Signal::CHLD, &event)));
+    let info = event.map(|found| Siginfo::from(found.info()));
     task.write_bytes(into, &info.unwrap_or_default().as_bytes()[..WAITID_INFO_BYTES])
 }
 
