@@ -10,6 +10,7 @@ const FILE: u32 = 0;
 const MEMORY: u32 = 1;
 const FILES: u32 = 2;
 const PATHS: u32 = 3;
+const HANDLERS: u32 = 4;
 const KINDS: u32 = 8;
 
 const SAME: u32 = 0;
@@ -43,7 +44,7 @@ pub fn kcmp(
         MEMORY => address(|own| (&raw const *own.memory).addr())?,
         FILES => address(|own| (&raw const *own.files).addr())?,
         PATHS => address(|own| (&raw const *own.paths).addr())?,
-        ..KINDS => return Err(Error::OPNOTSUPP),
+        HANDLERS..KINDS => return Err(Error::OPNOTSUPP),
         _ => return Err(Error::INVAL),
     };
     Ok(if is_same { SAME } else { DIFFERENT })

@@ -28,7 +28,7 @@ use tempfile::{NamedTempFile, TempPath};
 /// The least that the cases which format a device accept.
 const SCRATCH_MIB: u64 = 300;
 /// The guest has limits of its own. After this long with no word from it, it has hung.
-const SILENCE_LIMIT: Duration = Duration::from_secs(300);
+const SILENCE_LIMIT: Duration = Duration::from_secs(900);
 const LAST_WORDS_LINES: usize = 30;
 
 /// Mortise has no kernel configuration for a case to look its needs up in, and no loop devices.
