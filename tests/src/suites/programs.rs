@@ -28,6 +28,8 @@ const PROGRAMS: &[(&str, &[u8])] = &[
     ("transfers", &[4]),
     ("preemption", &[1, 2]),
     ("sockets", &[4]),
+    ("tcp", &[4]),
+    ("udp", &[2]),
     ("terminals", &[4]),
     ("tracing", &[2]),
     ("requests", &[2]),
@@ -44,6 +46,12 @@ pub fn add(suite: &mut Suite) {
     }
     suite.add_on(Set::Default, Arch::ALL.map(System::linux), "all", |system| {
         run(system, &PROGRAMS.iter().map(|&(name, _)| name).collect::<Vec<_>>()).map(drop)
+    });
+    let systems = System::boards().map(|system| system.cores(1));
+    suite.add_on(Set::Full, systems, "10000_idle_connections", |system| {
+        let program = guest::compile("idle", system.arch)?;
+        let run = system.run_long().args(["--icount"]).copy(&program, "/idle");
+        run.guest(&["/idle"])?.exits(0).map(drop)
     });
     let name = "a_missing_call_is_logged_once_by_name";
     suite.add_on(Set::Default, Arch::ALL.map(System::fast), name, |system| {
