@@ -1,13 +1,11 @@
 //! The one lock of services. It sleeps, and a waiter lends its priority to the owner.
 
+mod word;
+
 use crate::{Context, Source};
 use core::cell::UnsafeCell;
 use core::ops::{Deref, DerefMut};
 use core::sync::atomic::AtomicU32;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-
-/// Set in a lock's word, beside the owning thread, while another thread may be asleep on it.
-const CONTENDED: u32 = 1 << 31;
 
 /// Mutual exclusion. Taking and releasing it enter the kernel only under contention.
 ///
@@ -30,7 +28,7 @@ impl<T> Mutex<T> {
     /// Takes the lock, sleeping uninterruptibly while another thread has it.
     #[inline]
     pub fn lock<'a>(&'a self, cx: &'a Context) -> MutexGuard<'a, T> {
-        if self.word.compare_exchange(0, cx.caller.thread.max(1), Acquire, Relaxed).is_err() {
+        if !word::try_take(&self.word, cx.caller.thread.max(1)) {
             contend(&self.word, cx);
         }
         MutexGuard { mutex: self, cx, value: core::marker::PhantomData }
@@ -56,13 +54,7 @@ fn hand_on(word: &AtomicU32, cx: &Context) {
 #[cold]
 #[inline(never)]
 fn contend(word: &AtomicU32, cx: &Context) {
-    let thread = cx.caller.thread.max(1);
-    // A thread that has waited cannot know that it was the last, so it keeps the mark.
-    while let Err(owner) = word.compare_exchange(0, thread | CONTENDED, Acquire, Relaxed) {
-        if word.compare_exchange(owner, owner | CONTENDED, Relaxed, Relaxed).is_ok() {
-            cx.lock_wait(Source::word(word), owner | CONTENDED);
-        }
-    }
+    word::contend(word, cx.caller.thread.max(1), |seen| cx.lock_wait(Source::word(word), seen));
 }
 
 /// A held [`Mutex`].
@@ -92,7 +84,7 @@ impl<T> DerefMut for MutexGuard<'_, T> {
 impl<T> Drop for MutexGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        if self.mutex.word.swap(0, Release) & CONTENDED != 0 {
+        if word::release(&self.mutex.word) {
             hand_on(&self.mutex.word, self.cx);
         }
     }
