@@ -27,33 +27,25 @@ pub fn on_linux(
     Ok(fs::read_to_string(entry.join("passed"))?.lines().map(String::from).collect())
 }
 
-/// Runs `suite`, which also returns its log, on `system`.
-/// What passes [on Linux](on_linux) must pass here too, unless
-/// `suites/known-failures.txt` lists it, and then it must not.
-pub fn match_linux(
+/// What passes on `linux` must pass `here` too, unless `suites/known-failures.txt` lists it, and
+/// then it must not. The `log` of the run here is kept.
+pub fn compare(
     system: &System,
     name: &str,
-    inputs: impl Hash,
-    suite: impl Fn(&System) -> Result<(Passed, String)>,
+    log: &str,
+    here: &Passed,
+    linux: &Passed,
 ) -> Result<()> {
-    let linux = on_linux(system.arch, name, inputs, |linux| Ok(suite(linux)?.0))?;
-    let (here, log) = suite(system)?;
     let log_path = mortise::workspace().join(format!("target/{name}-{}.log", system.label));
     fs::write(&log_path, log)?;
     let known = fs::read_to_string(guest::file("suites/known-failures.txt"))?;
-    let known: BTreeSet<_> = known.lines().collect();
+    let known: Passed = known.lines().map(String::from).collect();
+    let list = |cases: Passed| Vec::from_iter(cases).join("\n");
 
-    let (passed, failed): (Vec<_>, Vec<_>) =
-        linux.iter().map(String::as_str).partition(|case| here.contains(*case));
-    println!("{}: {} of the {} cases that pass on Linux", system.label, passed.len(), linux.len());
-    let failed: Vec<_> = failed.into_iter().filter(|case| !known.contains(case)).collect();
-    ensure!(
-        failed.is_empty(),
-        "these pass only on Linux; see {}:\n{}",
-        log_path.display(),
-        failed.join("\n")
-    );
-    let mended: Vec<_> = passed.into_iter().filter(|case| known.contains(case)).collect();
-    ensure!(mended.is_empty(), "these are listed as failures, but pass:\n{}", mended.join("\n"));
+    let failed = linux - here;
+    println!("{} cases pass, and {} pass only on Linux", here.len(), failed.len());
+    let (failed, mended) = (list(&failed - &known), list(here & &known));
+    ensure!(failed.is_empty(), "these pass only on Linux; see {}:\n{failed}", log_path.display());
+    ensure!(mended.is_empty(), "these are listed as failures, but pass:\n{mended}");
     Ok(())
 }

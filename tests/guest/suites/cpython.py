@@ -1,11 +1,14 @@
-"""Runs one module of CPython's tests, and prints the name of each case that passes."""
+"""Runs one module of CPython's tests, and prints the name of each case that passes.
+
+Standard input names the cases to leave out.
+"""
 
 import subprocess
 import sys
 from xml.etree import ElementTree
 
 REPORT = "/tmp/report.xml"
-OPTIONS = ["--verbose", "--timeout=1200", f"--junit-xml={REPORT}"]
+OPTIONS = ["--verbose", "--timeout=1200", "--ignorefile=/dev/stdin", f"--junit-xml={REPORT}"]
 
 subprocess.run([sys.executable, "-m", "test", *OPTIONS, sys.argv[1]], stdout=sys.stderr)
 for case in ElementTree.parse(REPORT).iter("testcase"):

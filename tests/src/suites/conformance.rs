@@ -1,6 +1,13 @@
 //! CPython's tests of the operating system, and pjdfstest, each scored against Linux.
 
-use crate::{Set, Suite, disk::Disk, guest, system::System, verdicts::match_linux};
+use crate::{
+    Set, Suite,
+    disk::Disk,
+    guest,
+    system::System,
+    verdicts::{Passed, compare, on_linux},
+    xtask::Outcome,
+};
 use anyhow::Result;
 use mortise::{arch::Arch, setup::cache, tool};
 use std::{fs, path::PathBuf};
@@ -40,27 +47,39 @@ pub fn add(suite: &mut Suite) {
 
 fn cpython(system: &System, module: &str) -> Result<()> {
     let script = guest::file("suites/cpython.py");
-    match_linux(system, module, (PYTHON_PACKAGES, fs::read(&script)?), |system| {
+    let run = |system: &System, left_out: &str| {
         let run = system.run_long().args(["--icount", "--packages", PYTHON_PACKAGES]);
-        let run = run.copy(&script, "/").guest(&["python3", "/cpython.py", module])?.exits(0)?;
-        Ok((run.text().lines().map(String::from).collect(), run.stderr))
-    })
+        let run = run.copy(&script, "/").input(left_out.as_bytes());
+        run.guest(&["python3", "/cpython.py", module])?.exits(0)
+    };
+    let passed = |run: &Outcome| run.text().lines().map(String::from).collect::<Passed>();
+    let outcome = run(system, "")?;
+    let here = passed(&outcome);
+    outcome.check(!here.is_empty(), "no case passed")?;
+    // Linux need only judge the cases that did not pass, and one that did, to show that it can.
+    let left_out = Vec::from_iter(here.iter().skip(1).map(String::as_str)).join("\n");
+    let inputs = (PYTHON_PACKAGES, fs::read(&script)?, &left_out);
+    let linux = on_linux(system.arch, module, inputs, |linux| Ok(passed(&run(linux, &left_out)?)))?;
+    compare(system, module, &outcome.stderr, &here, &linux)
 }
 
 fn pjdfstest(system: &System, name: &str, directory: &str) -> Result<()> {
     let (binary, settings) = (pjdfstest_binary()?, guest::file("suites/pjdfstest.toml"));
-    let inputs = (PJDFSTEST_VERSION, fs::read(&settings)?);
-    match_linux(system, &format!("pjdfstest-{name}"), inputs, |system| {
+    let command = ["/pjdfstest", "-c", "/pjdfstest.toml", "-p", directory, "-s", "/dev/shm"];
+    let run = |system: &System| {
         let disk = Disk::new(256)?;
-        let run = system.run_long().args(["--icount", "--packages", "libc6"]);
-        let run = run.path("--disk", &disk.path).copy(&binary, "/").copy(&settings, "/");
-        let run = run.guest(&["/pjdfstest", "-c", "/pjdfstest.toml", "-p", directory])?;
-        let text = run.text();
-        run.check(text.contains("\nSummary: "), "pjdfstest did not reach its end")?;
-        disk.check()?;
-        let passed = text.lines().filter_map(|line| line.strip_suffix(" ok"));
-        Ok((passed.map(|case| case.trim().to_owned()).collect(), text + &run.stderr))
-    })
+        let run = system.run_long().args(["--packages", "libc6"]).path("--disk", &disk.path);
+        let run = run.copy(&binary, "/").copy(&settings, "/").guest(&command)?;
+        run.check(run.text().contains("\nSummary: "), "pjdfstest did not reach its end")?;
+        disk.check().map(|()| run.text())
+    };
+    let passed = |log: &str| {
+        log.lines().filter_map(|line| Some(line.strip_suffix(" ok")?.trim().to_owned())).collect()
+    };
+    let (name, log) = (format!("pjdfstest-{name}"), run(system)?);
+    let inputs = (PJDFSTEST_VERSION, fs::read(&settings)?, command);
+    let linux = on_linux(system.arch, &name, inputs, |linux| Ok(passed(&run(linux)?)))?;
+    compare(system, &name, &log, &passed(&log), &linux)
 }
 
 fn pjdfstest_binary() -> Result<PathBuf> {
