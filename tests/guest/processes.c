@@ -78,6 +78,18 @@ CASE(a_pidfd_signals_polls_and_waits_for_its_process)
 	FAILS(syscall(SYS_pidfd_send_signal, pidfd, SIGTERM, NULL, 0), ESRCH);
 }
 
+CASE(a_process_is_signalled_through_its_directory)
+{
+	char path[32];
+	pid_t child = SPAWN(pause());
+	sprintf(path, "/proc/%d", child);
+	int directory = open(path, O_DIRECTORY);
+	FAILS(syscall(SYS_pidfd_send_signal, open("/proc", O_DIRECTORY), 0, NULL, 0), EBADF);
+	CHECK(syscall(SYS_pidfd_send_signal, directory, SIGTERM, NULL, 0) == 0);
+	CHECK(finish(child) == -SIGTERM);
+	FAILS(syscall(SYS_pidfd_send_signal, directory, SIGTERM, NULL, 0), ESRCH);
+}
+
 CASE(a_program_can_be_run_by_its_descriptor)
 {
 	char *words[] = { "sh", "-c", "exit 4", NULL };

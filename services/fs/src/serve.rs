@@ -11,10 +11,10 @@ use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::files::{
     Access, Advice, Answer, Change, Collision, DeviceNumber, Events, FileKind, Files, Listing,
     Lookup, MAX_PATH_BYTES, MappedFile, Metadata, MountFlags, OpenFlags, OpenedFile, Removal,
-    Seals, SpaceChange, Unmount, View, VolumeUsage,
+    Seals, SpaceChange, Subject, Unmount, View, VolumeUsage,
 };
 use mortise_interfaces::pages::Backing;
-use mortise_interfaces::processes::Privileges;
+use mortise_interfaces::processes::{Pid, Privileges};
 use mortise_service::{Context, Error, Handle, Result, Sink, Source};
 
 impl Server {
@@ -71,6 +71,13 @@ impl Files for Server {
         lookup: Lookup,
     ) -> Result<Answer<Metadata>> {
         self.walk(cx, &view, |walk| Ok(walk.resolve(path, lookup)?.metadata(cx)))
+    }
+
+    fn process_of(&self, cx: &Context, file: Handle) -> Result<Pid> {
+        match self.files.get(cx, file)?.at.node().role {
+            Role::Process(Subject { pid, thread: None }) => Ok(pid),
+            _ => Err(Error::BADF),
+        }
     }
 
     fn describe(&self, cx: &Context, file: Handle) -> Result<Metadata> {

@@ -66,12 +66,12 @@ static void threads(long count)
 	MUST(pthread_attr_init(&small) == 0 && pthread_attr_setstacksize(&small, 128 << 10) == 0);
 	MUST(sem_init(&arrived, 0, 0) == 0 && sem_init(&released, 0, 0) == 0);
 	for (long i = 0; i < count; i++)
-		MUST(pthread_create(&all[i], &small, block, &all[i]) == 0 && sem_wait(&arrived) == 0);
+		MUST(pthread_create(&all[i], &small, block, (void *)i) == 0 && sem_wait(&arrived) == 0);
 	for (long i = 0; i < count; i++)
 		MUST(sem_post(&released) == 0);
 	for (long i = 0; i < count; i++) {
 		void *result;
-		MUST(pthread_join(all[i], &result) == 0 && result == &all[i]);
+		MUST(pthread_join(all[i], &result) == 0 && result == (void *)i);
 	}
 }
 

@@ -1,4 +1,7 @@
 //! CPython's tests of the operating system, and pjdfstest, each scored against Linux.
+//!
+//! Linux need only judge the cases that did not pass here. It gets one that did too, to show that
+//! it can run the suite.
 
 use crate::{
     Set, Suite,
@@ -14,6 +17,7 @@ use std::{fs, path::PathBuf};
 
 const PYTHON_PACKAGES: &str = "python3,libpython3.11-testsuite,netbase";
 const PYTHON_MODULES: &[&str] = &[
+    "test_asyncio",
     "test_epoll",
     "test_fcntl",
     "test_mmap",
@@ -22,8 +26,10 @@ const PYTHON_MODULES: &[&str] = &[
     "test_posix",
     "test_pty",
     "test_select",
+    "test_selectors",
     "test_shutil",
     "test_signal",
+    "test_socket",
     "test_subprocess",
     "test_tempfile",
     "test_threading",
@@ -56,7 +62,6 @@ fn cpython(system: &System, module: &str) -> Result<()> {
     let outcome = run(system, "")?;
     let here = passed(&outcome);
     outcome.check(!here.is_empty(), "no case passed")?;
-    // Linux need only judge the cases that did not pass, and one that did, to show that it can.
     let left_out = Vec::from_iter(here.iter().skip(1).map(String::as_str)).join("\n");
     let inputs = (PYTHON_PACKAGES, fs::read(&script)?, &left_out);
     let linux = on_linux(system.arch, module, inputs, |linux| Ok(passed(&run(linux, &left_out)?)))?;
@@ -65,21 +70,28 @@ fn cpython(system: &System, module: &str) -> Result<()> {
 
 fn pjdfstest(system: &System, name: &str, directory: &str) -> Result<()> {
     let (binary, settings) = (pjdfstest_binary()?, guest::file("suites/pjdfstest.toml"));
-    let command = ["/pjdfstest", "-c", "/pjdfstest.toml", "-p", directory, "-s", "/dev/shm"];
-    let run = |system: &System| {
+    let command = format!("/pjdfstest -c /pjdfstest.toml -p {directory} -s /dev/shm");
+    let run = |system: &System, script: &str| {
         let disk = Disk::new(256)?;
         let run = system.run_long().args(["--packages", "libc6"]).path("--disk", &disk.path);
-        let run = run.copy(&binary, "/").copy(&settings, "/").guest(&command)?;
-        run.check(run.text().contains("\nSummary: "), "pjdfstest did not reach its end")?;
+        let run = run.copy(&binary, "/").copy(&settings, "/").shell(script)?;
+        let ends = run.text().matches("\nSummary: ").count();
+        run.check(ends == script.lines().count(), "pjdfstest did not reach its end")?;
         disk.check().map(|()| run.text())
     };
-    let passed = |log: &str| {
-        log.lines().filter_map(|line| Some(line.strip_suffix(" ok")?.trim().to_owned())).collect()
+    let with = |verdict: &str, log: &str| -> Passed {
+        log.lines().filter_map(|line| Some(line.strip_suffix(verdict)?.trim().into())).collect()
     };
-    let (name, log) = (format!("pjdfstest-{name}"), run(system)?);
-    let inputs = (PJDFSTEST_VERSION, fs::read(&settings)?, command);
-    let linux = on_linux(system.arch, &name, inputs, |linux| Ok(passed(&run(linux)?)))?;
-    compare(system, &name, &log, &passed(&log), &linux)
+    // Some cases leave files open for writing, and after them no remount can be read-only.
+    let log = run(system, &format!("{command}\n{command} erofs"))?;
+    let here = with(" ok", &log);
+    let others = &(&with(" FAILED", &log) | &with(" skipped", &log)) - &here;
+    let judged = others.iter().chain(here.first());
+    let script = judged.fold(command, |script, case| script + " " + case);
+    let (name, inputs) = (format!("pjdfstest-{name}"), (&binary, fs::read(&settings)?, &script));
+    let linux =
+        on_linux(system.arch, &name, inputs, |linux| Ok(with(" ok", &run(linux, &script)?)))?;
+    compare(system, &name, &log, &here, &linux)
 }
 
 fn pjdfstest_binary() -> Result<PathBuf> {

@@ -32,6 +32,7 @@ fn scales(system: &System, script: &str) -> Result<()> {
     let run = system.run_long().args(["--icount"]).path("--disk", &disk.path);
     let run = run.copy(&program, "/scale").guest(&["sh", "-ec", script])?.exits(0)?;
     let costs = run.text().lines().map(str::parse).collect::<Result<Vec<u64>, _>>()?;
+    println!("{costs:?} instructions each");
     let is_flat = matches!(costs[..], [tenth, whole] if (1..=2 * tenth).contains(&whole));
     run.check(is_flat, "expected the second cost to be within twice the first")?;
     disk.check()

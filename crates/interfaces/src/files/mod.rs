@@ -234,6 +234,9 @@ pub trait Files: Stream + Pages + Locks + Mounting + Nodes + Watches + Xattrs {
         path: Sink<'_>,
     ) -> Result<MappedFile>;
 
+    /// The process whose directory in `/proc` is open as `file`, or else `BADF`.
+    fn process_of(&self, cx: &Context, file: Handle) -> Result<Pid>;
+
     /// Describes the file at `path`.
     fn stat(
         &self,

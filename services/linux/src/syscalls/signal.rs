@@ -252,7 +252,10 @@ pub fn pidfd_send_signal(
     if flags != 0 {
         return Err(Error::INVAL);
     }
-    let pid = task.process_behind(pidfd)?.pid;
+    let pid = match task.file(pidfd)?.node() {
+        Some(directory) => task.shim.peers.fs.process_of(&task.cx, directory)?,
+        None => task.process_behind(pidfd)?.pid,
+    };
     match task.read_optional::<u32>(info)? {
         None => kill(task, pid.0.cast_signed(), number),
         Some(same) if same == number => rt_sigqueueinfo(task, pid, number, info),
