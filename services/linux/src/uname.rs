@@ -20,7 +20,7 @@ pub struct Names {
 
 impl Default for Names {
     fn default() -> Self {
-        let unset = Field::new(b"(none)");
-        Self { host: Mutex::new(unset), domain: Mutex::new(unset) }
+        // Programs look their own host up, and this is the name in the root's `/etc/hosts`.
+        Self { host: Mutex::new(Field::new(b"mortise")), domain: Mutex::new(Field::new(b"(none)")) }
     }
 }
