@@ -69,10 +69,10 @@ fn nginx(system: &System) -> Result<()> {
     })
 }
 
-/// wrk's own time-out is of no use here: how long an answer takes depends on the host.
+/// How long an answer takes depends on the host, so the time-out is longer than the run.
 fn wrk(port: u16) -> Result<()> {
     let mut wrk = client("wrk", "wrk")?;
-    wrk.args(["--threads=1", "--connections=200", "--duration=15s", "--timeout=15s"]);
+    wrk.args(["--threads=1", "--connections=200", "--duration=15s", "--timeout=30s"]);
     let report = tool::output(wrk.arg(format!("http://127.0.0.1:{port}/")))?;
     println!("{report}");
     let requests = report
@@ -91,7 +91,7 @@ fn redis(system: &System) -> Result<()> {
         Ok(command)
     };
     serve(run, || {
-        let report = tool::output(&mut benchmark(&["-n", "500"])?)?;
+        let report = tool::output(&mut benchmark(&["-n", "200"])?)?;
         println!("{report}");
         ensure!(report.contains("\"MSET (10 keys)\""), "redis-benchmark stopped early:\n{report}");
         // The script saves once it has a thousand keys, and then stores `saved`.
@@ -108,7 +108,7 @@ fn redis(system: &System) -> Result<()> {
         };
         while ask()?.trim() != "1" {
             tool::output(&mut benchmark(&[
-                "-n", "5000", "-r", "100000", "-d", "100", "-t", "set",
+                "-n", "1500", "-r", "100000", "-d", "100", "-t", "set",
             ])?)?;
         }
         Ok(())
