@@ -62,6 +62,7 @@ reports! {
         Load = "loadavg" 0o444,
         Locks = "locks" 0o444,
         Memory = "meminfo" 0o444,
+        UnixSockets = "net/unix" 0o444,
         Statistics = "stat" 0o444,
         Swaps = "swaps" 0o444,
         Queues = "sysvipc/msg" 0o444,

@@ -26,6 +26,7 @@ pub fn describe(task: &Task, report: SystemReport, text: &mut Vec<u8>) -> Result
         SystemReport::Load => load(task, text)?,
         SystemReport::Locks => fetch(text, |into| task.shim.peers.fs.lock_table(&task.cx, into))?,
         SystemReport::Memory => Memory::count(task)?.write_meminfo(text)?,
+        SystemReport::UnixSockets => crate::socket::list_unix(task, text)?,
         SystemReport::Statistics => statistics(task, text)?,
         SystemReport::Swaps => writeln!(text, "Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority")?,
         SystemReport::Queues => ipc::list(task, Family::Queue, text)?,

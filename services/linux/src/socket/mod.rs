@@ -6,12 +6,14 @@ mod ancillary;
 mod control;
 mod flight;
 mod interfaces;
+mod listing;
 mod transfer;
 
 pub use address::Address;
 pub use ancillary::{Ancillary, Enclosures};
 pub use flight::Flights;
 pub use interfaces::Shown;
+pub use listing::list_unix;
 pub use transfer::{Extras, Incoming, MessageFlags};
 
 use crate::Server;
@@ -138,6 +140,12 @@ impl Endpoint {
             signal::RESTART_SYS if deadline != Instant::NEVER => Error::INTR,
             error => error,
         })?
+    }
+
+    pub fn address(&self, task: &Task, side: Side) -> Result<Address> {
+        let mut address = Address::NONE;
+        let length = self.service.address(&task.cx, self.socket.handle, side, address.sink())?;
+        address.set_length(length).map(|()| address)
     }
 
     /// Binds to `address`. A path gets its node first, and loses it again on failure.

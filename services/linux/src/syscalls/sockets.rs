@@ -115,17 +115,11 @@ pub fn shutdown(task: &mut Task, fd: Fd, how: u32) -> Result<()> {
 }
 
 pub fn getsockname(task: &mut Task, fd: Fd, into: UserAddr, length: UserAddr) -> Result<()> {
-    task.with_socket(fd, |open, _| address_of(task, open, Side::Local)?.write(task, into, length))
+    task.with_socket(fd, |open, _| open.address(task, Side::Local)?.write(task, into, length))
 }
 
 pub fn getpeername(task: &mut Task, fd: Fd, into: UserAddr, length: UserAddr) -> Result<()> {
-    task.with_socket(fd, |open, _| address_of(task, open, Side::Peer)?.write(task, into, length))
-}
-
-fn address_of(task: &Task, open: &Endpoint, side: Side) -> Result<Address> {
-    let mut address = Address::NONE;
-    let length = open.service.address(&task.cx, open.socket.handle, side, address.sink())?;
-    address.set_length(length).map(|()| address)
+    task.with_socket(fd, |open, _| open.address(task, Side::Peer)?.write(task, into, length))
 }
 
 pub fn getsockopt(

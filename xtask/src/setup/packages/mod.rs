@@ -19,7 +19,7 @@ use std::{
 };
 
 /// Part of an entry's name. Raise it when the same packages are to give a different root.
-const LAYOUT: u32 = 1;
+const LAYOUT: u32 = 2;
 
 /// What every package may assume, so that none depends on it. The BusyBox is the dynamic one,
 /// because the static one's shell runs its own applets in place of those on the `PATH`.

@@ -9,6 +9,7 @@ mod kernel;
 mod memory;
 mod paths;
 mod rig;
+mod sockets;
 
 use super::descriptors::{close, close_range, dup, dup3, fcntl};
 use super::io::{lseek, pread, read, readv, write, writev};
