@@ -246,10 +246,18 @@ fn system() -> Vec<Row> {
 fn experiments() -> Vec<Row> {
     let placed = |places| Setup { places, ..Setup::default() };
     let without = |mechanism| Setup { without: Some(mechanism), ..Setup::default() };
-    // Calls start in the supervisor. `tty` gives up its domain, since AArch64 has none to spare.
-    let from_domain = placed(&["supervisor=domain", "pipe=domain", "tty=process"]);
+    // Calls start in the supervisor. Each set of placements costs a link of every unit, so one
+    // serves two experiments. Two services give up their domains, since AArch64 has only eight.
     let from_process = placed(&["supervisor=process", "pipe=domain", "devices=process"]);
-    let apart = placed(&["mem=domain", "fs=domain", "tty=process"]);
+    let from_domain = placed(&[
+        "supervisor=domain",
+        "pipe=domain",
+        "mem=domain",
+        "fs=domain",
+        "tty=process",
+        "virtio-net=process",
+    ]);
+    let apart = from_domain;
     let (no_tokens, no_paging) = (without("address_tokens"), without("kernel_paging"));
     let call = |name, callee: &str, setup| {
         operation(name, "svcctl", 40_000, format!("ping {callee}")).on(setup)
