@@ -6,6 +6,8 @@ mod boot;
 pub mod check;
 pub mod cli;
 mod drive;
+#[cfg(test)]
+mod generated;
 mod image;
 pub mod link;
 mod lint;

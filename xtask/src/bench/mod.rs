@@ -7,6 +7,8 @@
 mod catalogue;
 mod chart;
 mod guest;
+#[cfg(test)]
+mod page;
 mod probe;
 mod profile;
 mod report;

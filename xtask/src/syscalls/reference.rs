@@ -1,14 +1,14 @@
 //! Generates the tables of `docs/linux.md` from the dispatcher's rows, and keeps them fresh.
 
 use super::families;
-use crate::arch::Arch;
-use std::{collections::BTreeSet, env, fmt::Write, fs};
+use crate::{
+    arch::Arch,
+    generated::{self, read},
+};
+use std::{collections::BTreeSet, fmt::Write};
 
 const DISPATCHER: &str = "services/linux/src/syscalls/table.rs";
 const PAGE: &str = "docs/linux.md";
-const START: &str = "<!-- The generated part starts here. -->\n";
-const END: &str = "<!-- The generated part ends here. -->\n";
-const REGENERATE: &str = "MORTISE_REGENERATE";
 
 /// The syscalls that have a row for `arch`, but for those whose row only keeps the log quiet.
 fn served(dispatcher: &str, arch: Arch) -> BTreeSet<&str> {
@@ -73,22 +73,9 @@ fn tables(dispatcher: &str) -> Result<String, std::fmt::Error> {
     Ok(text + "\n")
 }
 
-fn read(path: &str) -> String {
-    fs::read_to_string(crate::workspace().join(path)).unwrap()
-}
-
 #[test]
 fn the_page_shows_what_the_dispatcher_serves() {
-    let page = read(PAGE);
-    let (before, after) = (page.split_once(START).unwrap().0, page.split_once(END).unwrap().1);
-    let fresh = [before, START, &tables(&read(DISPATCHER)).unwrap(), END, after].concat();
-    if env::var_os(REGENERATE).is_some() {
-        fs::write(crate::workspace().join(PAGE), &fresh).unwrap();
-    }
-    assert!(
-        read(PAGE) == fresh,
-        "{PAGE} is stale: run `{REGENERATE}=1 cargo test -p mortise syscalls`"
-    );
+    generated::check_page(PAGE, &[tables(&read(DISPATCHER)).unwrap()], "syscalls");
 }
 
 #[test]
