@@ -7,6 +7,8 @@ use crate::thread::{self, Role, scheduler};
 use crate::unit::{self, life};
 use crate::{arch, clock, log, requests};
 use core::ops::Range;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 use mortise_abi::layout::MAX_CORES;
 use mortise_fallible::try_box;
@@ -52,6 +54,29 @@ pub fn header() -> Header {
         .expect("the sizes agree")
 }
 
+/// How many bytes [`keep`] has put after the payload.
+static KEPT_BYTES: AtomicU64 = AtomicU64::new(0);
+
+fn kept_end() -> PhysAddr {
+    payload_start() + header().total_bytes + KEPT_BYTES.load(Relaxed)
+}
+
+/// Moves what the loader left at `from` to the end of the image, where it stays for good.
+///
+/// # Safety
+///
+/// [`first_core`] has not run, and the bytes are in the boot code's direct map.
+#[cfg_attr(target_arch = "x86_64", expect(dead_code))]
+pub unsafe fn keep(from: PhysAddr, bytes: usize) -> &'static [u8] {
+    let place = kept_end().direct();
+    KEPT_BYTES.fetch_add(bytes as u64, Relaxed);
+    // SAFETY: nothing uses the memory after the image yet, and `frames` will be told to leave it.
+    unsafe {
+        core::ptr::copy(from.direct(), place, bytes);
+        core::slice::from_raw_parts(place, bytes)
+    }
+}
+
 fn or_refuse<T>(result: Result<T>) -> T {
     result.unwrap_or_else(|error| refuse(format_args!("the kernel could not start: {error}")))
 }
@@ -62,7 +87,7 @@ pub fn first_core(core: &'static Core, ram: &Ram) -> ! {
     if header.magic != Header::MAGIC || ram.is_empty() {
         refuse(format_args!("the image has no payload, or the loader reported no memory"));
     }
-    frames::init(ram, arch::image_start().0..payload_start().0 + header.total_bytes);
+    frames::init(ram, arch::image_start().0..kept_end().0);
     or_refuse(window::init(ram).and_then(|()| arch::init_machine()));
 
     // SAFETY: the board follows the header, in memory that `frames` never hands out.

@@ -27,9 +27,23 @@ pub struct BarRange {
     pub bytes: u32,
 }
 
-/// The PCI functions of the machine's first bus. One that has not been claimed gives `NODEV`.
+/// A device of the device tree that a driver has claimed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub struct Claimed {
+    /// Its first window of registers.
+    pub registers: Device,
+    /// Its first interrupt.
+    pub interrupt: Option<Device>,
+}
+
+/// The devices of the machine's device tree, and the functions on its first PCI bus. A function
+/// that has not been claimed gives `NODEV`.
 #[interface]
 pub trait Bus {
+    /// Claims the first enabled node that is compatible with `model` and has no driver, for the
+    /// driver in `unit`. It gives `None` when there are no more.
+    fn claim_node(&self, cx: &Context, model: &[u8], unit: UnitId) -> Result<Option<Claimed>>;
+
     /// Claims the first function of kind `id` that has no driver, for the driver in `unit`, and lets
     /// it reach memory. It gives `None` when there are no more.
     fn claim(&self, cx: &Context, id: PciId, unit: UnitId) -> Result<Option<Function>>;

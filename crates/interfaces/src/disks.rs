@@ -1,6 +1,7 @@
 //! Block devices.
 
-use mortise_service::{Context, Result, Sink, Source, Wire, interface};
+use core::fmt::Write;
+use mortise_service::{Context, Result, Short, Sink, Source, Wire, interface};
 
 /// Offsets and lengths are multiples of this.
 pub const SECTOR_BYTES: usize = 512;
@@ -8,7 +9,7 @@ pub const SECTOR_BYTES: usize = 512;
 /// A drive, or a partition of one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Wire)]
 pub struct Disk {
-    /// The drive, in the order of discovery: 0 is `vda`.
+    /// The drive, in the order of discovery.
     pub drive: u8,
     /// The partition, from 1 to [`Disk::MAX_PARTITIONS`]; or 0 for the whole drive.
     pub partition: u8,
@@ -19,6 +20,29 @@ impl Disk {
     pub const MAX_PARTITIONS: u8 = 15;
     /// The major number of its node in `/dev`. The minor is `drive * 16 + partition`.
     pub const MAJOR: u32 = 254;
+
+    /// Its name in `/dev`.
+    pub fn name(self, medium: Medium) -> Short<16> {
+        let (mut name, Self { drive, partition }) = (Short::default(), self);
+        // A `Short` takes anything.
+        let _ = match medium {
+            Medium::Virtual => write!(name, "vd{}", char::from(b'a'.saturating_add(drive))),
+            Medium::Card => write!(name, "mmcblk{drive}{}", if partition == 0 { "" } else { "p" }),
+        };
+        if partition != 0 {
+            let _ = write!(name, "{partition}");
+        }
+        name
+    }
+}
+
+/// A kind of drive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub enum Medium {
+    /// Named like `vda` and `vda1`.
+    Virtual,
+    /// Named like `mmcblk0` and `mmcblk0p1`.
+    Card,
 }
 
 /// What a disk is like.
@@ -28,6 +52,8 @@ pub struct Geometry {
     pub bytes: u64,
     /// Whether writes fail, with `ROFS`.
     pub read_only: bool,
+    /// What its drive is.
+    pub medium: Medium,
 }
 
 /// Reads and writes disks. A call waits, uninterruptibly, until the device has answered.

@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 pub mod bus;
+pub mod characters;
 pub mod control;
 pub mod disks;
 pub mod files;

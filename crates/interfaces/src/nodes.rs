@@ -1,5 +1,6 @@
-//! The names in `/dev/pts`, `/sys` and `cgroup2` that come and go with what they stand for.
+//! The names in `/dev`, `/sys` and `cgroup2` that come and go with what they stand for.
 
+use crate::characters::DeviceNode;
 use mortise_service::{Context, Result, Sink, Wire, interface, wire_flags};
 
 /// The major number of the pseudo-terminals in `/dev/pts`. Each one's minor is its name.
@@ -52,6 +53,9 @@ pub trait Nodes {
 
     /// Removes it, or fails with `NOENT`. Files that were opened through it stay open.
     fn remove_terminal(&self, cx: &Context, number: u32) -> Result<()>;
+
+    /// Adds a driver's character device to `/dev`, for root alone, or fails with `EXIST`.
+    fn add_character(&self, cx: &Context, node: DeviceNode) -> Result<()>;
 
     /// Adds the directory of processor `core` to `sysfs`.
     fn add_processor(&self, cx: &Context, core: u32) -> Result<()>;

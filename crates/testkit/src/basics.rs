@@ -205,6 +205,22 @@ impl Devices for Machine {
         Err(Error::NOSPC)
     }
 
+    fn interrupt_wired(&self, _: u32, _: bool) -> Result<Device> {
+        Err(Error::INVAL)
+    }
+
+    fn device_tree(&self, _: Sink<'_>) -> Result<usize> {
+        Ok(0)
+    }
+
+    fn words_read(&self, _: Device, _: u32, _: Sink<'_>) -> Result<()> {
+        Err(Error::STALE)
+    }
+
+    fn words_write(&self, _: Device, _: u32, _: Source<'_>) -> Result<()> {
+        Err(Error::STALE)
+    }
+
     fn frame_load(&self, frame: Frame, offset: u16) -> Result<u32> {
         let mut word = [0; 4];
         let copied =

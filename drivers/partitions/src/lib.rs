@@ -1,9 +1,14 @@
 //! Partition tables: GPT, and MBR with its logical partitions. They are numbered as Linux numbers
 //! them, and any past [`Disk::MAX_PARTITIONS`] is left out, as is any that is not within its drive.
+//!
+//! [`Drives`] makes a service of them, and of a driver for the hardware.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod drives;
+
+pub use drives::{Drive, Drives, Peers};
 use mortise_interfaces::disks::{Disk, SECTOR_BYTES};
 use mortise_service::Result;
 use zerocopy::little_endian::{U32, U64};
@@ -30,7 +35,7 @@ pub type Table = [Option<Extent>; Disk::MAX_PARTITIONS as usize + 1];
 
 /// Reads the table of a drive of `sectors`. A drive with no valid table has only part 0.
 pub fn read(sectors: u64, read_sector: impl FnMut(u64) -> Result<Sector>) -> Result<Table> {
-    let mut drive = Drive { sectors, read_sector, table: Table::default() };
+    let mut drive = Reader { sectors, read_sector, table: Table::default() };
     drive.table[0] = Some(Extent { start: 0, sectors });
     match drive.boot_record(0)? {
         None => {}
@@ -93,13 +98,13 @@ struct GptEntry {
     _attributes_and_name: [u8; 80],
 }
 
-struct Drive<R> {
+struct Reader<R> {
     sectors: u64,
     read_sector: R,
     table: Table,
 }
 
-impl<R: FnMut(u64) -> Result<Sector>> Drive<R> {
+impl<R: FnMut(u64) -> Result<Sector>> Reader<R> {
     /// A sector. Past the end of the drive it is zeros, which no table accepts.
     fn sector(&mut self, index: u64) -> Result<Sector> {
         if index < self.sectors { (self.read_sector)(index) } else { Ok([0; SECTOR_BYTES]) }

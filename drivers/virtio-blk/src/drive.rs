@@ -2,15 +2,17 @@
 
 use mortise_fallible::Vec;
 use mortise_interfaces::bus::{Bus, Function};
-use mortise_interfaces::disks::SECTOR_BYTES;
+use mortise_interfaces::disks::{Medium, SECTOR_BYTES};
 use mortise_service::system::{Frame, Notification, Register};
 use mortise_service::{Context, Error, Instant, PAGE_BYTES, Result, Sink, Source};
 use mortise_virtio::{Descriptor, Queue, Transport, Writer};
 use zerocopy::{Immutable, IntoBytes};
 
+/// Drives are numbered in this order: modern devices, then those that speak the old protocol too.
+const DEVICE_NUMBERS: [u16; 2] = [0x1042, 0x1001];
+
 const QUEUE_ENTRIES: u16 = 128;
 const DATA_FRAMES: usize = 64;
-pub const MAX_REQUEST_BYTES: usize = DATA_FRAMES * PAGE_BYTES;
 const _: () = assert!(DATA_FRAMES + 2 <= QUEUE_ENTRIES as usize);
 
 const READ_ONLY: u32 = 1 << 5;
@@ -46,7 +48,7 @@ pub struct Drive {
 }
 
 impl Drive {
-    pub fn start(cx: &Context, bus: &dyn Bus, function: Function) -> Result<Self> {
+    fn start(cx: &Context, bus: &dyn Bus, function: Function) -> Result<Self> {
         let transport = Transport::new(cx, bus, function, READ_ONLY | HAS_CACHE)?;
         let (queue, answered) = (transport.queue(cx, 0, QUEUE_ENTRIES)?, cx.notification_new()?);
         transport.start(cx)?;
@@ -60,14 +62,6 @@ impl Drive {
             data.push(cx.frame_new()?)?;
         }
         Ok(Self { transport, queue, answered, sectors, envelope: cx.frame_new()?, data })
-    }
-
-    pub fn sectors(&self) -> u64 {
-        self.sectors
-    }
-
-    pub fn is_read_only(&self) -> bool {
-        self.transport.features & READ_ONLY != 0
     }
 
     /// The frames that hold `bytes` of data, each with its offset in the data and its share of it.
@@ -125,24 +119,45 @@ impl Drive {
             }
         }
     }
+}
 
-    /// Reads at most [`MAX_REQUEST_BYTES`].
-    pub fn read(&mut self, cx: &Context, sector: u64, mut into: Sink<'_>) -> Result<()> {
+impl mortise_partitions::Drive for Drive {
+    const MEDIUM: Medium = Medium::Virtual;
+    const MAX_REQUEST_BYTES: usize = DATA_FRAMES * PAGE_BYTES;
+
+    fn start_each(
+        cx: &Context,
+        bus: &dyn Bus,
+        mut found: impl FnMut(Self) -> Result<()>,
+    ) -> Result<()> {
+        mortise_virtio::claim_each(cx, bus, crate::NAME, DEVICE_NUMBERS, |function| {
+            found(Self::start(cx, bus, function)?)
+        })
+    }
+
+    fn sectors(&self) -> u64 {
+        self.sectors
+    }
+
+    fn is_read_only(&self) -> bool {
+        self.transport.features & READ_ONLY != 0
+    }
+
+    fn read(&mut self, cx: &Context, sector: u64, mut into: Sink<'_>) -> Result<()> {
         self.request(cx, Operation::Read, sector, into.len())?;
         self.pieces(into.len()).try_for_each(|(frame, at, share)| {
             cx.copy_all(into.reborrow().skip(at), Source::frame(frame).take(share))
         })
     }
 
-    /// Writes at most [`MAX_REQUEST_BYTES`].
-    pub fn write(&mut self, cx: &Context, sector: u64, from: Source<'_>) -> Result<()> {
+    fn write(&mut self, cx: &Context, sector: u64, from: Source<'_>) -> Result<()> {
         self.pieces(from.len()).try_for_each(|(frame, at, share)| {
             cx.copy_all(Sink::frame(frame), from.skip(at).take(share))
         })?;
         self.request(cx, Operation::Write, sector, from.len())
     }
 
-    pub fn flush(&mut self, cx: &Context) -> Result<()> {
+    fn flush(&mut self, cx: &Context) -> Result<()> {
         if self.transport.features & HAS_CACHE == 0 {
             Ok(())
         } else {

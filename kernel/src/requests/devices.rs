@@ -48,6 +48,11 @@ fn is_ready(device: &device::Device, fifo: Fifo) -> Result<bool> {
     Ok(device.access(fifo.status, None)? & fifo.mask == fifo.ready)
 }
 
+/// Where each burst of a transfer starts.
+fn bursts_of_words(bytes: usize) -> Result<impl Iterator<Item = usize>> {
+    bytes.is_multiple_of(4).then(|| (0..bytes).step_by(BURST_BYTES)).ok_or(Error::INVAL)
+}
+
 impl Devices for Kernel {
     fn console(&self) -> Result<Serial> {
         asker().require(Grants::CONSOLE)?;
@@ -78,6 +83,46 @@ impl Devices for Kernel {
             address,
             data,
         })
+    }
+
+    fn interrupt_wired(&self, number: u32, is_edge: bool) -> Result<Device> {
+        asker().require(Grants::DEVICES)?;
+        let line = arch::Line::wired(number, is_edge).ok_or(Error::INVAL)?;
+        grant(device::Device::new(Registers::None, Some(line)))
+    }
+
+    fn device_tree(&self, into: Sink<'_>) -> Result<usize> {
+        asker().require(Grants::DEVICES)?;
+        let (tree, room) = (arch::device_tree(), into.len());
+        (store(into, tree) == room.min(tree.len())).then_some(tree.len()).ok_or(Error::FAULT)
+    }
+
+    fn words_read(&self, which: Device, offset: u32, mut into: Sink<'_>) -> Result<()> {
+        let (device, mut burst) = (device(which)?, [0; BURST_BYTES]);
+        for done in bursts_of_words(into.len())? {
+            let burst = &mut burst[..BURST_BYTES.min(into.len() - done)];
+            for word in burst.as_chunks_mut().0 {
+                *word = device.access(Register::word(offset), None)?.to_le_bytes();
+            }
+            if store(into.reborrow().skip(done), burst) < burst.len() {
+                return Err(Error::FAULT);
+            }
+        }
+        Ok(())
+    }
+
+    fn words_write(&self, which: Device, offset: u32, from: Source<'_>) -> Result<()> {
+        let (device, mut burst) = (device(which)?, [0; BURST_BYTES]);
+        for done in bursts_of_words(from.len())? {
+            let burst = fetch(from.skip(done), &mut burst);
+            if burst.len() < BURST_BYTES.min(from.len() - done) {
+                return Err(Error::FAULT);
+            }
+            for &word in burst.as_chunks().0 {
+                device.access(Register::word(offset), Some(u32::from_le_bytes(word)))?;
+            }
+        }
+        Ok(())
     }
 
     fn frame_load(&self, frame: Frame, offset: u16) -> Result<u32> {

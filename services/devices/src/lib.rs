@@ -1,15 +1,16 @@
 //! Finds devices, and hands them to drivers.
 //!
 //! It alone may map registers and allot interrupts. A driver gets copies of the capabilities for
-//! its own device. Each function has a lock, and none is held with another.
+//! its own device. The device tree and each function have a lock, and none is held with another.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
 mod pci;
+mod tree;
 
 use mortise_fallible::Vec;
-use mortise_interfaces::bus::{BarRange, Bus, Function, PciId};
+use mortise_interfaces::bus::{BarRange, Bus, Claimed, Function, PciId};
 use mortise_service::system::{Aperture, Device, Register, UnitId};
 use mortise_service::{Context, Error, Mutex, Result, Service};
 use pci::{Bars, Configuration};
@@ -17,6 +18,7 @@ use pci::{Bars, Configuration};
 /// The service.
 pub struct Server {
     functions: Vec<Found>,
+    nodes: Mutex<tree::Nodes>,
 }
 
 /// It calls nobody.
@@ -70,7 +72,7 @@ impl Service for Server {
     fn start(cx: &Context, _: Peers) -> Result<Self> {
         let mut functions = Vec::new();
         let mut host = match cx.pci_host() {
-            Err(Error::NODEV) => return Ok(Self { functions }),
+            Err(Error::NODEV) => return Ok(Self { functions, nodes: Mutex::default() }),
             host => host?,
         };
         let bus = cx.device_new(host.configuration)?;
@@ -85,7 +87,7 @@ impl Service for Server {
                 }
             }
         }
-        Ok(Self { functions })
+        Ok(Self { functions, nodes: Mutex::default() })
     }
 }
 
@@ -106,6 +108,10 @@ impl Found {
 }
 
 impl Bus for Server {
+    fn claim_node(&self, cx: &Context, model: &[u8], unit: UnitId) -> Result<Option<Claimed>> {
+        self.nodes.lock(cx).claim(cx, str::from_utf8(model).map_err(|_| Error::INVAL)?, unit)
+    }
+
     fn claim(&self, cx: &Context, id: PciId, unit: UnitId) -> Result<Option<Function>> {
         for (index, found) in (0..=u8::MAX).zip(&self.functions).filter(|(_, found)| found.id == id)
         {

@@ -49,11 +49,7 @@ impl Device {
     }
 
     pub fn log(&self, message: Arguments<'_>) {
-        let letter = char::from(b'a'.saturating_add(self.disk.drive));
-        match self.disk.partition {
-            0 => self.cx.log("ext4", format_args!("vd{letter}: {message}")),
-            number => self.cx.log("ext4", format_args!("vd{letter}{number}: {message}")),
-        }
+        self.cx.log("ext4", format_args!("{}: {message}", self.disk.name(self.geometry.medium)));
     }
 
     /// Logs why the disk cannot be mounted, and returns the error for that.

@@ -45,7 +45,7 @@ const COMMIT_DELAY: Duration = Duration::from_secs(5);
 /// The services that `ext4` calls.
 pub struct Peers {
     /// The disks.
-    pub virtio_blk: &'static dyn Disks,
+    pub disks: &'static dyn Disks,
 }
 
 /// The service.
@@ -66,7 +66,7 @@ impl Service for Server {
 
     fn start(cx: &Context, peers: Peers) -> Result<Self> {
         Ok(Self {
-            disks: peers.virtio_blk,
+            disks: peers.disks,
             volumes: HandleTable::new(cx),
             mounts: Mutex::default(),
             alarm: cx.notification_new()?,

@@ -62,7 +62,7 @@ pub struct Peers {
     /// Reads and writes the file systems on disks.
     pub ext4: &'static dyn mortise_interfaces::volumes::Volumes,
     /// Has the disks.
-    pub virtio_blk: &'static dyn mortise_interfaces::disks::Disks,
+    pub disks: &'static dyn mortise_interfaces::disks::Disks,
 }
 
 /// The file system.
@@ -89,7 +89,7 @@ impl Service for Server {
 
     fn start(cx: &Context, peers: Peers) -> Result<Self> {
         let volumes = Volumes::new(cx, peers.proc)?;
-        volumes.add_disks(cx, peers.virtio_blk)?;
+        volumes.add_disks(cx, peers.disks)?;
         Ok(Self {
             mounts: Mounts::new(volumes.unpack_root(cx)?)?,
             anonymous: Mounts::new(volumes.anonymous(cx)?)?.root(),

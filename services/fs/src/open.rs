@@ -154,11 +154,9 @@ impl Walk<'_> {
             (FileKind::Character, &Role::Device(number)) => {
                 Ok((devices::data_of(number), Target::Device(number)))
             }
-            (FileKind::Block, &Role::Device(number)) => here(Data::Disk(Device::open(
-                self.client.cx,
-                self.server.peers.virtio_blk,
-                number,
-            )?)),
+            (FileKind::Block, &Role::Device(number)) => {
+                here(Data::Disk(Device::open(self.client.cx, self.server.peers.disks, number)?))
+            }
             (_, &Role::Redirect(target)) => elsewhere(target),
             (_, Role::MountTable) => {
                 here(Data::Text(self.server.mounts.table(self.client.cx, self.root())?))

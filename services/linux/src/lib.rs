@@ -33,6 +33,7 @@ mod user;
 mod vdso;
 
 use mortise_fallible::try_box;
+use mortise_interfaces::characters::Characters;
 use mortise_interfaces::files::Files;
 use mortise_interfaces::ipc::Ipc;
 use mortise_interfaces::network::Network;
@@ -67,6 +68,8 @@ pub struct Peers {
     pub net: &'static dyn Network,
     /// The console and pseudo-terminals.
     pub tty: &'static dyn Terminal,
+    /// The drivers of other character devices.
+    pub characters: &'static [&'static dyn Characters],
     /// The kernel's threads.
     pub programs: &'static dyn Programs,
 }
@@ -132,6 +135,7 @@ impl Service for Server {
         (0..self.peers.programs.cores() as u32)
             .try_for_each(|core| self.peers.fs.add_processor(cx, core))?;
         self.peers.programs.spawn(try_box(move |cx| self.keep_memory(&cx))?)?;
+        self.add_characters(cx)?;
         self.start_network(cx)?;
         self.start_init(cx)?;
         self.keep_time(cx)

@@ -3,7 +3,7 @@
 //! A crate is named by a hash of its text. So boards share the units that they have in common, and
 //! building one board never undoes the build of another.
 
-use crate::manifest::{Board, Dependency, Package, Service, Unit};
+use crate::manifest::{Board, Dependency, Package, Unit};
 use anyhow::{Context, Result};
 use mortise_image::{Grants, Placement};
 use std::{
@@ -56,23 +56,36 @@ fn main(board: &Board, unit: &Unit) -> String {
 /// The line that names a service and says how it reaches each of its peers.
 fn wiring(board: &Board, index: usize) -> String {
     let service = &board.services[index];
-    let peers = service.calls.iter().map(|&index| {
-        let callee = &board.services[index];
-        let name = identifier(callee);
-        if callee.unit == service.unit {
-            format!("{name}: local({name})")
-        } else {
-            format!("{name}: remote({index})")
+    let mut calls = service.calls.iter();
+    let peers = service.peers.iter().map(|peer| {
+        let callees = calls.by_ref().take(peer.many.unwrap_or(1)).map(|&index| {
+            let callee = &board.services[index];
+            if callee.unit == service.unit && peer.many.is_none() {
+                format!("local({})", identifier(&callee.name))
+            } else if peer.many.is_none() {
+                format!("remote({index})")
+            } else {
+                format!("const {{ &mortise_service::Remote::new({index}) }}")
+            }
+        });
+        let (name, callees) = (identifier(&peer.name), callees.collect::<Vec<_>>().join(", "));
+        match peer.many {
+            None => format!("{name}: {callees}"),
+            Some(_) => format!("{name}: given(const {{ &[{callees}] }})"),
         }
     });
     let programs = (service.grants.contains(Grants::PROGRAMS))
         .then(|| "programs: given(&mortise_kernel::Programs)".to_owned());
     let fields = peers.chain(programs).collect::<Vec<_>>().join(", ");
-    format!("    {} = {index}, {} {{ {fields} }};\n", identifier(service), service.package.library)
+    format!(
+        "    {} = {index}, {} {{ {fields} }};\n",
+        identifier(&service.name),
+        service.package.library
+    )
 }
 
-fn identifier(service: &Service) -> String {
-    let name = service.name.replace('-', "_");
+fn identifier(name: &str) -> String {
+    let name = name.replace('-', "_");
     // `syn` parses every edition, so it accepts the keyword that the latest added.
     let is_keyword = name == "gen" || syn::parse_str::<syn::Ident>(&name).is_err();
     if is_keyword { format!("r#{name}") } else { name }
@@ -165,11 +178,9 @@ mod tests {
 
     #[test]
     fn names_become_rust_identifiers() {
-        let mut service = Board::load("qemu-x86_64", &[]).unwrap().services.remove(0);
         for (name, expected) in [("virtio-blk", "virtio_blk"), ("loop", "r#loop"), ("gen", "r#gen")]
         {
-            service.name = name.to_owned();
-            assert_eq!(identifier(&service), expected);
+            assert_eq!(identifier(name), expected);
         }
     }
 

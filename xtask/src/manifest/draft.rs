@@ -7,7 +7,7 @@ use super::network::NetTables;
 use super::origin::{At, Origin, suggest};
 use super::tuning::{self, MechanismsTable, StackKeys};
 use super::value::{Source, Value};
-use super::{GRANTS, Place, Placement, Program, RootTable};
+use super::{GRANTS, Place, Placement, Program, RootTable, roles};
 use crate::arch::Arch;
 use anyhow::Result;
 use mortise_abi::layout::{MAX_CORES, MAX_NAME_BYTES, MAX_SERVICES};
@@ -23,7 +23,7 @@ const MAX_FILE_BYTES: u64 = 64 << 10;
 const MAX_FILES: usize = 16;
 const MEMORY_MIB: RangeInclusive<u32> = 16..=65_536;
 /// The kernel's own name, a field of the generated wiring, and what Rust cannot use as a name.
-const RESERVED_NAMES: [&str; 5] = ["kernel", "programs", "crate", "self", "super"];
+pub const RESERVED_NAMES: [&str; 5] = ["kernel", "programs", "crate", "self", "super"];
 
 /// A board as written, after overrides.
 pub struct Draft {
@@ -50,6 +50,8 @@ pub struct Entry {
     pub origin: Origin,
     pub home: At<Home>,
     pub path: Option<At<PathBuf>>,
+    /// A name that callers may know it by, whichever service has it.
+    pub provides: Option<String>,
     pub calls: Vec<At<String>>,
     pub grants: Grants,
     pub restartable: bool,
@@ -190,6 +192,7 @@ impl Draft {
                 "placement" => service.home = entry.at(Home::Own(entry.choice(&Placement::NAMED)?)),
                 "with" => service.home = entry.at(Home::With(entry.text()?.to_owned())),
                 "path" => service.path = Some(entry.at(entry.source.folder().join(entry.text()?))),
+                "provides" => service.provides = Some(roles::name(entry.text()?, &entry.origin())?),
                 "calls" => {
                     let callee = |item: Value| Ok(item.at(item.text()?.to_owned()));
                     service.calls = entry.list()?.into_iter().map(callee).collect::<Result<_>>()?;
@@ -207,6 +210,7 @@ impl Draft {
                         "placement",
                         "with",
                         "path",
+                        "provides",
                         "calls",
                         "grants",
                         "restart",
@@ -237,6 +241,7 @@ impl Draft {
             origin: table.origin(),
             home: table.at(Home::Own(Placement::Process)),
             path: None,
+            provides: None,
             calls: Vec::new(),
             grants: Grants::empty(),
             restartable: true,
@@ -245,11 +250,9 @@ impl Draft {
     }
 
     fn check_name(&self, name: &str, origin: &Origin) -> Result<()> {
-        let well_formed = name.starts_with(|c: char| c.is_ascii_lowercase())
-            && name.bytes().all(|c| matches!(c, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'));
         let in_rust = name.replace('-', "_");
         let twin = self.services.iter().find(|other| other.name.replace('-', "_") == in_rust);
-        let (cause, fix) = if !well_formed {
+        let (cause, fix) = if !is_well_formed(name) {
             (
                 "is not allowed".to_owned(),
                 "start with a lower-case letter, and go on with those, digits, `-` and `_`",
@@ -268,6 +271,11 @@ impl Draft {
         };
         Err(origin.refuse(format!("the service name `{name}` {cause}"), fix))
     }
+}
+
+pub fn is_well_formed(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_lowercase())
+        && name.bytes().all(|c| matches!(c, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'))
 }
 
 /// A model's name alone, so that it cannot smuggle other options into QEMU's `-cpu`.

@@ -8,6 +8,7 @@ mod network;
 mod origin;
 mod package;
 mod resolve;
+mod roles;
 mod software;
 #[cfg(test)]
 mod tests;
@@ -66,6 +67,8 @@ pub(crate) struct Service {
     pub unit: usize,
     /// Indices into [`Board::services`].
     pub calls: Vec<usize>,
+    /// The names that it knows them by.
+    pub peers: Vec<roles::Peer>,
     pub grants: Grants,
     /// False also if it shares a unit with something that cannot start again.
     pub restartable: bool,

@@ -2,6 +2,7 @@
 
 use super::draft::{Draft, Entry, Home};
 use super::origin::{At, Origin, suggest};
+use super::roles::{self, Peer};
 use super::tuning::StackKeys;
 use super::{Board, Machine, Package, Placement, Program, Service, Unit, max_domains};
 use crate::arch::Arch;
@@ -16,6 +17,7 @@ struct Node<'a> {
     entry: &'a Entry,
     package: Package,
     calls: Vec<At<usize>>,
+    peers: Vec<Peer>,
     /// The service that it is coalesced into, or itself.
     host: usize,
     placement: Placement,
@@ -54,6 +56,7 @@ pub fn board(draft: &Draft) -> Result<Board> {
             package: node.package.clone(),
             unit: 0,
             calls: node.calls.iter().map(|call| position[call.value]).collect(),
+            peers: node.peers.clone(),
             grants: node.entry.grants,
             restartable: node.entry.restartable,
         })
@@ -99,16 +102,18 @@ fn node(draft: &Draft, index: usize) -> Result<Node<'_>> {
     let entry = &draft.services[index];
     let package = package(draft, entry)?;
     let mut calls: Vec<At<usize>> = Vec::new();
+    let mut peers: Vec<Peer> = Vec::new();
     for At { value: name, origin } in &entry.calls {
-        let callee = draft.find(name, origin)?;
-        if calls.iter().any(|call| call.value == callee) {
+        let (peer, callees) = roles::resolve(draft, name, origin)?;
+        if calls.iter().any(|call| callees.contains(&call.value)) || peers.contains(&peer) {
             return Err(origin.refuse(format!("`calls` lists `{name}` twice"), "remove one"));
         }
-        calls.push(At { value: callee, origin: origin.clone() });
+        calls.extend(callees.into_iter().map(|value| At { value, origin: origin.clone() }));
+        peers.push(peer);
     }
     let (host, placement) = host(draft, index)?;
     let placed_by = latest([&entry.home.origin, &draft.services[host].home.origin]);
-    Ok(Node { entry, package, calls, host, placement, placed_by })
+    Ok(Node { entry, package, calls, peers, host, placement, placed_by })
 }
 
 fn package(draft: &Draft, entry: &Entry) -> Result<Package> {

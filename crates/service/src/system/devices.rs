@@ -123,6 +123,14 @@ pub trait Devices {
     /// Sets an interrupt aside for messages, or fails with `NOSPC`. It needs the `devices` grant.
     fn interrupt_new(&self) -> Result<InterruptMessage>;
 
+    /// Sets up shared interrupt `number` of the machine's GIC, as a device with no registers, or
+    /// fails with `INVAL`. It needs the `devices` grant.
+    fn interrupt_wired(&self, number: u32, is_edge: bool) -> Result<Device>;
+
+    /// Copies what fits of the machine's device tree, and returns its whole length, which is zero
+    /// if it has none. It needs the `devices` grant.
+    fn device_tree(&self, into: Sink<'_>) -> Result<usize>;
+
     /// Reads a register.
     fn register_read(&self, device: Device, register: Register) -> Result<u32>;
 
@@ -134,6 +142,12 @@ pub trait Devices {
 
     /// Writes bytes while the device takes them, and returns how many. It never waits.
     fn fifo_write(&self, device: Device, fifo: Fifo, from: Source<'_>) -> Result<usize>;
+
+    /// Fills `into`, a whole number of words, by reading the word at `offset` again and again.
+    fn words_read(&self, device: Device, offset: u32, into: Sink<'_>) -> Result<()>;
+
+    /// Writes each word of `from`, which has a whole number, to the register at `offset`.
+    fn words_write(&self, device: Device, offset: u32, from: Source<'_>) -> Result<()>;
 
     /// Reads, in one access, an aligned word of a held frame that a device may be writing.
     fn frame_load(&self, frame: Frame, offset: u16) -> Result<u32>;

@@ -1,6 +1,6 @@
 //! Bringing up the machine and each of its cores.
 
-use super::{board, context, domain, entry, gic, paging};
+use super::{board, context, domain, entry, gic, paging, power};
 use crate::boot;
 use crate::cpu::{self, Core};
 use crate::memory::{PhysAddr, window};
@@ -72,5 +72,5 @@ pub fn init_core(core: &Core) {
 }
 
 pub fn start_core(core: &Core) {
-    board::power_on(core.index, physical(&mortise_any_core));
+    power::power_on(core.index, physical(&mortise_any_core));
 }

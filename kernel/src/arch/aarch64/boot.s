@@ -1,7 +1,7 @@
-// From a loader, or PSCI, to Rust in the upper half. The image may be at any multiple of 2 MiB.
+// From a loader, PSCI or a spin table to Rust in the upper half. The image may be at any multiple of 2 MiB.
 //
 // The boot tables map the gigabyte that holds the image at its own address and at the direct map,
-// the image at the kernel window, and devices in the first gigabyte if that is not RAM.
+// the image at the kernel window, and devices in the others of the first four.
 
 .set NORMAL_BLOCK, 0x701
 .set DEVICE_BLOCK, 0x0060000000000405
@@ -36,7 +36,12 @@ _start:
     orr x7, x6, #3
     str x7, [x5, #508 * 8]
     ldr x7, =DEVICE_BLOCK
-    str x7, [x3]
+    mov x8, #0
+1:  orr x9, x7, x8, lsl #30
+    str x9, [x3, x8, lsl #3]
+    add x8, x8, #1
+    cmp x8, #4
+    b.lo 1b
     adr x1, _start
     lsr x8, x1, #30
     mov x9, #NORMAL_BLOCK
@@ -71,6 +76,17 @@ mortise_any_core:                   // X0 is zero on a later core.
     msr cntvoff_el2, xzr
     mov x2, #0x33ff
     msr cptr_el2, x2
+    msr hstr_el2, xzr               // These have no known value after a reset, and would trap
+    msr vttbr_el2, xzr              // watchpoints, tag the TLB or hide the core's identity.
+    mrs x2, mdcr_el2
+    and x2, x2, #0x1f
+    msr mdcr_el2, x2
+    mrs x2, midr_el1
+    msr vpidr_el2, x2
+    mrs x2, mpidr_el1
+    msr vmpidr_el2, x2
+    ldr x2, =0x30d00800             // EL1 starts with its MMU and caches off.
+    msr sctlr_el1, x2
     mov x2, #0x3c5
     msr spsr_el2, x2
     adr x2, 1f

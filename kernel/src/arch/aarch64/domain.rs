@@ -58,6 +58,22 @@ macro_rules! set {
     )*};
 }
 
+/// Turns every breakpoint and watchpoint off. After a reset, any of them may be on.
+fn clear_comparators() {
+    let last =
+        [ID_AA64DFR0_EL1::BRPs, ID_AA64DFR0_EL1::WRPs].map(|kind| ID_AA64DFR0_EL1.read(kind));
+    // SAFETY: it skips the registers that the processor lacks, and nothing uses the others yet.
+    unsafe {
+        asm!(
+            ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15",
+            r"cmp {0}, #\n", "b.lo 2f", r"msr dbgbcr\n\()_el1, xzr", "2:",
+            r"cmp {1}, #\n", "b.lo 3f", r"msr dbgwcr\n\()_el1, xzr", "3:",
+            ".endr",
+            in(reg) last[0], in(reg) last[1], options(nostack),
+        );
+    }
+}
+
 pub fn init_core() {
     const KERNEL_DEBUG: u64 = 1 << 13;
     const MONITOR_DEBUG: u64 = 1 << 15;
@@ -73,6 +89,7 @@ pub fn init_core() {
             );
         }
         if IN_USE.load(Relaxed) {
+            clear_comparators();
             let (Domain { watched, .. }, slot_log2) = (Domain::new(0), UNIT_BYTES.ilog2());
             set!("dbgwvr0_el1" = watched[0], "dbgwcr0_el1" = control(slot_log2));
             set!("dbgwvr1_el1" = watched[1], "dbgwcr1_el1" = control(slot_log2 + 1));

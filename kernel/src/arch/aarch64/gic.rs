@@ -24,6 +24,7 @@ struct Block(AtomicU64);
 
 static DISTRIBUTOR: Block = Block(AtomicU64::new(0));
 const CONTROL: u32 = 0x000;
+const KIND: u32 = 0x004;
 const SET_ENABLE: u32 = 0x100;
 const CLEAR_ENABLE: u32 = 0x180;
 const TARGETS: u32 = 0x800;
@@ -80,10 +81,12 @@ fn own_target() -> u32 {
 }
 
 pub fn init_core(core: &Core) {
+    /// The firmware's choice of whether the chip's older controller may go around this one.
+    const BYPASS: u32 = 0x1e0;
     core.arch.gic_target.store(own_target().into(), Relaxed);
     DISTRIBUTOR.write(SET_ENABLE, 1 << KICK | 1 << TIMER);
     INTERFACE.write(PRIORITY_MASK, 0xff);
-    INTERFACE.write(CONTROL, 1);
+    INTERFACE.write(CONTROL, INTERFACE.read(CONTROL) & BYPASS | 1);
 }
 
 /// Keeps interrupts from waking a core that has halted.
@@ -123,19 +126,35 @@ impl Line {
 
     /// An unused line, with the address and the data of the message that raises it.
     pub fn for_messages() -> Option<(Self, u64, u32)> {
-        const EDGE: u32 = 2;
         let (address, lines) = &mut *MESSAGES.lock();
         let line = lines.next()?;
-        let triggers = TRIGGERS + line / 16 * 4;
-        DISTRIBUTOR.write(triggers, DISTRIBUTOR.read(triggers) | EDGE << (line % 16 * 2));
-        Self(line).route();
+        Self(line).prepare(true);
         Some((Self(line), *address, line))
+    }
+
+    /// Sets shared interrupt `number` up, if the controller has it.
+    pub fn wired(number: u32, is_edge: bool) -> Option<Self> {
+        let lines = ((DISTRIBUTOR.read(KIND) & 0x1f) + 1) * 32;
+        let line =
+            (number < lines.min(FIRST_SPECIAL) - FIRST_SHARED).then(|| Self::shared(number))?;
+        let _changing = MESSAGES.lock();
+        line.prepare(is_edge);
+        Some(line)
+    }
+
+    /// The caller has locked [`MESSAGES`], since lines share these registers.
+    fn prepare(self, is_edge: bool) {
+        let (triggers, edge) = (TRIGGERS + self.0 / 16 * 4, 2 << (self.0 % 16 * 2));
+        DISTRIBUTOR
+            .write(triggers, DISTRIBUTOR.read(triggers) & !edge | if is_edge { edge } else { 0 });
+        self.route();
     }
 
     /// Sends the line to the caller's core.
     pub fn route(self) {
-        let targets = TARGETS + self.0 / 4 * 4;
-        DISTRIBUTOR.write(targets, DISTRIBUTOR.read(targets) | own_target() << (self.0 % 4 * 8));
+        let (targets, shift) = (TARGETS + self.0 / 4 * 4, self.0 % 4 * 8);
+        DISTRIBUTOR
+            .write(targets, DISTRIBUTOR.read(targets) & !(0xff << shift) | own_target() << shift);
     }
 
     fn set_bit(self, registers: u32) {

@@ -2,6 +2,7 @@
 //!
 //! The kernel runs on SP_EL1 with PSTATE.D set, and domains on SP_EL0 with it clear.
 
+mod bcm2711;
 mod board;
 mod boot;
 mod context;
@@ -10,8 +11,9 @@ mod domain;
 mod entry;
 mod gic;
 mod paging;
+mod power;
 
-pub use board::{core_count, entropy, log_byte, pci_host, shut_down};
+pub use board::{device_tree, entropy, log_byte, pci_host};
 pub use boot::{image_start, init_core, init_machine, start_core};
 pub use context::{
     Context, load_untrusted_fp, save_fp, set_thread_pointer, switch, thread_pointer,
@@ -21,6 +23,7 @@ pub use domain::{Domain, can_hide_programs, enable_domains, enter_domain, prepar
 pub use entry::{enter_process, run_program};
 pub use gic::{Line, counter, kick, set_timer};
 pub use paging::*;
+pub use power::{core_count, shut_down};
 
 use crate::cpu::Core;
 use aarch64_cpu::registers::{DAIF, Readable};

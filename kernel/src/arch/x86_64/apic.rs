@@ -168,6 +168,11 @@ impl Line {
         Some((Self(line), address, (FIRST_LINE_VECTOR + line).into()))
     }
 
+    /// Only a GIC has lines that a device tree can name.
+    pub fn wired(_number: u32, _is_edge: bool) -> Option<Self> {
+        None
+    }
+
     /// Sends the line to the first core.
     pub fn route(self) {
         let (selector, entry) = (IO_APIC.lock(), 0x10 + 2 * u32::from(self.0));

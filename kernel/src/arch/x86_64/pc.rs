@@ -98,6 +98,11 @@ pub fn entropy() -> Option<[u8; 32]> {
     Some(seed)
 }
 
+/// A PC describes itself through ACPI.
+pub fn device_tree() -> &'static [u8] {
+    &[]
+}
+
 pub fn shut_down(how: Shutdown) -> ! {
     /// With sleep type zero, which is "off" in QEMU. Other boards name theirs only in AML.
     const SLEEP_ENABLE: u16 = 1 << 13;

@@ -3,7 +3,7 @@
 use crate::image::Image;
 use crate::memory::Ration;
 use mortise_ext4::{Peers, Server};
-use mortise_interfaces::disks::{Disk, Disks, Geometry, SECTOR_BYTES};
+use mortise_interfaces::disks::{Disk, Disks, Geometry, Medium, SECTOR_BYTES};
 use mortise_interfaces::files::{DeviceNumber, FileKind, Removal};
 use mortise_interfaces::volumes::{
     Attributes, Inode, MAX_TRANSFER_BYTES, NewFile, Volumes, Writability,
@@ -40,7 +40,11 @@ impl MemoryDisk {
 
 impl Disks for MemoryDisk {
     fn geometry(&self, _: &Context, _: Disk) -> Result<Geometry> {
-        Ok(Geometry { bytes: self.0.lock().unwrap().image.bytes, read_only: false })
+        Ok(Geometry {
+            bytes: self.0.lock().unwrap().image.bytes,
+            read_only: false,
+            medium: Medium::Virtual,
+        })
     }
 
     fn read(&self, cx: &Context, _: Disk, offset: u64, into: Sink<'_>) -> Result<()> {
@@ -87,7 +91,7 @@ impl Host {
         let cx = machine.context(Identity::default());
         let drive = Drive { image, history: Vec::new(), reads: 0, is_broken: false };
         let disk = &*Box::leak(Box::new(MemoryDisk(Mutex::new(drive))));
-        let ext4 = Box::leak(Box::new(Server::start(&cx, Peers { virtio_blk: disk }).unwrap()));
+        let ext4 = Box::leak(Box::new(Server::start(&cx, Peers { disks: disk }).unwrap()));
         Self { machine, disk, ext4, cx }
     }
 

@@ -3,12 +3,11 @@
 use crate::contents::cut_short;
 use crate::entry::Entry;
 use crate::node::{Attributes, Role};
-use core::fmt::Write;
 use linux_raw_sys::ioctl;
 use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::disks::{Disk, Disks, Geometry, SECTOR_BYTES};
 use mortise_interfaces::files::{DeviceNumber, FileKind};
-use mortise_service::{Context, Error, Result, Short, Sink, Source};
+use mortise_service::{Context, Error, Result, Sink, Source};
 
 /// The group `disk` of Debian.
 const GROUP: u32 = 6;
@@ -21,21 +20,19 @@ pub fn disk(DeviceNumber { major, minor }: DeviceNumber) -> Result<Disk> {
     Ok(Disk { drive: drive.ok_or(Error::NXIO)?, partition: (minor % MINORS_PER_DRIVE) as u8 })
 }
 
-/// Adds `vda`, `vda1` and so on to the directory `root`.
+/// Adds the drives and their partitions to the directory `root`.
 pub fn populate(cx: &Context, driver: &dyn Disks, root: &Arc<Entry>) -> Result<()> {
-    let exists = |drive, partition| driver.geometry(cx, Disk { drive, partition }).is_ok();
     let attributes =
         Attributes { group: GROUP, ..Attributes::new(FileKind::Block, 0o660, cx.date().into()) };
-    for (drive, letter) in (0..).zip('a'..='z').take_while(|&(drive, _)| exists(drive, 0)) {
-        for partition in (0..=Disk::MAX_PARTITIONS).filter(|&partition| exists(drive, partition)) {
-            let mut name = Short::<8>::default();
-            write!(name, "vd{letter}")?;
-            if partition != 0 {
-                write!(name, "{partition}")?;
-            }
+    for drive in
+        (0..26).take_while(|&drive| driver.geometry(cx, Disk { drive, partition: 0 }).is_ok())
+    {
+        for partition in 0..=Disk::MAX_PARTITIONS {
+            let disk = Disk { drive, partition };
+            let Ok(Geometry { medium, .. }) = driver.geometry(cx, disk) else { continue };
             let minor = u32::from(drive) * MINORS_PER_DRIVE + u32::from(partition);
             let role = Role::Device(DeviceNumber { major: Disk::MAJOR, minor });
-            Entry::populate(cx, root, &name, attributes, role)?;
+            Entry::populate(cx, root, &disk.name(medium), attributes, role)?;
         }
     }
     Ok(())

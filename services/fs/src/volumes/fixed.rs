@@ -6,6 +6,7 @@ use crate::entry::{Entry, Tree};
 use crate::node::{Attributes, Node, Role};
 use core::fmt::Write;
 use mortise_fallible::{Arc, Vec};
+use mortise_interfaces::characters::DeviceNode;
 use mortise_interfaces::files::{DeviceNumber, DirectoryRecord, FileKind, Report, Target};
 use mortise_interfaces::network::{self, Attribute};
 use mortise_interfaces::nodes::{Controllers, GroupFacts, GroupId, Nodes, TERMINAL_MAJOR};
@@ -95,6 +96,12 @@ impl Nodes for Server {
         let role = Role::Device(DeviceNumber { major: TERMINAL_MAJOR, minor: number });
         let name = numbered("", number)?;
         Entry::populate(cx, &self.volumes.terminals.root, &name, attributes, role).map(drop)
+    }
+
+    fn add_character(&self, cx: &Context, DeviceNode { name, number }: DeviceNode) -> Result<()> {
+        let attributes = Attributes::new(FileKind::Character, 0o600, cx.date().into());
+        Entry::populate(cx, &self.volumes.devices.root, &name, attributes, Role::Device(number))
+            .map(drop)
     }
 
     fn remove_terminal(&self, cx: &Context, number: u32) -> Result<()> {

@@ -1,6 +1,6 @@
 //! A drive in memory, which can lose what has not been flushed and can fail.
 
-use mortise_interfaces::disks::{Disk, Disks, Geometry};
+use mortise_interfaces::disks::{Disk, Disks, Geometry, Medium};
 use mortise_service::{Context, Error, Result, Sink, Source};
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard};
@@ -48,7 +48,9 @@ impl Disks for Drive {
     fn geometry(&self, _: &Context, disk: Disk) -> Result<Geometry> {
         let bytes = self.platter().bytes.len() as u64;
         let exists = bytes != 0 && disk == Disk { drive: 0, partition: 0 };
-        exists.then_some(Geometry { bytes, read_only: false }).ok_or(Error::NXIO)
+        exists
+            .then_some(Geometry { bytes, read_only: false, medium: Medium::Virtual })
+            .ok_or(Error::NXIO)
     }
 
     fn read(&self, cx: &Context, _: Disk, offset: u64, into: Sink<'_>) -> Result<()> {

@@ -49,14 +49,14 @@ impl Process {
     pub fn boot_with(
         machine: &'static Machine,
         archive: &[u8],
-        virtio_blk: &'static Drive,
+        disks: &'static Drive,
     ) -> Result<Self> {
         machine.set_root(archive);
         let system = machine.context(Identity::default());
         let proc =
             Box::leak(Box::new(mortise_proc::Server::start(&system, mortise_proc::Peers {})?));
-        let ext4 = mortise_ext4::Server::start(&system, mortise_ext4::Peers { virtio_blk })?;
-        let peers = mortise_fs::Peers { proc, ext4: Box::leak(Box::new(ext4)), virtio_blk };
+        let ext4 = mortise_ext4::Server::start(&system, mortise_ext4::Peers { disks })?;
+        let peers = mortise_fs::Peers { proc, ext4: Box::leak(Box::new(ext4)), disks };
         let fs = Box::leak(Box::new(mortise_fs::Server::start(&system, peers)?));
         let cx = machine.context(Identity { client: proc.fork(&system)?.0, ..Identity::default() });
         let root = fs.root(&cx)?;

@@ -131,7 +131,7 @@ fn the_longest_paths_fit_one_call_across_a_boundary() {
     static FS: Member<mortise_fs::Server> = Member::new(|| mortise_fs::Peers {
         proc: PROC.started(),
         ext4: const { &Remote::new(1) },
-        virtio_blk: crate::drive::Drive::holding(Vec::new()),
+        disks: crate::drive::Drive::holding(Vec::new()),
     });
 
     let machine = mortise_testkit::Machine::new();

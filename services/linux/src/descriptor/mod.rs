@@ -7,6 +7,7 @@
 //! To add a kind of file, implement [`Kind`] and hand a value to [`Task::install_new`], or to
 //! [`Object::other`] where it is opened through a node.
 
+mod character;
 mod file;
 mod kind;
 mod object;

@@ -1,9 +1,10 @@
 //! Opening what `fs` does not serve itself. An [`Object`] goes straight into [`FileRef::new`].
 
-use super::{FileRef, Object, OpenFlags, PipeEnd, Void};
+use super::{FileRef, Object, OpenFlags, PipeEnd, Void, character};
 use crate::io::wait::{until_ready, until_restarted};
 use crate::task::Task;
 use crate::terminal;
+use mortise_interfaces::files::DeviceNumber;
 use mortise_interfaces::pipes::{Direction, End, FifoKey, Pipes, Unread};
 use mortise_interfaces::processes::Pid;
 use mortise_service::{Error, Instant, Result};
@@ -15,7 +16,10 @@ pub fn open_device(task: &Task, major: u32, minor: u32, flags: OpenFlags) -> Res
         (1, 5) => Ok(Object::Void(Void::Zero)),
         (1, 7) => Ok(Object::Void(Void::Full)),
         (1, 8 | 9) => Ok(Object::Random),
-        _ => terminal::open(task, major, minor, flags),
+        _ => match terminal::open(task, major, minor, flags) {
+            Err(Error::NXIO) => character::open(task, DeviceNumber { major, minor }),
+            opened => opened,
+        },
     }
 }
 

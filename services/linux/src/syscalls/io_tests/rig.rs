@@ -39,8 +39,8 @@ impl Rig {
         let cx = &machine.context(Identity::default());
         machine.set_root(&mortise_image::root::encode([]).unwrap());
         let proc = start::<mortise_proc::Server>(cx, mortise_proc::Peers {});
-        let (ext4, virtio_blk) = (leak(Remote::new(0)), leak(Remote::new(0)));
-        let fs = start::<mortise_fs::Server>(cx, mortise_fs::Peers { proc, ext4, virtio_blk });
+        let (ext4, disks) = (leak(Remote::new(0)), leak(Remote::new(0)));
+        let fs = start::<mortise_fs::Server>(cx, mortise_fs::Peers { proc, ext4, disks });
         let ipc = start::<mortise_ipc::Server>(cx, mortise_ipc::Peers { proc });
         let mem = start::<mortise_mem::Server>(cx, mortise_mem::Peers { fs });
         let pipe = start::<mortise_pipe::Server>(cx, mortise_pipe::Peers {});
@@ -49,7 +49,19 @@ impl Rig {
         let stdio = start::<mortise_pipe::Server>(cx, mortise_pipe::Peers {});
         let shim = start::<Server>(
             cx,
-            Peers { supervisor, proc, ipc, fs, mem, pipe, stdio, net, tty, programs },
+            Peers {
+                supervisor,
+                proc,
+                ipc,
+                fs,
+                mem,
+                pipe,
+                stdio,
+                net,
+                tty,
+                characters: &[],
+                programs,
+            },
         );
         shim.start_init(cx).unwrap();
 
