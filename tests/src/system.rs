@@ -43,6 +43,10 @@ impl System {
         System::board(arch, format!("qemu-{arch}-isolated"))
     }
 
+    pub fn pi() -> System {
+        System::board(Arch::Aarch64, "rpi4".to_owned())
+    }
+
     pub fn linux(arch: Arch) -> System {
         let mut system = System::fast(arch);
         system.options.push("--linux".to_owned());

@@ -1,7 +1,14 @@
 //! Builds what a machine boots: a root that runs one command, and Mortise or Linux around it.
 
 use crate::{
-    arch::Arch, cli::Options, drive::Drive, link, manifest::Board, network::Network, root::Plan,
+    arch::Arch,
+    card::{self, Card},
+    cli::Options,
+    drive::Drive,
+    link,
+    manifest::{Board, Platform},
+    network::Network,
+    root::Plan,
     setup,
 };
 use anyhow::Result;
@@ -30,6 +37,18 @@ pub struct Job<'a> {
     pub term: Option<&'a OsStr>,
 }
 
+impl Job<'_> {
+    /// A shell on the console, with no host at the other end.
+    pub fn standalone() -> Self {
+        Self { command: &[], mode: Mode::Standalone, term: Some("vt100".as_ref()) }
+    }
+
+    /// With a host at the other end, the log has a port of its own.
+    pub fn log_port(&self) -> u8 {
+        (self.mode != Mode::Standalone).into()
+    }
+}
+
 /// A system that is ready to boot.
 pub struct Boot {
     /// Mortise's image, or Linux's initramfs.
@@ -40,6 +59,7 @@ pub struct Boot {
     pub drives: Vec<Drive>,
     pub network: Network,
     linux: Option<Linux>,
+    card: Option<Card>,
 }
 
 struct Linux {
@@ -49,8 +69,12 @@ struct Linux {
 
 impl Boot {
     pub fn build(board: &Board, options: &Options, job: &Job) -> Result<Self> {
-        // With a host at the other end, the log has a port of its own.
-        let log_port = if job.mode == Mode::Standalone { 0 } else { 1 };
+        if board.machine.platform == Platform::Rpi4 {
+            let card = tempfile::NamedTempFile::new()?.into_temp_path();
+            let elves = card::write(board, options, &card)?;
+            return Ok(Self { elves, ..Self::from_card(&card, options, job)? });
+        }
+        let log_port = job.log_port();
         let arch = board.machine.arch;
         let network = Network::new(&board.interfaces, options)?;
         if job.mode == Mode::Standalone {
@@ -63,7 +87,14 @@ impl Boot {
             let image = first_root.initramfs()?;
             let command_line = linux_command_line(arch, options, log_port);
             let linux = Linux { kernel: setup::linux_kernel(arch)?, command_line };
-            return Ok(Self { image, elves: Vec::new(), drives, network, linux: Some(linux) });
+            return Ok(Self {
+                image,
+                elves: Vec::new(),
+                drives,
+                network,
+                linux: Some(linux),
+                card: None,
+            });
         }
         let (plan, system) = thread::scope(|scope| {
             let plan = scope.spawn(|| Plan::new(board, options, &network, job));
@@ -72,11 +103,25 @@ impl Boot {
         });
         let (Plan { first_root, drives }, system) = (plan?, system?);
         let image = system.image(&first_root.archive()?, log_port)?;
-        Ok(Self { image, elves: system.elves().to_vec(), drives, network, linux: None })
+        Ok(Self { image, elves: system.elves().to_vec(), drives, network, linux: None, card: None })
+    }
+
+    /// The system on a Raspberry Pi's card.
+    pub fn from_card(path: &Path, options: &Options, job: &Job) -> Result<Self> {
+        card::check(options)?;
+        let ((card, image), network) = (Card::open(path, job)?, Network::new(&[], options)?);
+        Ok(Self {
+            image,
+            elves: Vec::new(),
+            drives: Vec::new(),
+            network,
+            linux: None,
+            card: Some(card),
+        })
     }
 
     /// Has `qemu` boot this system, whose [`Boot::image`] is in `file`.
-    pub fn load_into(&self, qemu: &mut Command, file: &Path) {
+    pub fn load_into(&self, qemu: &mut Command, file: &Path) -> Result<()> {
         for (index, drive) in self.drives.iter().enumerate() {
             drive.attach(qemu, index);
         }
@@ -87,6 +132,7 @@ impl Boot {
                 qemu.arg("-append").arg(command_line)
             }
         };
+        self.card.iter().try_for_each(|card| card.attach(qemu))
     }
 }
 

@@ -22,11 +22,14 @@ pub enum Task {
         #[allow(missing_docs)]
         #[command(flatten)]
         options: Options,
+        /// Boot this Raspberry Pi card, whose changes persist
+        #[arg(long, value_name = "FILE", conflicts_with_all = ["places", "packages", "rootfs", "copies"])]
+        image: Option<PathBuf>,
         /// The program and its arguments
         #[arg(last = true)]
         command: Vec<OsString>,
     },
-    /// Write a boot image, and print the QEMU command that boots it
+    /// Write a boot image or a card, and print the command that boots it
     Image {
         #[allow(missing_docs)]
         #[command(flatten)]

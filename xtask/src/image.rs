@@ -2,18 +2,19 @@
 
 use crate::{
     boot::{Boot, Job},
+    card,
     cli::Options,
     drive::Changes,
-    manifest::Board,
+    manifest::{Board, Platform},
     qemu, sources, tool,
 };
 use anyhow::{Context, Result};
-use mortise_init::Mode;
 use std::{
     fs,
     io::{self, Write},
     net::{Ipv4Addr, SocketAddr},
     path::{self, PathBuf},
+    process::Command,
 };
 
 /// The port that QEMU's own `-s` uses.
@@ -21,12 +22,17 @@ const DEBUGGER_PORT: u16 = 1234;
 
 pub fn write(options: &Options, out: Option<PathBuf>) -> Result<()> {
     let board = Board::load(&options.board, &options.places)?;
-    let job = Job { command: &[], mode: Mode::Standalone, term: Some("vt100".as_ref()) };
-    let mut boot = Boot::build(&board, options, &job)?;
-
     let extension = if options.linux { "cpio" } else { "img" };
     let default = || sources::outputs().map(|it| it.join(format!("{}.{extension}", board.name)));
     let file = path::absolute(out.map_or_else(default, Ok)?)?;
+    if board.machine.platform == Platform::Rpi4 {
+        card::write(&board, options, &file)?;
+        eprintln!("Wrote {}. Copy it to an SD card, or boot it in QEMU with:", file.display());
+        let mut run = Command::new("run");
+        let run = tool::quoted(run.arg("--image").arg(&file));
+        return Ok(writeln!(io::stdout(), "{} {run}", sources::COMMAND)?);
+    }
+    let mut boot = Boot::build(&board, options, &Job::standalone())?;
     fs::write(&file, &boot.image).with_context(|| format!("cannot write {}", file.display()))?;
     // The cache may be emptied, so the image has a root of its own beside it.
     if let Some(root) = boot.drives.iter_mut().find(|drive| drive.changes() == Changes::Dropped) {
@@ -34,7 +40,7 @@ pub fn write(options: &Options, out: Option<PathBuf>) -> Result<()> {
     }
 
     let mut qemu = qemu::command(&board.machine, options)?;
-    boot.load_into(&mut qemu, &file);
+    boot.load_into(&mut qemu, &file)?;
     boot.network.plug_into(&mut qemu)?;
     qemu.args(["-serial", "mon:stdio"]);
     if options.gdb {

@@ -3,6 +3,7 @@
 pub mod arch;
 mod bench;
 mod boot;
+mod card;
 pub mod check;
 pub mod cli;
 mod drive;
@@ -62,7 +63,9 @@ fn perform(task: Task) -> Result<ExitCode> {
     match task {
         Task::New { folder } => Project::create(&folder)?,
         Task::Package => sources::package()?,
-        Task::Run { options, command } => return run::run(&options, &command).map(ExitCode::from),
+        Task::Run { options, image, command } => {
+            return run::run(&options, image.as_deref(), &command).map(ExitCode::from);
+        }
         Task::Image { options, out } => image::write(&options, out)?,
         Task::Check { options } => {
             let board = Board::load(&options.board, &options.places)?;

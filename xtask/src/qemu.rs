@@ -1,6 +1,11 @@
 //! The QEMU machine of a board, and the debugger's way into it.
 
-use crate::{arch::Arch, cli::Options, manifest::Machine, setup, tool};
+use crate::{
+    arch::Arch,
+    cli::Options,
+    manifest::{Machine, Platform},
+    setup, tool,
+};
 use anyhow::Result;
 use rustix::io::{FdFlags, fcntl_setfd};
 use std::{
@@ -21,12 +26,15 @@ pub fn command(machine: &Machine, options: &Options) -> Result<Command> {
 }
 
 fn arguments(machine: &Machine, options: &Options) -> Vec<String> {
-    let model = match machine.arch {
-        Arch::X86_64 => "q35",
-        Arch::Aarch64 => "virt,gic-version=2",
+    let cores = options.smp.unwrap_or(if options.icount { 1 } else { machine.cores });
+    let memory_mib = options.mem.unwrap_or(machine.memory_mib);
+    let (model, cores, memory_mib) = match (machine.platform, machine.arch) {
+        // It must be given 2 GiB, though it reports less.
+        (Platform::Rpi4, _) => ("raspi4b", machine.cores, 2048),
+        (Platform::Qemu, Arch::X86_64) => ("q35", cores, memory_mib),
+        (Platform::Qemu, Arch::Aarch64) => ("virt,gic-version=2", cores, memory_mib),
     };
-    let cores = options.smp.unwrap_or(if options.icount { 1 } else { machine.cores }).to_string();
-    let memory = format!("{}M", options.mem.unwrap_or(machine.memory_mib));
+    let (cores, memory) = (cores.to_string(), format!("{memory_mib}M"));
     let mut arguments = vec!["-M", model, "-cpu", &machine.cpu, "-smp", &cores, "-m", &memory];
     // TCG is QEMU's default. Naming it would stop a later `-accel` from taking effect.
     arguments.extend(["-nodefaults", "-no-reboot", "-display", "none"]);
@@ -83,7 +91,13 @@ mod tests {
         else {
             unreachable!()
         };
-        let machine = Machine { arch: Arch::X86_64, cpu: "max".into(), cores: 2, memory_mib: 64 };
+        let machine = Machine {
+            arch: Arch::X86_64,
+            platform: Platform::Qemu,
+            cpu: "max".into(),
+            cores: 2,
+            memory_mib: 64,
+        };
         Ok(arguments(&machine, &options).join(" "))
     }
 

@@ -20,6 +20,8 @@ pub struct Description {
     pub interfaces: Vec<Interface>,
     /// The files of the drivers that Linux is to load, in order, in the root in memory.
     pub modules: Vec<CString>,
+    /// For a machine with no clock of its own: the earliest that it can be, in seconds since 1970.
+    pub earliest_date: u64,
 }
 
 /// What `exec` needs.
@@ -77,6 +79,8 @@ pub struct Storage {
     pub keep_tmp: bool,
     /// Whether programs find the root read-only.
     pub read_only: bool,
+    /// Whether changes to the root are kept, so that it must be left clean.
+    pub root_persists: bool,
 }
 
 impl Storage {
@@ -149,21 +153,23 @@ mod tests {
     use proptest::{collection::vec, prelude::*};
 
     proptest! {
-            #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::seeded())]
 
-            #[test]
-            fn arguments_arrive_byte_for_byte(words in vec(vec(1..=255u8, 0..8), 0..8)) {
-                let arguments = Words::join(words.iter().map(Vec::as_slice));
-                let sent = Description {
-                    command: Command { arguments, environment: Words::join([]) },
-                    mode: Mode::Standalone,
-                    programs: Vec::new(),
-                    storage: Storage::default(),
-    interfaces: Vec::new(), modules: Vec::new(),
-                };
-                let received = Description::decode(&sent.encode().unwrap()).unwrap();
-                let received = received.command.arguments.split();
-                prop_assert_eq!(received.iter().map(|word| word.to_bytes()).collect::<Vec<_>>(), words);
-            }
+        #[test]
+        fn arguments_arrive_byte_for_byte(words in vec(vec(1..=255u8, 0..8), 0..8)) {
+            let arguments = Words::join(words.iter().map(Vec::as_slice));
+            let sent = Description {
+                command: Command { arguments, environment: Words::join([]) },
+                mode: Mode::Standalone,
+                programs: Vec::new(),
+                storage: Storage::default(),
+                interfaces: Vec::new(),
+                modules: Vec::new(),
+                earliest_date: 0,
+            };
+            let received = Description::decode(&sent.encode().unwrap()).unwrap();
+            let received = received.command.arguments.split();
+            prop_assert_eq!(received.iter().map(|word| word.to_bytes()).collect::<Vec<_>>(), words);
         }
+    }
 }

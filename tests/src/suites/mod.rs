@@ -11,6 +11,7 @@ mod ltp;
 mod manifest;
 mod mechanisms;
 mod network;
+mod pi;
 mod programs;
 mod resources;
 mod root;
@@ -37,6 +38,7 @@ pub fn all() -> Vec<Trial> {
         suite("busybox", busybox::add),
         suite("root", root::add),
         suite("storage", storage::add),
+        suite("pi", pi::add),
         suite("network", network::add),
         suite("servers", servers::add),
         suite("scale", scale::add),

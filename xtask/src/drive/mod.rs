@@ -5,6 +5,7 @@ mod partitions;
 use crate::setup;
 use anyhow::{Context, Result, bail, ensure};
 use partitions::Volume;
+pub use partitions::first_partition;
 use std::{
     ffi::{CString, OsString},
     fs::{self, File, TryLockError},
@@ -32,6 +33,19 @@ pub struct Drive {
     volume: Volume,
 }
 
+/// Opens an image, and locks it if changes are kept.
+pub fn open_image(path: &Path, changes: Changes) -> Result<File> {
+    ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
+    let file = File::options().read(true).write(changes == Changes::Kept).open(path)?;
+    if changes == Changes::Kept {
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => bail!("it is locked: another run is using it"),
+            result => result?,
+        }
+    }
+    Ok(file)
+}
+
 impl Drive {
     pub fn open(path: &Path, changes: Changes) -> Result<Self> {
         Self::probe(path, changes)?.context("it has no ext4 file system; mke2fs -t ext4 makes one")
@@ -39,14 +53,7 @@ impl Drive {
 
     /// Gives `None` for a file that holds something else.
     pub fn probe(path: &Path, changes: Changes) -> Result<Option<Self>> {
-        ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
-        let file = File::options().read(true).write(changes == Changes::Kept).open(path)?;
-        if changes == Changes::Kept {
-            match file.try_lock() {
-                Err(TryLockError::WouldBlock) => bail!("it is locked: another run is using it"),
-                result => result?,
-            }
-        }
+        let file = open_image(path, changes)?;
         let path = path::absolute(path)?;
         Ok(partitions::first_ext4(&file)?.map(|volume| Self { path, file, changes, volume }))
     }

@@ -34,6 +34,12 @@ pub fn first_ext4(image: &File) -> Result<Option<Volume>> {
     Ok(None)
 }
 
+/// The offset of partition 1.
+pub fn first_partition(image: &File) -> Result<Option<u64>> {
+    let sector = first_sectors(image)?.first().copied().filter(|&sector| sector != 0);
+    Ok(sector.map(|sector| sector.saturating_mul(SECTOR_BYTES)))
+}
+
 /// Where each entry of the table starts; 0 if it is unused.
 fn first_sectors(image: &File) -> Result<Vec<u64>> {
     let word = |at| field(image, at).map(u32::from_le_bytes);

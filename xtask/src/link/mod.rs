@@ -55,6 +55,12 @@ fn room(placement: Placement) -> Range<u64> {
     slot + IMAGE_OFFSET..slot + TOKENS_OFFSET
 }
 
+/// Puts the length of an AArch64 boot file in its header.
+pub(crate) fn state_arm_size(file: &mut [u8]) {
+    let length = file.len() as u64;
+    file[ARM_IMAGE_SIZE].copy_from_slice(&length.to_le_bytes());
+}
+
 impl System {
     /// The units' ELF files, with debugging information. The kernel's is first.
     pub fn elves(&self) -> &[PathBuf] {
@@ -69,8 +75,7 @@ impl System {
         let mut file = self.programs[0].flatten(KERNEL_BASE);
         file.extend_from_slice(&payload);
         if self.board.machine.arch == Arch::Aarch64 {
-            let length = file.len() as u64;
-            file[ARM_IMAGE_SIZE].copy_from_slice(&length.to_le_bytes());
+            state_arm_size(&mut file);
         }
         Ok(file)
     }

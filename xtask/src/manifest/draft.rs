@@ -5,6 +5,7 @@
 
 use super::network::NetTables;
 use super::origin::{At, Origin, suggest};
+use super::platform::{Platform, PlatformKeys};
 use super::tuning::{self, MechanismsTable, StackKeys};
 use super::value::{Source, Value};
 use super::{GRANTS, Place, Placement, Program, RootTable, roles};
@@ -31,6 +32,7 @@ pub struct Draft {
     /// The first line of the board's own file, for what is missing from it.
     pub origin: Origin,
     pub arch: Option<Arch>,
+    pub platform: PlatformKeys,
     pub cpu: Option<String>,
     pub cores: u8,
     pub memory_mib: u32,
@@ -73,6 +75,7 @@ impl Draft {
             name: file.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
             origin: Origin::Line { file: file.as_path().into(), line: 1, depth: 0 },
             arch: None,
+            platform: PlatformKeys::default(),
             cpu: None,
             cores: 2,
             memory_mib: 1024,
@@ -137,14 +140,26 @@ impl Draft {
                 "mechanisms" => self.mechanisms.merge(entry)?,
                 "net" => entry.table()?.into_iter().try_for_each(|nic| self.net.merge(nic))?,
                 "root" => self.root.merge(entry)?,
+                "partitions" => entry
+                    .table()?
+                    .into_iter()
+                    .try_for_each(|part| self.platform.merge_partition(part))?,
                 "programs" => {
                     for table in entry.table()? {
                         Program::merge(&mut self.programs, table)?;
                     }
                 }
                 _ => {
-                    let known =
-                        ["extends", "machine", "mechanisms", "services", "root", "programs", "net"];
+                    let known = [
+                        "extends",
+                        "machine",
+                        "mechanisms",
+                        "services",
+                        "root",
+                        "partitions",
+                        "programs",
+                        "net",
+                    ];
                     return Err(entry.unknown_key("at the top level", &known));
                 }
             }
@@ -155,7 +170,11 @@ impl Draft {
     fn merge_machine(&mut self, table: Value) -> Result<()> {
         let mut cpu = None;
         for entry in table.table()? {
+            if matches!(entry.key, "cpu" | "cores" | "memory_mib") {
+                self.platform.virtual_only = Some(entry.origin());
+            }
             match entry.key {
+                "platform" => self.platform.platform = entry.choice(&Platform::NAMED)?,
                 "arch" => {
                     let arch = entry.choice(&Arch::ALL.map(|arch| (arch.name(), arch)))?;
                     // A CPU model means nothing on another architecture.
@@ -168,7 +187,7 @@ impl Draft {
                 "memory_mib" => self.memory_mib = entry.number(MEMORY_MIB)?,
                 "power_mw" => self.power_mw = tuning::power_model(entry)?,
                 _ => {
-                    let known = ["arch", "cpu", "cores", "memory_mib", "power_mw"];
+                    let known = ["arch", "platform", "cpu", "cores", "memory_mib", "power_mw"];
                     return Err(entry.unknown_key("in [machine]", &known));
                 }
             }

@@ -7,6 +7,7 @@ mod draft;
 mod network;
 mod origin;
 mod package;
+mod platform;
 mod resolve;
 mod roles;
 mod software;
@@ -22,6 +23,7 @@ use mortise_image::Grants;
 use std::{fmt, str::FromStr};
 
 pub(crate) use package::{Dependency, Package};
+pub use platform::Platform;
 pub(crate) use software::{Program, RootTable};
 
 /// A system that has passed every check.
@@ -39,6 +41,7 @@ pub struct Board {
     /// By core.
     pub(crate) power_mw: [u32; layout::MAX_CORES],
     pub(crate) root: RootTable,
+    pub(crate) partitions: platform::Partitions,
     /// In order of first mention.
     pub(crate) programs: Vec<Program>,
     /// The `[net.NAME]` tables, in order of first mention.
@@ -50,6 +53,8 @@ pub struct Board {
 pub struct Machine {
     /// The instruction set.
     pub arch: Arch,
+    /// What is around the processor.
+    pub platform: Platform,
     /// QEMU's name for the CPU model.
     pub cpu: String,
     /// How many cores it has.

@@ -2,6 +2,7 @@
 
 use super::draft::{Draft, Entry, Home};
 use super::origin::{At, Origin, suggest};
+use super::platform::{self, Platform};
 use super::roles::{self, Peer};
 use super::tuning::StackKeys;
 use super::{Board, Machine, Package, Placement, Program, Service, Unit, max_domains};
@@ -78,6 +79,7 @@ pub fn board(draft: &Draft) -> Result<Board> {
         mechanisms,
         power_mw,
         root,
+        partitions: draft.platform.partitions,
         programs,
         interfaces: draft.net.resolve()?,
     })
@@ -90,12 +92,21 @@ fn machine(draft: &Draft) -> Result<Machine> {
             "start with `extends = \"qemu-x86_64\"`, or set `arch` under [machine]",
         )
     })?;
+    if let Some(machine) = platform::fixed_machine(draft, arch)? {
+        return Ok(machine);
+    }
     let default_cpu = match arch {
         Arch::X86_64 => "max",
         Arch::Aarch64 => "cortex-a76",
     };
     let cpu = draft.cpu.as_deref().unwrap_or(default_cpu).to_owned();
-    Ok(Machine { arch, cpu, cores: draft.cores, memory_mib: draft.memory_mib })
+    Ok(Machine {
+        arch,
+        platform: Platform::Qemu,
+        cpu,
+        cores: draft.cores,
+        memory_mib: draft.memory_mib,
+    })
 }
 
 fn node(draft: &Draft, index: usize) -> Result<Node<'_>> {

@@ -100,6 +100,42 @@ fn the_last_power_figure_stands_for_the_other_cores() {
 }
 
 #[test]
+fn a_role_leads_to_whichever_services_provide_it() {
+    let callees = |board: &Board, name| -> Vec<String> {
+        let calls = &board.services[usize::from(index(board, name))].calls;
+        calls.iter().map(|&callee| board.services[callee].name.clone()).collect()
+    };
+    let [pc, pi] = ["qemu-x86_64", "rpi4"].map(|name| placed(name, &[]).unwrap());
+    assert_eq!([callees(&pc, "ext4"), callees(&pi, "ext4")], [["virtio-blk"], ["sdhci"]]);
+    assert_eq!(
+        callees(&pi, "linux"),
+        [callees(&pc, "linux"), vec!["gpio".into(), "watchdog".into()]].concat()
+    );
+    let folder = Folder::new();
+    assert_refused(
+        folder.extend("services.pipe.provides = \"disks\""),
+        &["both `pipe` and `virtio-blk`"],
+    );
+    assert_refused(
+        folder.extend("services.pipe.calls = [\"a b*\"]"),
+        &["b.toml:2", "cannot name a role"],
+    );
+}
+
+#[test]
+fn keys_that_the_platform_cannot_follow_are_refused() {
+    let folder = Folder::new();
+    let pi = "[machine]\narch = \"aarch64\"\nplatform = \"rpi4\"\n";
+    assert_eq!(
+        folder.extend(&format!("{pi}[partitions.data]")).unwrap().partitions.data_mib,
+        Some(256)
+    );
+    assert_refused(folder.extend(&format!("{pi}cores = 2")), &["b.toml:5", "remove"]);
+    assert_refused(folder.extend("[partitions.data]"), &["b.toml:2", "card"]);
+    assert_refused(folder.extend("machine.platform = \"rpi4\""), &["not x86_64"]);
+}
+
+#[test]
 fn the_fast_boards_use_domains_and_coalesce_fs_into_mem() {
     for name in ["qemu-x86_64", "qemu-aarch64"] {
         let board = placed(name, &[]).unwrap();
@@ -166,7 +202,10 @@ fn a_new_service_is_a_process_with_no_authority() {
 fn changing_the_architecture_drops_the_inherited_cpu() {
     let board = Folder::new().extend("[machine]\narch = \"aarch64\"\ncores = 8").unwrap();
     let cpu = "cortex-a76".to_owned();
-    assert_eq!(board.machine, Machine { arch: Arch::Aarch64, cpu, cores: 8, memory_mib: 1024 });
+    assert_eq!(
+        board.machine,
+        Machine { arch: Arch::Aarch64, platform: Platform::Qemu, cpu, cores: 8, memory_mib: 1024 }
+    );
 }
 
 #[test]

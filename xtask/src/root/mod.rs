@@ -8,12 +8,13 @@ mod base;
 mod copy;
 mod cpio;
 mod plan;
+mod stage;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use base::build_programs;
 pub use copy::HostCopy;
-pub(crate) use plan::Plan;
+pub(crate) use plan::{CardPlan, Plan, with_job};
 
 use crate::drive::Drive;
 use anyhow::{Context, Result, bail, ensure};

@@ -10,7 +10,7 @@ use crate::{
     drive::{Changes, Drive},
     manifest::{self, Board},
     network::{DHCP_SCRIPT, Network},
-    setup::{self, UnknownPackage},
+    setup::{self, PackageName, Staging, UnknownPackage},
 };
 use anyhow::{Context, Result, ensure};
 use mortise_init::{Command, Description, Interface, Mode, Program, Storage, Words};
@@ -18,6 +18,7 @@ use std::{
     ffi::{CStr, CString, OsStr},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 const PATH: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -46,18 +47,14 @@ impl Plan {
             "cannot copy into /data: the mount of --disk would hide it"
         );
 
-        let path = match options.rootfs {
-            Some(_) => format!("{PATH}:/{APPLETS_FOLDER}"),
-            None => PATH.to_owned(),
-        };
-        let accounts = accounts(&mut root, board)?;
-        let programs = board.programs.iter().map(|entry| program(entry, &accounts, &path));
-        let (programs, system) = (programs.collect::<Result<_>>()?, root.beneath.take());
+        let path = search_path(options);
+        let (programs, system) = (programs(&mut root, board, &path)?, root.beneath.take());
         let storage = Storage {
             root: system.as_ref().map(|drive| drive.device(0)),
             data: data.as_ref().map(|drive| drive.device(system.is_some().into())),
             keep_tmp: system.is_none() && root.has_files_in("tmp"),
             read_only: board.root.read_only,
+            root_persists: false,
         };
 
         let binaries = super::base::build_programs(arch)?;
@@ -83,7 +80,8 @@ impl Plan {
             }
         }
         let (command, mode) = (command(job, &path)?, job.mode);
-        let description = Description { command, mode, programs, storage, interfaces, modules };
+        let description =
+            Description { command, mode, programs, storage, interfaces, modules, earliest_date: 0 };
         let description = description.encode().map_err(anyhow::Error::msg)?;
         root.write(relative(Description::PATH), 0o600, description)?;
         Ok(Self { first_root: root, drives })
@@ -99,16 +97,93 @@ impl Plan {
         }
         let mut root = Root::skeleton()?;
         add_copies(&mut root, board, options)?;
-        let accounts = accounts(&mut root, board)?;
-        board.programs.iter().try_for_each(|entry| program(entry, &accounts, PATH).map(drop))
+        programs(&mut root, board, PATH).map(drop)
     }
+}
+
+/// What a card holds.
+pub struct CardPlan {
+    /// The root in memory, whose init runs a shell.
+    pub first_root: Root,
+    /// The one on the card. It is whole, so nothing that the guest changes is put back at a boot.
+    pub root: Staging,
+}
+
+impl CardPlan {
+    pub fn new(board: &Board, options: &Options) -> Result<Self> {
+        let (mut files, has_data) =
+            (users_root(board, options)?, board.partitions.data_mib.is_some());
+        ensure!(
+            !has_data || !files.has_files_in("data"),
+            "cannot copy into /data: the mount of [partitions.data] would hide it"
+        );
+        let (path, job) = (search_path(options), Job::standalone());
+        let description = Description {
+            command: command(&job, &path)?,
+            mode: job.mode,
+            programs: programs(&mut files, board, &path)?,
+            storage: Storage {
+                root: Some(c"/dev/mmcblk0p2".into()),
+                data: has_data.then(|| c"/dev/mmcblk0p3".into()),
+                keep_tmp: files.has_files_in("tmp"),
+                read_only: board.root.read_only,
+                root_persists: true,
+            },
+            interfaces: Vec::new(),
+            modules: Vec::new(),
+            earliest_date: today(),
+        };
+        let binaries = super::base::build_programs(board.machine.arch)?;
+        files.install("usr/bin/svcctl", &binaries.join("svcctl"))?;
+        let root = match (&options.rootfs, &packages(board, options)[..]) {
+            (Some(source), _) => Staging::of(source)?,
+            (None, []) => Staging::empty()?,
+            (None, packages) => {
+                Staging::of_packages(&setup::packages(board.machine.arch, packages)?)?
+            }
+        };
+        files.add_to(&root.tree(), &root.attic())?;
+
+        let mut first_root = Root::carrying(&Root::default())?;
+        first_root.install("init", &binaries.join("init"))?;
+        let description = description.encode().map_err(anyhow::Error::msg)?;
+        first_root.write(relative(Description::PATH), 0o600, description)?;
+        Ok(Self { first_root, root })
+    }
+}
+
+/// The same system, to do `job` today.
+pub fn with_job(old: Description, job: &Job) -> Result<Description> {
+    let mut variables = old.command.environment.split().into_iter().flat_map(CStr::to_str);
+    let path = variables.find(|variable| variable.starts_with("PATH=")).unwrap_or(PATH);
+    Ok(Description { command: command(job, path)?, mode: job.mode, earliest_date: today(), ..old })
+}
+
+fn today() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
+}
+
+fn search_path(options: &Options) -> String {
+    match options.rootfs {
+        Some(_) => format!("{PATH}:/{APPLETS_FOLDER}"),
+        None => PATH.to_owned(),
+    }
+}
+
+fn packages(board: &Board, options: &Options) -> Vec<PackageName> {
+    let listed = board.root.packages.iter().map(|package| &package.value);
+    listed.chain(&options.packages).cloned().collect()
+}
+
+/// The board's programs. It adds the board's users to `root`.
+fn programs(root: &mut Root, board: &Board, path: &str) -> Result<Vec<Program>> {
+    let accounts = accounts(root, board)?;
+    board.programs.iter().map(|entry| program(entry, &accounts, path)).collect()
 }
 
 /// The root as the user has asked for it.
 fn users_root(board: &Board, options: &Options) -> Result<Root> {
-    let arch = board.machine.arch;
-    let listed = board.root.packages.iter().map(|package| &package.value);
-    let packages: Vec<_> = listed.chain(&options.packages).cloned().collect();
+    let (arch, packages) = (board.machine.arch, packages(board, options));
     let mut root = if let Some(rootfs) = &options.rootfs {
         ensure!(packages.is_empty(), "--rootfs is a whole root, so it cannot have packages added");
         let drive =

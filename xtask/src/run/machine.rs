@@ -56,7 +56,7 @@ impl Machine {
         let mut image = File::from(memfd_create("image", MemfdFlags::CLOEXEC)?);
         image.write_all(&boot.image).context("cannot hold the image in memory")?;
         let path = qemu.inherit_path(image.into());
-        boot.load_into(&mut qemu, path.as_ref());
+        boot.load_into(&mut qemu, path.as_ref())?;
         let plugs = boot.network.plug_into(&mut qemu)?;
 
         let console = serial_port(&mut qemu, "console")?;

@@ -12,7 +12,7 @@ mod terminal;
 use crate::{
     boot::{Boot, Job},
     cli::Options,
-    manifest::Board,
+    manifest::{self, Board},
 };
 use anyhow::{Context, Result, bail};
 use machine::Machine;
@@ -23,6 +23,7 @@ use std::{
     ffi::OsString,
     hash::{BuildHasher, RandomState},
     io::{self, ErrorKind, IsTerminal},
+    path::Path,
     sync::mpsc::{self, Receiver, Sender},
     thread,
     time::{Duration, Instant},
@@ -54,7 +55,7 @@ enum Event {
 }
 
 /// Returns the status for this process to exit with.
-pub fn run(options: &Options, command: &[OsString]) -> Result<u8> {
+pub fn run(options: &Options, card: Option<&Path>, command: &[OsString]) -> Result<u8> {
     let board = Board::load(&options.board, &options.places)?;
     let marker = Marker(RandomState::new().hash_one(()));
     let term = env::var_os("TERM").unwrap_or_else(|| "vt100".into());
@@ -63,8 +64,17 @@ pub fn run(options: &Options, command: &[OsString]) -> Result<u8> {
     } else {
         Job { command, mode: Mode::Pipes(marker), term: None }
     };
-    let boot = Boot::build(&board, options, &job)?;
-    let (mut machine, ports) = Machine::start(&board.machine, options, boot)?;
+    let (machine, boot) = match card {
+        None => (board.machine.clone(), Boot::build(&board, options, &job)?),
+        Some(card) => {
+            let boot = Boot::from_card(card, options, &job);
+            (
+                manifest::Machine::rpi4(),
+                boot.with_context(|| format!("--image {}", card.display()))?,
+            )
+        }
+    };
+    let (mut machine, ports) = Machine::start(&machine, options, boot)?;
 
     let (events, inbox) = mpsc::channel();
     let (grant, credits) = mpsc::channel();

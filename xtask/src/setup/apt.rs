@@ -50,8 +50,9 @@ impl Apt {
             fs::create_dir_all(apt.state.join(folder))?;
         }
         let source = |suite, parts| format!("deb [signed-by={KEYRING}] {mirror} {suite} {parts}\n");
-        // LMbench is in non-free.
-        let sources = source(RELEASE, "main non-free") + &source(BACKPORTS, "main");
+        // LMbench is in non-free, and the Raspberry Pi's firmware in non-free-firmware.
+        let sources =
+            source(RELEASE, "main non-free non-free-firmware") + &source(BACKPORTS, "main");
         fs::write(apt.state.join("sources.list"), sources)?;
         fs::write(apt.state.join("apt.conf"), CONFIGURATION)?;
         fs::write(apt.state.join("blank"), "")?;

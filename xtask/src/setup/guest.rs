@@ -8,7 +8,7 @@ use crate::{arch::Arch, tool};
 use anyhow::{Context, Result};
 use std::{fs, path::PathBuf, process::Command};
 
-const LINUX_SERIES: &str = "6.12";
+pub(super) const LINUX_SERIES: &str = "6.12";
 
 /// The modules for a kind of device, each after those that it needs. The kernel has ext4 and
 /// virtio's PCI transport built in.
@@ -64,13 +64,7 @@ fn linux(arch: Arch) -> Result<PathBuf> {
     cache::entry(&format!("linux-virtio-{LINUX_SERIES}-{arch}"), |folder| {
         eprintln!("setup: fetching Linux {LINUX_SERIES} for {arch}");
         let apt = Apt::open(arch)?;
-        let latest = format!("linux-image-cloud-{}/{BACKPORTS}", arch.debian());
-        let packages = apt.dependencies(&latest)?;
-        let version = packages
-            .iter()
-            .filter_map(|package| package.strip_prefix("linux-image-"))
-            .find(|version| version.starts_with(&format!("{LINUX_SERIES}.")))
-            .with_context(|| format!("{latest} is not Linux {LINUX_SERIES}: {packages:?}"))?;
+        let version = linux_version(&apt, &format!("linux-image-cloud-{}", arch.debian()))?;
         let root = folder.join("root");
         apt.unpack(&format!("linux-image-{version}"), &root)?;
         fs::rename(root.join(format!("boot/vmlinuz-{version}")), folder.join("vmlinuz"))?;
@@ -81,4 +75,14 @@ fn linux(arch: Arch) -> Result<PathBuf> {
         }
         Ok(fs::remove_dir_all(root)?)
     })
+}
+
+/// The version in the name of the package that the metapackage `flavour` stands for.
+pub(super) fn linux_version(apt: &Apt, flavour: &str) -> Result<String> {
+    let packages = apt.dependencies(&format!("{flavour}/{BACKPORTS}"))?;
+    let mut versions = packages.iter().filter_map(|package| package.strip_prefix("linux-image-"));
+    let version = versions.find(|version| version.starts_with(&format!("{LINUX_SERIES}.")));
+    version
+        .map(String::from)
+        .with_context(|| format!("{flavour} is not Linux {LINUX_SERIES}: {packages:?}"))
 }

@@ -23,11 +23,16 @@ pub fn c_compiler(arch: Arch) -> Result<PathBuf> {
     find().with_context(|| format!("{triple}-gcc is not on the PATH"))
 }
 
-/// One of the ext4 tools, which a user's `PATH` often leaves out.
+/// One of the ext4 tools.
 pub fn e2fsprogs(name: &str) -> Result<PathBuf> {
+    system_tool(name, "e2fsprogs")
+}
+
+/// An administrator's program in `package`, which a user's `PATH` often leaves out.
+pub fn system_tool(name: &str, package: &str) -> Result<PathBuf> {
     let system = || ["/usr/sbin", "/sbin"].into_iter().map(|folder| Path::new(folder).join(name));
     let find = || tool::find(name).or_else(|| system().find(|path| path.is_file()));
-    ensure(&["e2fsprogs"], || find().is_some())?;
+    ensure(&[package], || find().is_some())?;
     find().with_context(|| format!("{name} is not on the PATH"))
 }
 

@@ -8,13 +8,15 @@ mod disk;
 mod guest;
 mod host;
 mod packages;
+mod pi;
 mod qemu;
 pub mod rust;
 
-pub use disk::{packages_image, root_image};
+pub use disk::{Staging, packages_image, root_image};
 pub use guest::{
     DISK_MODULES, NIC_MODULES, busybox, busybox_applets, linux_kernel, linux_module, lmbench,
 };
-pub use host::{c_compiler, e2fsprogs, host_tool, tmux};
+pub use host::{c_compiler, e2fsprogs, host_tool, system_tool, tmux};
 pub use packages::{PackageName, UnknownPackage, packages};
+pub use pi::{PI_DEVICE_TREE, pi_firmware};
 pub use qemu::qemu;

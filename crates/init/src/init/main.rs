@@ -22,7 +22,7 @@ use core::ffi::CStr;
 use mortise_guest::{
     Errno, Fd, eprintln, fs, linux, process,
     signal::{self, Signals},
-    terminal,
+    terminal, time,
 };
 use mortise_init::{Description, Mode, Window};
 
@@ -66,6 +66,9 @@ fn run() -> Result<()> {
     let bytes = file.read_to_end().to("read its description")?;
     let description =
         Description::decode(&bytes).map_err(|_| Errno::EINVAL).to("decode its description")?;
+    if description.earliest_date != 0 {
+        time::advance_date(description.earliest_date).to("set the date")?;
+    }
     for module in &description.modules {
         load_module(module).to(&format!("load {module:?}"))?;
     }
@@ -90,10 +93,10 @@ fn run() -> Result<()> {
         }
         Mode::Standalone => {
             console.lend_to(&description, Window::CLASSIC)?;
-            return mounts::unmount_disks();
+            return mounts::unmount_disks(&description.storage);
         }
     };
-    mounts::unmount_disks()?;
+    mounts::unmount_disks(&description.storage)?;
     console.report(status, marker)
 }
 

@@ -34,9 +34,9 @@ pub fn mount_all(storage: &Storage) -> Result<()> {
     Ok(())
 }
 
-/// Leaves every disk clean, but for the root's, whose changes nobody keeps. Assumes that no other
+/// Leaves every disk clean, but for a root whose changes nobody keeps. Assumes that no other
 /// process is left. The command may have mounted or unmounted anything, so the kernel is asked.
-pub fn unmount_disks() -> Result<()> {
+pub fn unmount_disks(storage: &Storage) -> Result<()> {
     let open = || fs::open(c"/proc/mounts", linux::O_CLOEXEC);
     let table = open().or_else(|_| mount(c"proc", c"/proc").and_then(|()| open()));
     let table = table.and_then(Fd::read_to_end).to("list the mounts")?;
@@ -48,7 +48,12 @@ pub fn unmount_disks() -> Result<()> {
         // One that has another mount inside it is busy, and is as clean once it is read-only.
         let result = fs::unmount(point).or_else(|_| fs::make_read_only(point));
         result.to(&format!("unmount {point:?}"))
-    })
+    })?;
+    if storage.root_persists {
+        fs::sync();
+        fs::make_read_only(c"/").to("make the root read-only")?;
+    }
+    Ok(())
 }
 
 fn disk_mount_point(line: &[u8]) -> Option<CString> {
