@@ -2,11 +2,12 @@
 
 use crate::arch;
 use crate::capability::Notification;
+use crate::memory::{PhysAddr, window};
 use crate::sync::SpinLock;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::SeqCst;
 use mortise_fallible::{Arc, Vec};
-use mortise_service::system::{Register, SerialKind, Width};
+use mortise_service::system::{Aperture, Register, SerialKind, Width};
 use mortise_service::{Error, Result};
 use spin::Once;
 
@@ -32,6 +33,21 @@ pub struct Device {
 
 static CONSOLE: Once<(Registers, arch::Line, SerialKind)> = Once::new();
 static LISTENERS: SpinLock<Vec<(arch::Line, Arc<Notification>)>> = SpinLock::new(Vec::new());
+/// The registers that the manifest gives to units, by their indices.
+static ASSIGNED: SpinLock<Vec<(u8, Aperture, Registers)>> = SpinLock::new(Vec::new());
+
+/// Maps `aperture` once, for every instance of `unit`.
+#[cfg_attr(target_arch = "x86_64", expect(dead_code))]
+pub fn assign(unit: u8, aperture @ Aperture { address, bytes }: Aperture) -> Result<()> {
+    let address = window::map_registers(PhysAddr(address), bytes)?;
+    Ok(ASSIGNED.lock().push((unit, aperture, Registers::Memory { address, bytes }))?)
+}
+
+pub fn assigned(unit: u8, aperture: Aperture) -> Option<Device> {
+    let all = ASSIGNED.lock();
+    let &(.., registers) = all.iter().find(|entry| (entry.0, entry.1) == (unit, aperture))?;
+    Some(Device::new(registers, None))
+}
 
 /// Records the console's serial port, which the architecture has set up.
 pub fn set_console(registers: Registers, line: arch::Line, kind: SerialKind) {

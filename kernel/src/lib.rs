@@ -30,12 +30,22 @@ mod token;
 mod trap;
 mod unit;
 
+pub use mortise_secure::Layout;
 pub use programs::Programs;
 
-/// Completes the kernel's unit, whose services `mortise_service::unit!` has wired up.
+/// Completes the kernel's unit, whose services `mortise_service::unit!` has wired up. With the
+/// fields of a [`Layout`], it runs in Arm's secure world.
 #[macro_export]
 macro_rules! entry {
     () => {
+        $crate::entry!(@ None);
+    };
+    ($($field:ident: $value:expr),+) => {
+        $crate::entry!(@ Some($crate::Layout { $($field: $value),+ }));
+    };
+    (@ $layout:expr) => {
+        #[unsafe(no_mangle)]
+        static MORTISE_SECURE_WORLD: Option<$crate::Layout> = $layout;
         #[unsafe(no_mangle)]
         static MORTISE_KERNEL_UNIT: ::mortise_service::glue::Unit = serve;
     };

@@ -10,8 +10,9 @@ use crate::{
     network::Network,
     root::Plan,
     setup,
+    tee::Tee,
 };
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use mortise_init::Mode;
 use std::{
     ffi::{OsStr, OsString},
@@ -58,6 +59,8 @@ pub struct Boot {
     /// A run must keep these for as long as it lasts, since they hold its locks.
     pub drives: Vec<Drive>,
     pub network: Network,
+    /// The secure world, if Linux is the normal one.
+    pub tee: Option<Tee>,
     linux: Option<Linux>,
     card: Option<Card>,
 }
@@ -69,12 +72,18 @@ struct Linux {
 
 impl Boot {
     pub fn build(board: &Board, options: &Options, job: &Job) -> Result<Self> {
+        let secure = board.secure.as_ref().filter(|_| !options.linux);
+        ensure!(
+            secure.is_some() || options.secure_store.is_none(),
+            "--secure-store needs a TEE; try --board qemu-tee"
+        );
         if board.machine.platform == Platform::Rpi4 {
             let card = tempfile::NamedTempFile::new()?.into_temp_path();
             let elves = card::write(board, options, &card)?;
             return Ok(Self { elves, ..Self::from_card(&card, options, job)? });
         }
-        let log_port = job.log_port();
+        // The second port is a TEE's own.
+        let log_port = if secure.is_some() { 0 } else { job.log_port() };
         let arch = board.machine.arch;
         let network = Network::new(&board.interfaces, options)?;
         if job.mode == Mode::Standalone {
@@ -82,19 +91,15 @@ impl Boot {
         } else {
             network.check_ports()
         }?;
-        if options.linux {
+        if options.linux || secure.is_some() {
+            let tee = secure.map(|secure| Tee::build(board, secure, options)).transpose()?;
             let Plan { first_root, drives } = Plan::new(board, options, &network, job)?;
             let image = first_root.initramfs()?;
-            let command_line = linux_command_line(arch, options, log_port);
+            let mut command_line = linux_command_line(arch, options, log_port);
+            command_line.extend(tee.as_ref().map(|_| Tee::initramfs_argument(image.len())));
+            let elves = tee.as_ref().map_or_else(Vec::new, |tee| tee.elves.clone());
             let linux = Linux { kernel: setup::linux_kernel(arch)?, command_line };
-            return Ok(Self {
-                image,
-                elves: Vec::new(),
-                drives,
-                network,
-                linux: Some(linux),
-                card: None,
-            });
+            return Ok(Self { image, elves, drives, tee, network, linux: Some(linux), card: None });
         }
         let (plan, system) = thread::scope(|scope| {
             let plan = scope.spawn(|| Plan::new(board, options, &network, job));
@@ -103,7 +108,15 @@ impl Boot {
         });
         let (Plan { first_root, drives }, system) = (plan?, system?);
         let image = system.image(&first_root.archive()?, log_port)?;
-        Ok(Self { image, elves: system.elves().to_vec(), drives, network, linux: None, card: None })
+        Ok(Self {
+            image,
+            elves: system.elves().to_vec(),
+            drives,
+            network,
+            tee: None,
+            linux: None,
+            card: None,
+        })
     }
 
     /// The system on a Raspberry Pi's card.
@@ -115,12 +128,14 @@ impl Boot {
             elves: Vec::new(),
             drives: Vec::new(),
             network,
+            tee: None,
             linux: None,
             card: Some(card),
         })
     }
 
-    /// Has `qemu` boot this system, whose [`Boot::image`] is in `file`.
+    /// Has `qemu` boot this system, whose [`Boot::image`] is in `file`. A TEE's firmware is the
+    /// caller's to add.
     pub fn load_into(&self, qemu: &mut Command, file: &Path) -> Result<()> {
         for (index, drive) in self.drives.iter().enumerate() {
             drive.attach(qemu, index);
@@ -128,7 +143,11 @@ impl Boot {
         match &self.linux {
             None => qemu.arg("-kernel").arg(file),
             Some(Linux { kernel, command_line }) => {
-                qemu.arg("-kernel").arg(kernel).arg("-initrd").arg(file);
+                match &self.tee {
+                    Some(tee) => tee.load_into(qemu, kernel, file),
+                    None => _ = qemu.arg("-initrd").arg(file),
+                }
+                qemu.arg("-kernel").arg(kernel);
                 qemu.arg("-append").arg(command_line)
             }
         };

@@ -115,6 +115,9 @@ pub struct Options {
     /// Attach this ext4 image, whose changes persist, and mount it at /data
     #[arg(long, value_name = "FILE")]
     pub disk: Option<PathBuf>,
+    /// Keep a TEE's sealed storage in this file, which is made if it is missing
+    #[arg(long, value_name = "FILE")]
+    pub secure_store: Option<PathBuf>,
     /// Copy a file or directory into the root, keeping its mode; repeatable
     #[arg(long = "copy", value_name = "HOST:GUEST", value_parser = OsStringValueParser::new().try_map(HostCopy::parse))]
     pub copies: Vec<HostCopy>,

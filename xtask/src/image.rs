@@ -6,14 +6,14 @@ use crate::{
     cli::Options,
     drive::Changes,
     manifest::{Board, Platform},
-    qemu, sources, tool,
+    qemu, sources, tee, tool,
 };
 use anyhow::{Context, Result};
 use std::{
     fs,
     io::{self, Write},
     net::{Ipv4Addr, SocketAddr},
-    path::{self, PathBuf},
+    path::{self, Path, PathBuf},
     process::Command,
 };
 
@@ -32,15 +32,31 @@ pub fn write(options: &Options, out: Option<PathBuf>) -> Result<()> {
         let run = tool::quoted(run.arg("--image").arg(&file));
         return Ok(writeln!(io::stdout(), "{} {run}", sources::COMMAND)?);
     }
+    if let Some(secure) = board.secure.as_ref().filter(|_| !options.linux)
+        && !tee::write_payload(&board, secure, &file)?
+    {
+        return Ok(());
+    }
     let mut boot = Boot::build(&board, options, &Job::standalone())?;
-    fs::write(&file, &boot.image).with_context(|| format!("cannot write {}", file.display()))?;
+    let mut qemu = qemu::command(&board.machine, options)?;
+    let write = |file: &Path, bytes| {
+        fs::write(file, bytes).with_context(|| format!("cannot write {}", file.display()))
+    };
+    // A TEE's file is its firmware, and the normal world's root lies beside it.
+    let image = if let Some(tee) = &boot.tee {
+        write(&file, &tee.firmware)?;
+        qemu.arg("-bios").arg(&file);
+        file.with_added_extension("cpio")
+    } else {
+        file.clone()
+    };
+    write(&image, &boot.image)?;
     // The cache may be emptied, so the image has a root of its own beside it.
     if let Some(root) = boot.drives.iter_mut().find(|drive| drive.changes() == Changes::Dropped) {
         root.copy_to(&file.with_added_extension("root"))?;
     }
 
-    let mut qemu = qemu::command(&board.machine, options)?;
-    boot.load_into(&mut qemu, &file)?;
+    boot.load_into(&mut qemu, &image)?;
     boot.network.plug_into(&mut qemu)?;
     qemu.args(["-serial", "mon:stdio"]);
     if options.gdb {

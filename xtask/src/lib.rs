@@ -21,6 +21,7 @@ mod run;
 pub mod setup;
 mod sources;
 pub mod syscalls;
+mod tee;
 mod test;
 pub mod tool;
 

@@ -9,10 +9,14 @@ use crate::{
 use anyhow::Result;
 use rustix::io::{FdFlags, fcntl_setfd};
 use std::{
+    ffi::OsString,
     net::SocketAddr,
     os::{
         fd::{AsRawFd, OwnedFd},
-        unix::process::CommandExt,
+        unix::{
+            ffi::{OsStrExt, OsStringExt},
+            process::CommandExt,
+        },
     },
     path::{Path, PathBuf},
     process::Command,
@@ -42,6 +46,15 @@ fn arguments(machine: &Machine, options: &Options) -> Vec<String> {
         arguments.extend(["-icount", "shift=0,sleep=off"]);
     }
     arguments.into_iter().map(String::from).collect()
+}
+
+/// `option` and then `path`, whose commas are not to end it.
+pub fn option_value(option: &str, path: &Path) -> OsString {
+    let mut option = option.as_bytes().to_vec();
+    for &byte in path.as_os_str().as_bytes() {
+        option.extend(if byte == b',' { b",," } else { std::slice::from_ref(&byte) });
+    }
+    OsString::from_vec(option)
 }
 
 /// Handing descriptors to a child. This process's copies close with the command.

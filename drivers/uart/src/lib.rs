@@ -61,9 +61,9 @@ pub struct Uart {
     model: &'static Model,
 }
 
-impl Port for Uart {
-    fn console(cx: &Context) -> Result<Self> {
-        let serial = cx.console()?;
+impl Uart {
+    /// Takes over a port whose line is set up, as [`Port::console`] does the console's.
+    pub fn new(cx: &Context, serial: Serial) -> Result<Self> {
         let model = match serial.kind {
             SerialKind::Ns16550 => &ns16550::MODEL,
             SerialKind::Pl011 => &pl011::MODEL,
@@ -71,6 +71,12 @@ impl Port for Uart {
         cx.register_write(serial.device, model.enable, 0)?;
         (model.prepare)(&**cx, serial)?;
         Ok(Self { serial, model })
+    }
+}
+
+impl Port for Uart {
+    fn console(cx: &Context) -> Result<Self> {
+        Self::new(cx, cx.console()?)
     }
 
     fn receive(&self, cx: &Context, into: &mut [u8]) -> Result<usize> {

@@ -66,6 +66,9 @@ impl Devices for Kernel {
     }
 
     fn device_new(&self, Aperture { address, bytes }: Aperture) -> Result<Device> {
+        if let Some(own) = device::assigned(asker().index(), Aperture { address, bytes }) {
+            return grant(own);
+        }
         asker().require(Grants::DEVICES)?;
         let end = address.checked_add(bytes).filter(|&end| end <= 1 << 48).ok_or(Error::INVAL)?;
         if frames::overlaps_ram(address..end) {

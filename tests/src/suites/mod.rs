@@ -20,6 +20,7 @@ mod servers;
 mod shell;
 mod software;
 mod storage;
+mod tee;
 
 use crate::Suite;
 use libtest_mimic::Trial;
@@ -49,6 +50,7 @@ pub fn all() -> Vec<Trial> {
         suite("mechanisms", mechanisms::add),
         suite("resources", resources::add),
         suite("installed", installed::add),
+        suite("tee", tee::add),
         suite("build", build::add),
         suite("bench", bench::add),
     ];

@@ -28,6 +28,7 @@ pub fn rows() -> Vec<Row> {
         (Group::Applications, applications()),
         (Group::System, system()),
         (Group::Experiments, experiments()),
+        (Group::Experiments, tee()),
     ] {
         rows.extend(list.into_iter().map(|row| Row { group, ..row }));
     }
@@ -288,6 +289,19 @@ fn experiments() -> Vec<Row> {
     let faults = [anonymous_fault(), anonymous_read_fault()];
     rows.extend(faults.map(|row| vary(row, "no kernel paging", no_paging)));
     rows
+}
+
+/// As a client in the normal world sees them, with Linux's share.
+fn tee() -> Vec<Row> {
+    let delay = |name, script| {
+        let setup = Setup { is_tee: true, ..Setup::default() };
+        row(name, script, Reading::Printed("{}", Unit::Delay)).on(setup)
+    };
+    vec![
+        delay("trusted application round trip", "/invoke echo 200"),
+        // Only once, since the supervisor holds back a driver that keeps crashing.
+        delay("secure driver, crash to service", "/invoke crash-uart 1"),
+    ]
 }
 
 #[cfg(test)]

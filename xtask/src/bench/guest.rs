@@ -148,12 +148,16 @@ impl<'a> Guest<'a> {
 
     fn manifest(&self, setup: Setup) -> Result<String> {
         let board = &self.options.board;
-        let Some(mechanism) = setup.without else { return Ok(board.clone()) };
+        let additions = match setup.without {
+            Some(mechanism) => format!("mechanisms.{mechanism} = false"),
+            None if setup.is_tee => probe_application()?,
+            None => return Ok(board.clone()),
+        };
         let is_file = Path::new(board).is_file();
         let base = if is_file { path::absolute(board)? } else { board.into() };
         let base = toml::Value::from(base.to_string_lossy().as_ref());
         let file = self.scratch.path().join(format!("{}.toml", self.board.name));
-        fs::write(&file, format!("extends = {base}\nmechanisms.{mechanism} = false\n"))?;
+        fs::write(&file, format!("extends = {base}\n{additions}\n"))?;
         file.to_str().map(String::from).context("the temporary folder's path is not UTF-8")
     }
 
@@ -178,11 +182,23 @@ impl<'a> Guest<'a> {
             run.arg("--copy").arg([host.as_os_str(), guest.as_ref()].join(&OsString::from(":")));
         };
         copy(&self.program, "/operations");
+        if setup.is_tee {
+            copy(&compile(self.board.machine.arch, "tee", &["-static"])?, "/invoke");
+        }
         if setup.has_lmbench {
             copy(&setup::lmbench(self.board.machine.arch)?, "/lmbench");
         }
         Ok(run)
     }
+}
+
+/// The `[tas]` table of the tests' board, for a manifest in another folder.
+fn probe_application() -> Result<String> {
+    let folder = crate::workspace().join("tests/tas/probe");
+    let mut board: toml::Table = fs::read_to_string(folder.join("board.toml"))?.parse()?;
+    board.remove("extends");
+    board["tas"]["probe"]["path"] = folder.to_string_lossy().as_ref().into();
+    Ok(board.to_string())
 }
 
 fn script(settle_seconds: u32, rows: &[&Row]) -> String {

@@ -47,7 +47,8 @@ pub fn run(options: &Options, bench: &Bench) -> Result<()> {
         "bench makes its own roots and networks; leave out the options for files, disks and NICs"
     );
     let board = Board::load(&options.board, &options.places)?;
-    let catalogue = catalogue::rows();
+    let mut catalogue = catalogue::rows();
+    catalogue.retain(|row| row.setup.is_tee == board.is_secure());
     let rows = row::select(catalogue.clone(), &bench.filters)?;
     let before = bench.compare.as_deref().map(Results::read).transpose()?;
     for file in [&bench.json, &bench.chart].into_iter().flatten() {

@@ -79,12 +79,8 @@ impl Drive {
     /// Makes it `qemu`'s drive number `index`.
     pub fn attach(&self, qemu: &mut Command, index: usize) {
         let snapshot = if self.changes == Changes::Dropped { "on" } else { "off" };
-        let mut option =
-            format!("if=none,id=vd{index},format=raw,snapshot={snapshot},file=").into_bytes();
-        for &byte in self.path.as_os_str().as_bytes() {
-            option.extend(if byte == b',' { b",," } else { std::slice::from_ref(&byte) });
-        }
-        qemu.arg("-drive").arg(OsString::from_vec(option));
+        let option = format!("if=none,id=vd{index},format=raw,snapshot={snapshot},file=");
+        qemu.arg("-drive").arg(crate::qemu::option_value(&option, &self.path));
         qemu.arg("-device").arg(format!("virtio-blk-pci,disable-legacy=on,drive=vd{index}"));
     }
 

@@ -4,6 +4,7 @@
 //! comes out.
 
 mod elf;
+mod secure;
 mod source;
 mod workspace;
 

@@ -46,7 +46,7 @@ impl Crate {
 fn main(board: &Board, unit: &Unit) -> String {
     let services: String = unit.services.iter().map(|&index| wiring(board, index)).collect();
     let entry = match unit.placement {
-        Placement::Kernel => "mortise_kernel::entry!()",
+        Placement::Kernel => &format!("mortise_kernel::entry!({})", super::secure::layout(board)),
         Placement::Domain(_) => "mortise_runtime::entry!(Domain)",
         Placement::Process(_) => "mortise_runtime::entry!(Process)",
     };
@@ -57,7 +57,9 @@ fn main(board: &Board, unit: &Unit) -> String {
 fn wiring(board: &Board, index: usize) -> String {
     let service = &board.services[index];
     let mut calls = service.calls.iter();
-    let peers = service.peers.iter().map(|peer| {
+    let named =
+        &service.peers[..service.peers.len() - super::secure::unnamed_peers(board, service)];
+    let peers = named.iter().map(|peer| {
         let callees = calls.by_ref().take(peer.many.unwrap_or(1)).map(|&index| {
             let callee = &board.services[index];
             if callee.unit == service.unit && peer.many.is_none() {
@@ -76,7 +78,11 @@ fn wiring(board: &Board, index: usize) -> String {
     });
     let programs = (service.grants.contains(Grants::PROGRAMS))
         .then(|| "programs: given(&mortise_kernel::Programs)".to_owned());
-    let fields = peers.chain(programs).collect::<Vec<_>>().join(", ");
+    let fields = peers
+        .chain(programs)
+        .chain(super::secure::given(board, service))
+        .collect::<Vec<_>>()
+        .join(", ");
     format!(
         "    {} = {index}, {} {{ {fields} }};\n",
         identifier(&service.name),

@@ -6,6 +6,7 @@
 use super::network::NetTables;
 use super::origin::{At, Origin, suggest};
 use super::platform::{Platform, PlatformKeys};
+use super::secure::{self, SecureTable};
 use super::tuning::{self, MechanismsTable, StackKeys};
 use super::value::{Source, Value};
 use super::{GRANTS, Place, Placement, Program, RootTable, roles};
@@ -16,7 +17,7 @@ use mortise_image::Grants;
 use std::{
     fs::{self, File},
     io::Read,
-    ops::RangeInclusive,
+    ops::{Range, RangeInclusive},
     path::{Path, PathBuf},
 };
 
@@ -43,6 +44,7 @@ pub struct Draft {
     pub root: RootTable,
     pub programs: Vec<Program>,
     pub net: NetTables,
+    pub secure: Option<SecureTable>,
 }
 
 /// A service as written.
@@ -58,6 +60,10 @@ pub struct Entry {
     pub grants: Grants,
     pub restartable: bool,
     pub stacks: StackKeys,
+    /// Whether it is under `[tas]`.
+    pub is_application: bool,
+    pub uuid: Option<At<[u8; 16]>>,
+    pub registers: Option<At<Range<u64>>>,
 }
 
 /// `placement` or `with`: setting either replaces the other.
@@ -85,6 +91,7 @@ impl Draft {
             root: RootTable::default(),
             programs: Vec::new(),
             net: NetTables::default(),
+            secure: None,
         };
         draft.merge_file(&file, &option, &mut Vec::new())?;
         Ok(draft)
@@ -136,7 +143,13 @@ impl Draft {
             match entry.key {
                 "extends" => {}
                 "machine" => self.merge_machine(entry)?,
-                "services" => entry.table()?.into_iter().try_for_each(|s| self.merge_service(s))?,
+                "services" | "tas" => {
+                    entry
+                        .table()?
+                        .into_iter()
+                        .try_for_each(|it| self.merge_service(entry.key, it))?;
+                }
+                "secure" => SecureTable::merge(&mut self.secure, entry)?,
                 "mechanisms" => self.mechanisms.merge(entry)?,
                 "net" => entry.table()?.into_iter().try_for_each(|nic| self.net.merge(nic))?,
                 "root" => self.root.merge(entry)?,
@@ -159,6 +172,8 @@ impl Draft {
                         "partitions",
                         "programs",
                         "net",
+                        "secure",
+                        "tas",
                     ];
                     return Err(entry.unknown_key("at the top level", &known));
                 }
@@ -196,7 +211,7 @@ impl Draft {
         Ok(())
     }
 
-    fn merge_service(&mut self, table: Value) -> Result<()> {
+    fn merge_service(&mut self, section: &str, table: Value) -> Result<()> {
         let entries = table.table()?;
         let mut homes = entries.iter().filter(|entry| matches!(entry.key, "placement" | "with"));
         if let Some(second) = homes.nth(1) {
@@ -206,6 +221,7 @@ impl Draft {
             ));
         }
         let service = self.entry(table)?;
+        service.is_application |= section == "tas";
         for entry in entries {
             match entry.key {
                 "placement" => service.home = entry.at(Home::Own(entry.choice(&Placement::NAMED)?)),
@@ -220,6 +236,8 @@ impl Draft {
                     let grants = entry.list()?.into_iter().map(|item| item.choice(&GRANTS));
                     service.grants = grants.collect::<Result<_>>()?;
                 }
+                "uuid" if section == "tas" => service.uuid = Some(secure::uuid(entry)?),
+                "registers" => service.registers = Some(secure::registers(entry)?),
                 "stacks" | "max_stacks" => service.stacks.merge(entry)?,
                 "restart" => {
                     service.restartable = entry.choice(&[("always", true), ("never", false)])?;
@@ -235,8 +253,9 @@ impl Draft {
                         "restart",
                         "stacks",
                         "max_stacks",
+                        if section == "tas" { "uuid" } else { "registers" },
                     ];
-                    return Err(entry.unknown_key(&format!("in [services.{}]", table.key), &known));
+                    return Err(entry.unknown_key(&format!("in [{section}.{}]", table.key), &known));
                 }
             }
         }
@@ -265,6 +284,9 @@ impl Draft {
             grants: Grants::empty(),
             restartable: true,
             stacks: StackKeys::default(),
+            is_application: false,
+            uuid: None,
+            registers: None,
         }))
     }
 

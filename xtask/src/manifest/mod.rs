@@ -10,6 +10,7 @@ mod package;
 mod platform;
 mod resolve;
 mod roles;
+mod secure;
 mod software;
 #[cfg(test)]
 mod tests;
@@ -24,6 +25,7 @@ use std::{fmt, str::FromStr};
 
 pub(crate) use package::{Dependency, Package};
 pub use platform::Platform;
+pub(crate) use secure::{MONITOR, Secure, VAULT};
 pub(crate) use software::{Program, RootTable};
 
 /// A system that has passed every check.
@@ -37,6 +39,8 @@ pub struct Board {
     pub(crate) services: Vec<Service>,
     /// The kernel, then the other units in the starting order of their hosts.
     pub(crate) units: Vec<Unit>,
+    /// What makes it a TEE.
+    pub(crate) secure: Option<Secure>,
     pub(crate) mechanisms: mortise_image::Mechanisms,
     /// By core.
     pub(crate) power_mw: [u32; layout::MAX_CORES],
@@ -77,6 +81,9 @@ pub(crate) struct Service {
     pub grants: Grants,
     /// False also if it shares a unit with something that cannot start again.
     pub restartable: bool,
+    /// Its name for clients, if it is a trusted application.
+    pub uuid: Option<[u8; 16]>,
+    pub registers: Option<std::ops::Range<u64>>,
 }
 
 /// What one link produces and one fault takes down.
@@ -98,6 +105,7 @@ impl Board {
         for place in places {
             draft.place(place)?;
         }
+        secure::link_applications(&mut draft)?;
         resolve::board(&draft)
     }
 }

@@ -39,6 +39,7 @@ pub fn board(draft: &Draft) -> Result<Board> {
     let order = starting_order(draft, &nodes)?;
     draft.programs.iter().try_for_each(Program::check)?;
     check_crate_names(&nodes)?;
+    let secure = super::secure::resolve(draft)?;
     nodes.iter().try_for_each(check_placement)?;
     check_domain_count(&nodes, machine.arch)?;
 
@@ -60,6 +61,8 @@ pub fn board(draft: &Draft) -> Result<Board> {
             peers: node.peers.clone(),
             grants: node.entry.grants,
             restartable: node.entry.restartable,
+            uuid: node.entry.uuid.as_ref().map(|uuid| uuid.value),
+            registers: node.entry.registers.as_ref().map(|range| range.value.clone()),
         })
         .collect();
     for (index, unit) in units.iter().enumerate() {
@@ -76,6 +79,7 @@ pub fn board(draft: &Draft) -> Result<Board> {
         machine,
         services,
         units,
+        secure,
         mechanisms,
         power_mw,
         root,

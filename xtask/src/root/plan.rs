@@ -36,7 +36,7 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(board: &Board, options: &Options, network: &Network, job: &Job) -> Result<Self> {
-        let arch = board.machine.arch;
+        let (arch, is_linux) = (board.machine.arch, options.linux || board.is_secure());
         let data = options.disk.as_deref().map(|file| {
             Drive::open(file, Changes::Kept).with_context(|| format!("--disk {}", file.display()))
         });
@@ -60,7 +60,7 @@ impl Plan {
         let binaries = super::base::build_programs(arch)?;
         root.install("usr/bin/svcctl", &binaries.join("svcctl"))?;
         let interfaces = network.interfaces();
-        if options.linux && interfaces.iter().any(|interface| interface.dhcp) {
+        if is_linux && interfaces.iter().any(|interface| interface.dhcp) {
             root.write(relative(Interface::DHCP_SCRIPT), 0o700, DHCP_SCRIPT)?;
         }
         if system.is_some() {
@@ -69,10 +69,12 @@ impl Plan {
         root.install("init", &binaries.join("init"))?;
         let drives: Vec<Drive> = system.into_iter().chain(data).collect();
         let mut modules = Vec::new();
-        for (needed, devices) in
-            [(setup::DISK_MODULES, drives.len()), (setup::NIC_MODULES, interfaces.len())]
-        {
-            for module in needed.iter().filter(|_| options.linux && devices > 0) {
+        for (needed, devices) in [
+            (setup::DISK_MODULES, drives.len()),
+            (setup::NIC_MODULES, interfaces.len()),
+            (setup::TEE_MODULES, usize::from(board.is_secure() && !options.linux)),
+        ] {
+            for module in needed.iter().filter(|_| is_linux && devices > 0) {
                 let path =
                     CString::new(format!("{}/{}", Description::MODULES.to_str()?, modules.len()))?;
                 root.install(relative(&path), &setup::linux_module(arch, module)?)?;

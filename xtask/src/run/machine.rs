@@ -10,6 +10,7 @@ use crate::{
     manifest,
     network::Plugs,
     qemu::{self, Inherit},
+    tee::Tee,
 };
 use anyhow::{Context, Result};
 use rustix::{
@@ -31,6 +32,7 @@ pub struct Machine {
     qemu: Child,
     plugs: Plugs,
     _drives: Vec<Drive>,
+    _tee: Option<Tee>,
 }
 
 /// The host's ends of the two serial ports.
@@ -53,10 +55,12 @@ impl Machine {
     ) -> Result<(Self, Ports)> {
         let mut qemu = qemu::command(machine, options)?;
 
-        let mut image = File::from(memfd_create("image", MemfdFlags::CLOEXEC)?);
-        image.write_all(&boot.image).context("cannot hold the image in memory")?;
-        let path = qemu.inherit_path(image.into());
+        let path = hold(&mut qemu, &boot.image)?;
         boot.load_into(&mut qemu, path.as_ref())?;
+        if let Some(tee) = &boot.tee {
+            let firmware = hold(&mut qemu, &tee.firmware)?;
+            qemu.arg("-bios").arg(firmware);
+        }
         let plugs = boot.network.plug_into(&mut qemu)?;
 
         let console = serial_port(&mut qemu, "console")?;
@@ -75,7 +79,7 @@ impl Machine {
         die_with_parent(&mut qemu);
         let qemu = qemu.spawn().context("cannot start QEMU")?;
         boot.network.attend(&qemu);
-        Ok((Self { qemu, plugs, _drives: boot.drives }, Ports { console, log }))
+        Ok((Self { qemu, plugs, _drives: boot.drives, _tee: boot.tee }, Ports { console, log }))
     }
 
     /// Gives QEMU this long to end by itself, and then kills it.
@@ -91,6 +95,13 @@ impl Drop for Machine {
     fn drop(&mut self) {
         let _ = self.stop(Duration::ZERO);
     }
+}
+
+/// Returns the path at which `qemu` finds `bytes`.
+fn hold(qemu: &mut Command, bytes: &[u8]) -> Result<String> {
+    let mut file = File::from(memfd_create("image", MemfdFlags::CLOEXEC)?);
+    file.write_all(bytes).context("cannot hold the image in memory")?;
+    Ok(qemu.inherit_path(file.into()))
 }
 
 /// QEMU writes a byte at a time. A pipe gathers those, where a socket would fill after a few hundred.

@@ -96,6 +96,24 @@ impl Apt {
         unpack_all(&downloads, root)
     }
 
+    /// Unpacks the upstream sources of a source package into `folder`.
+    pub fn unpack_source(&self, package: &str, folder: &Path) -> Result<()> {
+        let (list, downloads) = (self.state.join("sources.list"), self.empty_downloads()?);
+        let source = format!("deb-src [signed-by={KEYRING}] {} {RELEASE} main\n", mirror()?);
+        fs::write(&list, fs::read_to_string(&list)? + &source)?;
+        tool::run(self.command("apt-get").arg("update"))?;
+        let mut fetch = self.command("apt-get");
+        tool::run(fetch.args(["source", "--download-only", package]).current_dir(&downloads))?;
+        let mut files = fs::read_dir(&downloads)?.flatten();
+        let archive = files.find(|file| file.file_name().to_string_lossy().contains(".orig.tar."));
+        let archive = archive.with_context(|| format!("{package} has no upstream archive"))?.path();
+        fs::create_dir_all(folder)?;
+        let mut tar = Command::new("tar");
+        tar.args(["--extract", "--no-same-owner", "--strip-components=1", "--file"]).arg(archive);
+        tool::run(tar.current_dir(folder))?;
+        Ok(fs::remove_dir_all(downloads)?)
+    }
+
     /// Whether the archive has, or provides, a package of exactly this name.
     pub fn knows(&self, name: &str) -> Result<bool> {
         let names =

@@ -16,6 +16,8 @@ pub const DISK_MODULES: &[&str] = &["drivers/block/virtio_blk.ko.xz"];
 /// Like [`DISK_MODULES`].
 pub const NIC_MODULES: &[&str] =
     &["net/core/failover.ko.xz", "drivers/net/net_failover.ko.xz", "drivers/net/virtio_net.ko.xz"];
+/// Like [`DISK_MODULES`]. Only Arm has them.
+pub const TEE_MODULES: &[&str] = &["drivers/tee/tee.ko.xz", "drivers/tee/optee/optee.ko.xz"];
 
 /// Debian's static BusyBox.
 pub fn busybox(arch: Arch) -> Result<PathBuf> {
@@ -55,20 +57,22 @@ pub fn linux_kernel(arch: Arch) -> Result<PathBuf> {
     Ok(linux(arch)?.join("vmlinuz"))
 }
 
-/// The file of one of that kernel's [`DISK_MODULES`] or [`NIC_MODULES`].
+/// The file of one of that kernel's [`DISK_MODULES`], [`NIC_MODULES`] or [`TEE_MODULES`].
 pub fn linux_module(arch: Arch, module: &str) -> Result<PathBuf> {
     Ok(linux(arch)?.join(module.replace('/', "-")))
 }
 
 fn linux(arch: Arch) -> Result<PathBuf> {
-    cache::entry(&format!("linux-virtio-{LINUX_SERIES}-{arch}"), |folder| {
+    let (kind, own_modules) =
+        if arch == Arch::Aarch64 { ("tee", TEE_MODULES) } else { ("virtio", &[][..]) };
+    cache::entry(&format!("linux-{kind}-{LINUX_SERIES}-{arch}"), |folder| {
         eprintln!("setup: fetching Linux {LINUX_SERIES} for {arch}");
         let apt = Apt::open(arch)?;
         let version = linux_version(&apt, &format!("linux-image-cloud-{}", arch.debian()))?;
         let root = folder.join("root");
         apt.unpack(&format!("linux-image-{version}"), &root)?;
         fs::rename(root.join(format!("boot/vmlinuz-{version}")), folder.join("vmlinuz"))?;
-        for module in DISK_MODULES.iter().chain(NIC_MODULES) {
+        for module in DISK_MODULES.iter().chain(NIC_MODULES).chain(own_modules) {
             let file = root.join(format!("lib/modules/{version}/kernel/{module}"));
             fs::rename(file, folder.join(module.replace('/', "-")))
                 .with_context(|| format!("Linux {version} has no {module}"))?;

@@ -5,6 +5,7 @@
 mod apt;
 pub mod cache;
 mod disk;
+mod firmware;
 mod guest;
 mod host;
 mod packages;
@@ -13,8 +14,10 @@ mod qemu;
 pub mod rust;
 
 pub use disk::{Staging, packages_image, root_image};
+pub use firmware::{NORMAL_WORLD_ADDRESS, trusted_firmware};
 pub use guest::{
-    DISK_MODULES, NIC_MODULES, busybox, busybox_applets, linux_kernel, linux_module, lmbench,
+    DISK_MODULES, NIC_MODULES, TEE_MODULES, busybox, busybox_applets, linux_kernel, linux_module,
+    lmbench,
 };
 pub use host::{c_compiler, e2fsprogs, host_tool, system_tool, tmux};
 pub use packages::{PackageName, UnknownPackage, packages};

@@ -1,6 +1,6 @@
 //! Bringing up the machine and each of its cores.
 
-use super::{board, context, domain, entry, gic, paging, power};
+use super::{board, context, domain, entry, gic, paging, power, secure};
 use crate::boot;
 use crate::cpu::{self, Core};
 use crate::memory::{PhysAddr, window};
@@ -28,13 +28,14 @@ extern "C" fn main(device_tree: u64, image_start: u64) -> ! {
     let core = cpu::next_to_start();
     TPIDR_EL1.set(core::ptr::from_ref(core) as u64);
     entry::init_core();
-    if device_tree == 0 {
+    if device_tree == 0 && !secure::is_here() {
         leave_boot_tables();
         boot::later_core(core);
     }
     IMAGE_START.store(image_start, Relaxed);
     paging::set_direct_map(PhysAddr(image_start));
-    let ram = board::discover(PhysAddr(device_tree), boot::header().log_port);
+    let discover = || board::discover(PhysAddr(device_tree), boot::header().log_port);
+    let ram = secure::layout().map_or_else(discover, secure::ram);
     if !ID_AA64MMFR0_EL1.matches_all(ID_AA64MMFR0_EL1::ASIDBits::Bits_16) {
         refuse(format_args!("this CPU lacks 16-bit ASIDs"));
     }
@@ -59,6 +60,10 @@ fn leave_boot_tables() {
 /// Moves to the kernel's own page tables, and sets up the clock and the devices.
 pub fn init_machine() -> Result<()> {
     paging::init_machine()?;
+    if let Some(layout) = secure::layout() {
+        leave_boot_tables();
+        return secure::init_machine(layout);
+    }
     let devices = board::map_devices()?;
     leave_boot_tables();
     board::start_devices(devices);
@@ -68,7 +73,7 @@ pub fn init_machine() -> Result<()> {
 pub fn init_core(core: &Core) {
     context::init_core();
     domain::init_core();
-    gic::init_core(core);
+    if secure::is_here() { secure::init_core() } else { gic::init_core(core) }
 }
 
 pub fn start_core(core: &Core) {

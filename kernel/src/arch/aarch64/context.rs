@@ -9,9 +9,10 @@ use core::ops::Range;
 use mortise_service::Result;
 use mortise_service::programs::FpState;
 
+/// Programs may read the virtual counter, as on Linux.
+pub const USER_COUNTER: u64 = 1 << 1;
+
 pub fn init_core() {
-    /// Programs may read the virtual counter, as on Linux.
-    const USER_COUNTER: u64 = 1 << 1;
     CPACR_EL1.write(CPACR_EL1::FPEN::TrapNothing);
     TPIDRRO_EL0.set(0);
     // SAFETY: it only lets user mode read the time.

@@ -1,5 +1,6 @@
-//! Interrupts and time: a GICv2 and the virtual timer.
+//! Interrupts and time: a GICv2 and the virtual timer. The secure world leaves both alone.
 
+use super::secure;
 use crate::clock::{self, Ratio};
 use crate::cpu::Core;
 use crate::memory::PhysAddr;
@@ -104,12 +105,18 @@ pub fn counter() -> u64 {
 
 /// Has the core's timer fire once, after `delay`.
 pub fn set_timer(delay: Duration) {
+    if secure::is_here() {
+        return;
+    }
     CNTV_CVAL_EL0
         .set(counter().saturating_add(TICKS_PER_NANOSECOND.of(delay.as_nanos() as u64) + 1));
     CNTV_CTL_EL0.write(CNTV_CTL_EL0::ENABLE::SET);
 }
 
 pub fn kick(core: &Core) {
+    if secure::is_here() {
+        return;
+    }
     barrier::dsb(ISHST);
     DISTRIBUTOR.write(SEND, (core.arch.gic_target.load(Relaxed) as u32) << 16 | KICK);
 }
@@ -167,6 +174,9 @@ impl Line {
 }
 
 pub fn acknowledge() -> Interrupt {
+    if secure::is_here() {
+        return secure::interrupt();
+    }
     let ticket = INTERFACE.read(ACKNOWLEDGE);
     let interrupt = match ticket & 0x3ff {
         FIRST_SPECIAL.. => return Interrupt::Kick,

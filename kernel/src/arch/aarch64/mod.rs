@@ -12,8 +12,9 @@ mod entry;
 mod gic;
 mod paging;
 mod power;
+mod secure;
 
-pub use board::{device_tree, entropy, log_byte, pci_host};
+pub use board::{device_tree, entropy, pci_host};
 pub use boot::{image_start, init_core, init_machine, start_core};
 pub use context::{
     Context, load_untrusted_fp, save_fp, set_thread_pointer, switch, thread_pointer,
@@ -23,12 +24,12 @@ pub use domain::{Domain, can_hide_programs, enable_domains, enter_domain, prepar
 pub use entry::{enter_process, run_program};
 pub use gic::{Line, counter, kick, set_timer};
 pub use paging::*;
-pub use power::{core_count, shut_down};
 
 use crate::cpu::Core;
 use aarch64_cpu::registers::{DAIF, Readable};
 use core::arch::asm;
 use core::sync::atomic::AtomicU64;
+use mortise_service::programs::Shutdown;
 
 /// The start of each core's [`Core`], which TPIDR_EL1 points at.
 #[repr(C)]
@@ -81,6 +82,9 @@ pub fn interrupts_off() {
 
 /// Sleeps until an interrupt has been handled. Interrupts are masked before and after.
 pub fn wait_for_interrupt() {
+    if secure::is_here() {
+        return secure::idle();
+    }
     // SAFETY: `wfi` ends on a masked interrupt too, so none is missed.
     unsafe {
         asm!("dsb sy", "wfi", "msr daifclr, #2", "isb", "msr daifset, #2", options(preserves_flags))
@@ -114,6 +118,18 @@ pub fn sync_device() {
 pub fn pause() {
     // SAFETY: it is only a hint.
     unsafe { asm!("yield", options(nomem, nostack, preserves_flags)) }
+}
+
+pub fn core_count() -> usize {
+    if secure::is_here() { 1 } else { power::core_count() }
+}
+
+pub fn log_byte(byte: u8) {
+    if secure::is_here() { secure::log_byte(byte) } else { board::log_byte(byte) }
+}
+
+pub fn shut_down(how: Shutdown) -> ! {
+    if secure::is_here() { secure::stop() } else { power::shut_down(how) }
 }
 
 pub fn halt() -> ! {
