@@ -407,3 +407,22 @@ fn a_mistake_in_a_nic_is_refused_at_its_line() {
         assert_refused(Folder::new().extend(text), &["b.toml:2: ", cause]);
     }
 }
+
+#[test]
+fn a_mistake_in_a_tee_is_refused_at_its_line() {
+    for (text, cause) in [
+        ("secure.load_address = 0x0e10_0000", "not aligned"),
+        ("secure.load_address = 0x1000_0000", "outside `memory`"),
+        ("secure.shared = [0x0e10_0000, 0x1000]", "overlaps"),
+        ("secure.shared = [0x4020_0000]", "not a range"),
+        ("secure.device_key = 'b.toml'", "not 32 bytes"),
+        ("services.uart.registers = [0x0e20_0000, 0x1000]", "overlaps"),
+        ("services.uart.placement = 'domain'", "no domains"),
+        ("services.uart.with = 'keystore'", "to itself"),
+        ("tas.keystore.uuid = '5f1c9a3e'", "not a UUID"),
+        ("tas.other.path = 'safe'", "has no `uuid`"),
+    ] {
+        let board = Folder::new().load(format!("extends = 'qemu-tee'\n{text}"));
+        assert_refused(board, &["b.toml:2: ", cause]);
+    }
+}
