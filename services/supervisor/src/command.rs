@@ -25,7 +25,6 @@ pub enum Access {
     CheckedWrite,
 }
 
-#[expect(clippy::large_enum_variant, reason = "there is one at a time, on the stack")]
 pub enum Command {
     Service { id: ServiceId, status: ServiceStatus, action: Action },
     Probe { access: Access, count: u32 },

@@ -1,5 +1,7 @@
 //! `tee` on the host, given messages and device trees of any shape.
 
+#![allow(clippy::disallowed_types, reason = "proptest uses the collections of `std`")]
+
 use mortise_secure::{Monitor, Words};
 use mortise_service::system::Aperture;
 use mortise_service::{Context, Identity, Remote, Service};

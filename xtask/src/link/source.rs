@@ -193,7 +193,11 @@ mod tests {
     #[test]
     fn a_path_with_quotes_stays_one_string() {
         let mut board = Board::load("qemu-x86_64", &[]).unwrap();
-        let folder = "/a b/it's \"here\"\\";
+        let folder = tempfile::TempDir::with_prefix("a b it's \"here\"\\").unwrap();
+        let folder = folder.path().to_str().unwrap();
+        let supervisor = &board.services[0].package.folder;
+        std::fs::copy(supervisor.join("Cargo.toml"), format!("{folder}/Cargo.toml")).unwrap();
+        std::os::unix::fs::symlink(supervisor.join("src"), format!("{folder}/src")).unwrap();
         board.services[0].package.folder = folder.into();
         let manifest = &Crate::new(&board, &board.units[1]).unwrap().files[0].1;
         let manifest: toml::Table = manifest.parse().unwrap();

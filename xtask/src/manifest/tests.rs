@@ -125,12 +125,9 @@ fn a_role_leads_to_whichever_services_provide_it() {
 #[test]
 fn keys_that_the_platform_cannot_follow_are_refused() {
     let folder = Folder::new();
-    let pi = "[machine]\narch = \"aarch64\"\nplatform = \"rpi4\"\n";
-    assert_eq!(
-        folder.extend(&format!("{pi}[partitions.data]")).unwrap().partitions.data_mib,
-        Some(256)
-    );
-    assert_refused(folder.extend(&format!("{pi}cores = 2")), &["b.toml:5", "remove"]);
+    let pi = |text| folder.load(format!("extends = \"rpi4\"\n{text}"));
+    assert_eq!(pi("[partitions.data]").unwrap().partitions.data_mib, Some(256));
+    assert_refused(pi("machine.cores = 2"), &["b.toml:2", "remove"]);
     assert_refused(folder.extend("[partitions.data]"), &["b.toml:2", "card"]);
     assert_refused(folder.extend("machine.platform = \"rpi4\""), &["not x86_64"]);
 }
@@ -268,10 +265,10 @@ fn a_wrong_option_is_refused_by_name() {
 fn domains_and_services_are_accepted_up_to_their_limits() {
     let folder = Folder::new();
     for (arch, free) in [("x86_64", 5), ("aarch64", 1)] {
-        let board = |n| format!("machine.arch = \"{arch}\"\n{}", extra_services(n, "domain"));
-        folder.extend(&board(free)).unwrap();
-        let refusal = format!("b.toml:{}: too many domains", free + 3);
-        assert_refused(folder.extend(&board(free + 1)), &[&refusal]);
+        let board = |n| format!("extends = \"qemu-{arch}\"\n{}", extra_services(n, "domain"));
+        folder.load(board(free)).unwrap();
+        let refusal = format!("b.toml:{}: too many domains", free + 2);
+        assert_refused(folder.load(board(free + 1)), &[&refusal]);
     }
     let free = 32 - folder.extend("").unwrap().services.len();
     folder.extend(&extra_services(free, "process")).unwrap();

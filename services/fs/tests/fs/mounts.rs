@@ -68,7 +68,7 @@ fn flags_forbid_what_they_name() {
         inside.change("file", Change::Mode(0)),
     ];
     assert_eq!(changes, [Err(Error::ROFS); 4]);
-    assert_eq!(inside.put("null", "text"), Ok(()));
+    assert_eq!(inside.open("null", OpenFlags::WRITE).err(), None);
 }
 
 #[test]

@@ -201,7 +201,7 @@ fn receive(
     let header = task.read::<Header>(at)?;
     header.address_bytes()?;
     let mut from = (!header.address.is_null()).then_some(Address::NONE);
-    let mut messages = socket.is_internet().then(|| [0; MAX_CONTROL_BYTES]);
+    let mut messages = socket.is_internet().then_some([0; MAX_CONTROL_BYTES]);
     let control = messages.as_mut().map_or(&mut [][..], |bytes| bytes);
     let extras = Extras { from: from.as_mut(), control };
     let incoming = socket.receive(task, extras, &header.buffers(task)?, flags, deadline)?;
