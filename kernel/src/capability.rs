@@ -4,7 +4,7 @@
 //! would wrap is never used again. Endpoints have a table of their own, in `unit`.
 
 use crate::clock;
-use crate::device::Device;
+use crate::device::{Device, Pinned};
 use crate::memory::AddressSpace;
 use crate::sync::SpinLock;
 use crate::thread::wait::{self, Enlisted, Key};
@@ -24,6 +24,7 @@ pub enum Object {
     Notification(Arc<Notification>),
     Device(Arc<Device>),
     Group(Arc<Group>),
+    Pinned(Arc<Pinned>),
 }
 
 impl Object {
@@ -37,6 +38,7 @@ impl Object {
             }
             Self::Device(device) => device.revoke(),
             Self::Group(_) => {}
+            Self::Pinned(frames) => drop(frames),
         }
     }
 }

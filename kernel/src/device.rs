@@ -2,7 +2,7 @@
 
 use crate::arch;
 use crate::capability::Notification;
-use crate::memory::{PhysAddr, window};
+use crate::memory::{PhysAddr, frames, window};
 use crate::sync::SpinLock;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::SeqCst;
@@ -29,6 +29,15 @@ pub struct Device {
     registers: Registers,
     line: Option<arch::Line>,
     revoked: AtomicBool,
+}
+
+/// References to frames that a device may be reaching.
+pub struct Pinned(pub Vec<PhysAddr>);
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        self.0.iter().copied().for_each(frames::release);
+    }
 }
 
 static CONSOLE: Once<(Registers, arch::Line, SerialKind)> = Once::new();

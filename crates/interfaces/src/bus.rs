@@ -36,8 +36,27 @@ pub struct Claimed {
     pub interrupt: Option<Device>,
 }
 
+/// What memory a function can reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub enum Reach {
+    /// Only the frames that have been exposed to it: the board has an IOMMU.
+    Exposed,
+    /// All of it.
+    Everything,
+}
+
+/// The most frames that one call exposes.
+pub const MAX_EXPOSED_AT_ONCE: usize = 256;
+/// The most frames that may be exposed to a function.
+pub const MAX_EXPOSED: usize = 16_384;
+/// The most ranges of a function's registers that its drivers may ask for.
+pub const MAX_RANGES: usize = 8;
+
 /// The devices of the machine's device tree, and the functions on its first PCI bus. A function
-/// that has not been claimed gives `NODEV`.
+/// that the caller has not claimed gives `NODEV`.
+///
+/// A device belongs for good to the unit that first claims it, and each new instance of that unit
+/// claims it again.
 #[interface]
 pub trait Bus {
     /// Claims the first enabled node that is compatible with `model` and has no driver, for the
@@ -45,7 +64,8 @@ pub trait Bus {
     fn claim_node(&self, cx: &Context, model: &[u8], unit: UnitId) -> Result<Option<Claimed>>;
 
     /// Claims the first function of kind `id` that has no driver, for the driver in `unit`, and lets
-    /// it reach memory. It gives `None` when there are no more.
+    /// it reach memory. It gives `None` when there are no more. A function whose driver has died is
+    /// cut off from memory instead, until [`Bus::activate`].
     fn claim(&self, cx: &Context, id: PciId, unit: UnitId) -> Result<Option<Function>>;
 
     /// Reads an aligned word of the function's first 256 bytes of configuration.
@@ -65,4 +85,13 @@ pub trait Bus {
 
     /// Turns MSI-X on, and gives the driver the interrupt of vector 0.
     fn interrupt(&self, cx: &Context, function: Function) -> Result<Device>;
+
+    /// Says that the driver has reset the function. That frees the frames which were exposed to it,
+    /// by a dead driver too, and lets it reach memory.
+    fn activate(&self, cx: &Context, function: Function) -> Result<Reach>;
+
+    /// Lets the function read and write `frames`, a list of `Frame`s that the driver holds, at their
+    /// physical addresses. They are not reused until the next [`Bus::activate`], whatever becomes of
+    /// the driver. Past either limit it gives `NOSPC`.
+    fn expose(&self, cx: &Context, function: Function, frames: &[u8]) -> Result<()>;
 }

@@ -11,6 +11,7 @@ pub mod characters;
 pub mod control;
 pub mod disks;
 pub mod files;
+pub mod iommu;
 pub mod ipc;
 pub mod links;
 pub mod locks;

@@ -253,4 +253,12 @@ impl Devices for Machine {
     fn interrupt_arm(&self, _: Device, _: Notification) -> Result<()> {
         Err(Error::STALE)
     }
+
+    fn frames_pin(&self, _: Source<'_>, _: UnitId) -> Result<Capability> {
+        Err(Error::PERM)
+    }
+
+    fn driver_generation(&self, _: UnitId) -> Result<u32> {
+        Err(Error::PERM)
+    }
 }

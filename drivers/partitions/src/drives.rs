@@ -18,8 +18,11 @@ pub trait Drive: Send + Sized + 'static {
     const MAX_REQUEST_BYTES: usize;
 
     /// Starts each one that the machine has, and hands it to `found`.
-    fn start_each(cx: &Context, bus: &dyn Bus, found: impl FnMut(Self) -> Result<()>)
-    -> Result<()>;
+    fn start_each(
+        cx: &Context,
+        bus: &'static dyn Bus,
+        found: impl FnMut(Self) -> Result<()>,
+    ) -> Result<()>;
 
     /// Its size.
     fn sectors(&self) -> u64;

@@ -48,7 +48,7 @@ pub struct Drive {
 }
 
 impl Drive {
-    fn start(cx: &Context, bus: &dyn Bus, function: Function) -> Result<Self> {
+    fn start(cx: &Context, bus: &'static dyn Bus, function: Function) -> Result<Self> {
         let transport = Transport::new(cx, bus, function, READ_ONLY | HAS_CACHE)?;
         let (queue, answered) = (transport.queue(cx, 0, QUEUE_ENTRIES)?, cx.notification_new()?);
         transport.start(cx)?;
@@ -57,11 +57,8 @@ impl Drive {
         };
         let sectors = word(4)? << 32 | word(0)?;
         sectors.checked_mul(SECTOR_BYTES as u64).ok_or(Error::OVERFLOW)?;
-        let mut data = Vec::new();
-        for _ in 0..DATA_FRAMES {
-            data.push(cx.frame_new()?)?;
-        }
-        Ok(Self { transport, queue, answered, sectors, envelope: cx.frame_new()?, data })
+        let (envelope, data) = (transport.buffers(cx, 1)?[0], transport.buffers(cx, DATA_FRAMES)?);
+        Ok(Self { transport, queue, answered, sectors, envelope, data })
     }
 
     /// The frames that hold `bytes` of data, each with its offset in the data and its share of it.
@@ -127,7 +124,7 @@ impl mortise_partitions::Drive for Drive {
 
     fn start_each(
         cx: &Context,
-        bus: &dyn Bus,
+        bus: &'static dyn Bus,
         mut found: impl FnMut(Self) -> Result<()>,
     ) -> Result<()> {
         mortise_virtio::claim_each(cx, bus, crate::NAME, DEVICE_NUMBERS, |function| {

@@ -62,7 +62,7 @@ struct Card {
 impl Card {
     fn start(
         cx: &Context,
-        bus: &dyn Bus,
+        bus: &'static dyn Bus,
         function: Function,
         events: Notification,
     ) -> Result<Self> {

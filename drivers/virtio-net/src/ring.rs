@@ -30,10 +30,8 @@ pub struct Ring {
 
 impl Ring {
     pub fn new(cx: &Context, transport: &Transport, index: u16, alarm: Alarm) -> Result<Self> {
-        let (queue, mut frames) = (transport.queue(cx, index, SLOTS)?, Vec::new());
-        for _ in 0..usize::from(SLOTS) / SLOTS_IN_FRAME {
-            frames.push(cx.frame_new()?)?;
-        }
+        let queue = transport.queue(cx, index, SLOTS)?;
+        let frames = transport.buffers(cx, usize::from(SLOTS) / SLOTS_IN_FRAME)?;
         queue.set_heads(cx, &Vec::collect(0..SLOTS)?)?;
         Ok(Self { queue, ledger: Ledger::new(), seen: 0, frames, alarm })
     }

@@ -76,14 +76,13 @@ pub struct Queue {
 
 impl Queue {
     pub(crate) fn new(
-        cx: &Context,
+        [descriptors, rings]: [Frame; 2],
         index: u16,
         entries: u16,
         doorbell: (Device, Register),
         has_event_index: bool,
-    ) -> Result<Self> {
-        let (descriptors, rings) = (cx.frame_new()?, cx.frame_new()?);
-        Ok(Self { index, entries, descriptors, rings, doorbell, has_event_index, offered: 0 })
+    ) -> Self {
+        Self { index, entries, descriptors, rings, doorbell, has_event_index, offered: 0 }
     }
 
     /// Where the device finds the descriptors and the two rings.

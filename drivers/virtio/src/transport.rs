@@ -1,9 +1,11 @@
 //! Finding a device's registers, and agreeing with it on features and queues.
 
 use crate::{MAX_ENTRIES, Queue};
-use mortise_interfaces::bus::{BarRange, Bus, Function, PciId};
-use mortise_service::system::{Device, Register};
+use mortise_fallible::Vec;
+use mortise_interfaces::bus::{BarRange, Bus, Function, MAX_EXPOSED_AT_ONCE, PciId, Reach};
+use mortise_service::system::{Device, Frame, Register};
 use mortise_service::{Context, Error, Result};
+use zerocopy::IntoBytes;
 
 const VENDOR: u16 = 0x1af4;
 
@@ -29,12 +31,15 @@ const FEATURES_AGREED: u32 = 8;
 
 /// In the second bank: the device follows version 1 of the specification.
 const VERSION_1: u32 = 1;
+/// Also there: its DMA goes through the machine's IOMMU, and not around it.
+const ACCESS_PLATFORM: u32 = 2;
 
 /// How many times the status is read while a reset ends.
 const RESET_POLLS: usize = 100_000;
 
 /// Claims each function whose PCI device number is one of `numbers`, in their order, for `start`.
-/// One that does not start is left out, and logged under the name of `driver`.
+/// One that does not start is left out, and logged under the name of `driver`, unless memory is
+/// short: then the driver fails, and its next instance can try again.
 pub fn claim_each(
     cx: &Context,
     bus: &dyn Bus,
@@ -44,9 +49,11 @@ pub fn claim_each(
 ) -> Result<()> {
     for device in numbers {
         while let Some(function) = bus.claim(cx, PciId { vendor: VENDOR, device }, cx.unit())? {
-            if let Err(error) = start(function) {
-                cx.log(driver, format_args!("leaving out a device that did not start: {error}"));
+            let Err(error) = start(function) else { continue };
+            if error == Error::NOMEM {
+                return Err(error);
             }
+            cx.log(driver, format_args!("leaving out a device that did not start: {error}"));
         }
     }
     Ok(())
@@ -84,6 +91,8 @@ pub struct Transport {
     pub features: u32,
     /// The one interrupt of all its queues.
     pub interrupt: Device,
+    bus: &'static dyn Bus,
+    function: Function,
     common: Device,
     doorbells: Device,
     doorbell_spacing: u32,
@@ -91,7 +100,12 @@ pub struct Transport {
 
 impl Transport {
     /// Resets the device, and agrees on those of the `wanted` features that it has.
-    pub fn new(cx: &Context, bus: &dyn Bus, function: Function, wanted: u32) -> Result<Self> {
+    pub fn new(
+        cx: &Context,
+        bus: &'static dyn Bus,
+        function: Function,
+        wanted: u32,
+    ) -> Result<Self> {
         let (common, _) = map(cx, bus, function, Part::Common)?;
         let (doorbells, doorbell_spacing) = map(cx, bus, function, Part::Doorbells)?;
         let (configuration, _) = map(cx, bus, function, Part::Specific)?;
@@ -100,6 +114,7 @@ impl Transport {
 
         write(STATUS, 0)?;
         (0..RESET_POLLS).find(|_| read(STATUS) == Ok(0)).ok_or(Error::TIMEDOUT)?;
+        let reach = bus.activate(cx, function)?;
         write(STATUS, DRIVER_FOUND)?;
         let agree = |bank, wanted: u32| {
             write(DEVICE_FEATURE_BANK, bank)?;
@@ -107,13 +122,38 @@ impl Transport {
             write(DRIVER_FEATURE_BANK, bank)?;
             write(DRIVER_FEATURES, agreed).map(|()| agreed)
         };
-        let (features, version) = (agree(0, wanted)?, agree(1, VERSION_1)?);
+        let (features, later) = (agree(0, wanted)?, agree(1, VERSION_1 | ACCESS_PLATFORM)?);
+        if reach == Reach::Exposed && later & ACCESS_PLATFORM == 0 {
+            cx.log("", format_args!("a device bypasses the IOMMU; QEMU's needs iommu_platform=on"));
+            return Err(Error::PERM);
+        }
         write(STATUS, DRIVER_FOUND | FEATURES_AGREED)?;
-        if version == 0 || read(STATUS)? & FEATURES_AGREED == 0 {
+        if later & VERSION_1 == 0 || read(STATUS)? & FEATURES_AGREED == 0 {
             return Err(Error::OPNOTSUPP);
         }
         let interrupt = bus.interrupt(cx, function)?;
-        Ok(Self { configuration, features, interrupt, common, doorbells, doorbell_spacing })
+        Ok(Self {
+            configuration,
+            features,
+            interrupt,
+            bus,
+            function,
+            common,
+            doorbells,
+            doorbell_spacing,
+        })
+    }
+
+    /// Takes hold of `count` zeroed frames that the device can reach.
+    pub fn buffers(&self, cx: &Context, count: usize) -> Result<Vec<Frame>> {
+        let mut frames = Vec::new();
+        for _ in 0..count {
+            frames.push(cx.frame_new()?)?;
+        }
+        for batch in frames.chunks(MAX_EXPOSED_AT_ONCE) {
+            self.bus.expose(cx, self.function, batch.as_bytes())?;
+        }
+        Ok(frames)
     }
 
     /// Sets up queue `index`. `entries` is a power of two, at most [`MAX_ENTRIES`].
@@ -131,7 +171,8 @@ impl Transport {
         }
         let doorbell = read(QUEUE_DOORBELL)?.checked_mul(self.doorbell_spacing).ok_or(Error::IO)?;
         let doorbell = (self.doorbells, Register::half(doorbell));
-        let queue = Queue::new(cx, index, entries, doorbell, self.features & EVENT_INDEX != 0)?;
+        let (frames, has_event_index) = (self.buffers(cx, 2)?, self.features & EVENT_INDEX != 0);
+        let queue = Queue::new([frames[0], frames[1]], index, entries, doorbell, has_event_index);
         for (at, address) in (QUEUE_ADDRESSES..).step_by(8).zip(queue.addresses()) {
             write(Register::word(at), address as u32)?;
             write(Register::word(at + 4), (address >> 32) as u32)?;

@@ -1,18 +1,19 @@
 //! Requests about devices.
 
 use super::{Kernel, asker, fetch, notification, store};
-use crate::arch;
 use crate::capability::{self, Object};
-use crate::device::{self, Registers};
+use crate::device::{self, Pinned, Registers};
 use crate::memory::{PAGE, PhysAddr, frames, window};
 use crate::sync::Masked;
-use mortise_fallible::Arc;
+use crate::{arch, unit};
+use mortise_fallible::{Arc, Vec};
 use mortise_image::Grants;
 use mortise_service::system::{
-    Aperture, Device, Devices, Fifo, Frame, InterruptMessage, Notification, PciHost, Register,
-    Serial,
+    Aperture, Capability, Device, Devices, Fifo, Frame, InterruptMessage, Notification, PciHost,
+    Register, Serial, UnitId,
 };
 use mortise_service::{Error, Result, Sink, Source};
+use zerocopy::FromBytes;
 
 /// How many bytes of a FIFO are staged on the stack at a time.
 const BURST_BYTES: usize = 256;
@@ -176,5 +177,22 @@ impl Devices for Kernel {
 
     fn interrupt_arm(&self, which: Device, listener: Notification) -> Result<()> {
         device(which)?.arm(notification(listener)?)
+    }
+
+    fn frames_pin(&self, list: Source<'_>, UnitId(holder): UnitId) -> Result<Capability> {
+        asker().require(Grants::DEVICES)?;
+        let (mut pinned, mut name) = (Pinned(Vec::new()), [0; size_of::<Frame>()]);
+        pinned.0.reserve(list.len().div_ceil(name.len()))?;
+        for at in (0..list.len()).step_by(name.len()) {
+            let frame = Frame::read_from_bytes(fetch(list.skip(at), &mut name));
+            let frame = PhysAddr::of_frame(frame.map_err(|_| Error::INVAL)?.number());
+            pinned.0.push(frames::share_held_by(frame, holder)?)?;
+        }
+        capability::grant(asker(), Object::Pinned(Arc::new(pinned)?))
+    }
+
+    fn driver_generation(&self, UnitId(driver): UnitId) -> Result<u32> {
+        asker().require(Grants::DEVICES)?;
+        unit::all().get(usize::from(driver)).map(unit::Unit::generation).ok_or(Error::INVAL)
     }
 }

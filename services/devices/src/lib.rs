@@ -1,67 +1,59 @@
 //! Finds devices, and hands them to drivers.
 //!
-//! It alone may map registers and allot interrupts. A driver gets copies of the capabilities for
-//! its own device. The device tree and each function have a lock, and none is held with another.
+//! It maps registers and allots interrupts, and a driver gets copies of the capabilities for its own
+//! device. It also pins the frames that a device may reach, so that they outlast a driver which
+//! dies. The device tree and each function have a lock, and none is held with another.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod function;
 mod pci;
 mod tree;
 
+use function::{Found, Place};
 use mortise_fallible::Vec;
-use mortise_interfaces::bus::{BarRange, Bus, Claimed, Function, PciId};
-use mortise_service::system::{Aperture, Device, Register, UnitId};
+use mortise_interfaces::bus::{BarRange, Bus, Claimed, Function, PciId, Reach};
+use mortise_interfaces::iommu::Iommu;
+use mortise_service::system::{Device, UnitId};
 use mortise_service::{Context, Error, Mutex, Result, Service};
-use pci::{Bars, Configuration};
+use pci::Configuration;
 
 /// The service.
 pub struct Server {
-    functions: Vec<Found>,
+    functions: Vec<(PciId, Mutex<Found>)>,
     nodes: Mutex<tree::Nodes>,
 }
 
-/// It calls nobody.
-pub struct Peers {}
-
-struct Found {
-    id: PciId,
-    place: Place,
-    bars: Bars,
-    driver: Mutex<Option<UnitId>>,
+/// What it calls.
+pub struct Peers {
+    /// The driver of the IOMMU, if the board has one.
+    pub iommu: &'static [&'static dyn Iommu],
 }
 
-/// Where a function's configuration is.
-#[derive(Clone, Copy)]
-struct Place {
-    bus: Device,
-    number: u8,
+/// One life of a driver's unit.
+#[derive(Clone, Copy, PartialEq)]
+struct Instance {
+    unit: UnitId,
+    generation: u32,
 }
 
-impl Place {
-    fn with(self, cx: &Context) -> Mapped<'_> {
-        Mapped { cx, place: self }
-    }
-}
-
-struct Mapped<'a> {
-    cx: &'a Context,
-    place: Place,
-}
-
-impl Mapped<'_> {
-    fn register(&self, offset: u8) -> Register {
-        Register::word(u32::from(self.place.number) << 12 | u32::from(offset))
-    }
-}
-
-impl Configuration for Mapped<'_> {
-    fn read(&self, offset: u8) -> Result<u32> {
-        self.cx.register_read(self.place.bus, self.register(offset))
+impl Instance {
+    /// The present life of `unit`, if that is who calls. A call from within this unit has the badge
+    /// of whoever entered the unit.
+    fn calling(cx: &Context, unit: UnitId) -> Result<Self> {
+        if cx.caller.badge != unit.0.into() && cx.unit() != unit {
+            return Err(Error::PERM);
+        }
+        Ok(Self { unit, generation: cx.driver_generation(unit)? })
     }
 
-    fn write(&self, offset: u8, value: u32) -> Result<()> {
-        self.cx.register_write(self.place.bus, self.register(offset), value)
+    fn succeeds(self, earlier: Self) -> bool {
+        self.unit == earlier.unit && self.generation > earlier.generation
+    }
+
+    fn give(self, cx: &Context, Device(own): Device) -> Result<Device> {
+        cx.share(own, self.unit).map(Device)
     }
 }
 
@@ -69,7 +61,7 @@ impl Service for Server {
     type Interface = dyn Bus;
     type Peers = Peers;
 
-    fn start(cx: &Context, _: Peers) -> Result<Self> {
+    fn start(cx: &Context, Peers { iommu }: Peers) -> Result<Self> {
         let mut functions = Vec::new();
         let mut host = match cx.pci_host() {
             Err(Error::NODEV) => return Ok(Self { functions, nodes: Mutex::default() }),
@@ -83,7 +75,8 @@ impl Service for Server {
                 let place = Place { bus, number };
                 if let Some(id) = pci::endpoint(&place.with(cx))? {
                     let bars = pci::place_bars(&place.with(cx), &mut host.room)?;
-                    functions.push(Found { id, place, bars, driver: Mutex::new(None) })?;
+                    let found = Found::new(place, bars, iommu.first().copied());
+                    functions.push((id, Mutex::new(found)))?;
                 }
             }
         }
@@ -92,33 +85,29 @@ impl Service for Server {
 }
 
 impl Server {
-    fn claimed(&self, cx: &Context, Function(index): Function) -> Result<(&Found, UnitId)> {
-        let found = self.functions.get(usize::from(index)).ok_or(Error::NODEV)?;
-        Ok((found, found.driver.lock(cx).ok_or(Error::NODEV)?))
-    }
-}
-
-impl Found {
-    fn map(&self, cx: &Context, BarRange { bar, offset, bytes }: BarRange) -> Result<Device> {
-        let (offset, bytes) = (u64::from(offset), u64::from(bytes));
-        let whole = self.bars.get(usize::from(bar)).copied().flatten();
-        let whole = whole.filter(|whole| offset + bytes <= whole.bytes).ok_or(Error::INVAL)?;
-        cx.device_new(Aperture { address: whole.address + offset, bytes })
+    /// Does `work` on a function that the caller has claimed.
+    fn claimed<T>(
+        &self,
+        cx: &Context,
+        Function(index): Function,
+        work: impl FnOnce(&mut Found, Instance) -> Result<T>,
+    ) -> Result<T> {
+        let mut found = self.functions.get(usize::from(index)).ok_or(Error::NODEV)?.1.lock(cx);
+        let driver = found.driver.filter(|&it| Instance::calling(cx, it.unit) == Ok(it));
+        work(&mut found, driver.ok_or(Error::NODEV)?)
     }
 }
 
 impl Bus for Server {
     fn claim_node(&self, cx: &Context, model: &[u8], unit: UnitId) -> Result<Option<Claimed>> {
-        self.nodes.lock(cx).claim(cx, str::from_utf8(model).map_err(|_| Error::INVAL)?, unit)
+        let model = str::from_utf8(model).map_err(|_| Error::INVAL)?;
+        self.nodes.lock(cx).claim(cx, model, Instance::calling(cx, unit)?)
     }
 
     fn claim(&self, cx: &Context, id: PciId, unit: UnitId) -> Result<Option<Function>> {
-        for (index, found) in (0..=u8::MAX).zip(&self.functions).filter(|(_, found)| found.id == id)
-        {
-            let mut driver = found.driver.lock(cx);
-            if driver.is_none() {
-                pci::enable(&found.place.with(cx))?;
-                *driver = Some(unit);
+        let driver = Instance::calling(cx, unit)?;
+        for (index, (its_id, found)) in (0..=u8::MAX).zip(&self.functions) {
+            if *its_id == id && found.lock(cx).claim(cx, driver)? {
                 return Ok(Some(Function(index)));
             }
         }
@@ -126,7 +115,7 @@ impl Bus for Server {
     }
 
     fn configuration(&self, cx: &Context, function: Function, offset: u8) -> Result<u32> {
-        self.claimed(cx, function)?.0.place.with(cx).read(offset)
+        self.claimed(cx, function, |found, _| found.place.with(cx).read(offset))
     }
 
     fn capability(
@@ -136,26 +125,22 @@ impl Bus for Server {
         kind: u8,
         after: Option<u8>,
     ) -> Result<Option<u8>> {
-        pci::capability(&self.claimed(cx, function)?.0.place.with(cx), kind, after)
+        self.claimed(cx, function, |found, _| pci::capability(&found.place.with(cx), kind, after))
     }
 
     fn registers(&self, cx: &Context, function: Function, range: BarRange) -> Result<Device> {
-        let (found, driver) = self.claimed(cx, function)?;
-        cx.share(found.map(cx, range)?.0, driver).map(Device)
+        self.claimed(cx, function, |found, driver| driver.give(cx, found.window(cx, range)?))
     }
 
     fn interrupt(&self, cx: &Context, function: Function) -> Result<Device> {
-        let (found, driver) = self.claimed(cx, function)?;
-        let configuration = found.place.with(cx);
-        let table = pci::MessageTable::find(&configuration)?;
-        let (entry, message) = (found.map(cx, table.first_entry)?, cx.interrupt_new()?);
-        // The last word unmasks the vector.
-        let words = [message.address as u32, (message.address >> 32) as u32, message.data, 0];
-        (0..)
-            .step_by(4)
-            .zip(words)
-            .try_for_each(|(at, word)| cx.register_write(entry, Register::word(at), word))?;
-        table.enable(&configuration)?;
-        cx.share(message.interrupt.0, driver).map(Device)
+        self.claimed(cx, function, |found, driver| driver.give(cx, found.interrupt(cx)?))
+    }
+
+    fn activate(&self, cx: &Context, function: Function) -> Result<Reach> {
+        self.claimed(cx, function, |found, _| found.activate(cx))
+    }
+
+    fn expose(&self, cx: &Context, function: Function, frames: &[u8]) -> Result<()> {
+        self.claimed(cx, function, |found, driver| found.expose(cx, driver, frames))
     }
 }

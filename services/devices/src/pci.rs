@@ -95,6 +95,11 @@ pub fn enable(function: &impl Configuration) -> Result<()> {
     function.write(COMMAND, function.read(COMMAND)? & COMMAND_BITS | DECODE_MEMORY | BUS_MASTER)
 }
 
+/// Keeps the function from starting any more DMA, or sending interrupts.
+pub fn cut_off(function: &impl Configuration) -> Result<()> {
+    function.write(COMMAND, function.read(COMMAND)? & COMMAND_BITS & !BUS_MASTER)
+}
+
 /// The next capability of type `kind`. A list that does not end gives `IO`.
 pub fn capability(
     function: &impl Configuration,

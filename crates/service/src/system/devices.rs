@@ -1,6 +1,6 @@
 //! Devices: a window of registers, an interrupt, or both.
 
-use super::{Capability, Frame, Notification};
+use super::{Capability, Frame, Notification, UnitId};
 use crate::{Result, Sink, Source, Wire, interface};
 
 /// The right to drive a device, or one part of it.
@@ -91,6 +91,8 @@ pub struct PciHost {
     pub configuration: Aperture,
     /// Room below 4 GiB for devices' registers, unless the firmware has placed them all.
     pub room: Option<Aperture>,
+    /// ACPI's DMAR table, which lists the machine's IOMMUs.
+    pub remapping: Option<Aperture>,
 }
 
 /// An interrupt that a device raises by storing `data` at `address`.
@@ -158,4 +160,11 @@ pub trait Devices {
     /// Has the device's next interrupt raise `notification`. The line may be edge-triggered, so
     /// call this first, then clear or disable every cause in the device, and only then wait.
     fn interrupt_arm(&self, device: Device, notification: Notification) -> Result<()>;
+
+    /// Keeps `frames`, which `holder` holds, from being reused until the result is revoked, even if
+    /// `holder` lets go of them or dies. It needs the `devices` grant.
+    fn frames_pin(&self, frames: Source<'_>, holder: UnitId) -> Result<Capability>;
+
+    /// How many times `driver` has been started. It needs the `devices` grant.
+    fn driver_generation(&self, driver: UnitId) -> Result<u32>;
 }

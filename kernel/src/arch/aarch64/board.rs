@@ -198,6 +198,7 @@ fn find_pci_host(tree: Tree<'_>) -> Option<PciHost> {
     Some(PciHost {
         configuration,
         room: Some(Aperture { address: number(12)?, bytes: number(20)? }),
+        remapping: None,
     })
 }
 

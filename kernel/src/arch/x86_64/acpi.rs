@@ -18,6 +18,7 @@ pub struct Machine {
     pub timer_port: u16,
     pub sleep_port: u16,
     pci_configuration: Option<u64>,
+    remapping: Option<Aperture>,
 }
 
 static MACHINE: Once<Machine> = Once::new();
@@ -33,7 +34,7 @@ pub fn sleep_port() -> Option<u16> {
 /// A PC's firmware places the registers of every device.
 pub fn pci_host() -> Option<PciHost> {
     let configuration = Aperture { address: machine().pci_configuration?, bytes: 1 << 20 };
-    Some(PciHost { configuration, room: None })
+    Some(PciHost { configuration, room: None, remapping: machine().remapping })
 }
 
 /// Reads what the firmware or the loader left below 4 GiB.
@@ -71,6 +72,7 @@ pub fn discover() {
         timer_port: read(fadt + 76),
         sleep_port: read(fadt + 64),
         pci_configuration: find(b"MCFG").map(|table| read(table + HEADER_BYTES + 8)),
+        remapping: find(b"DMAR").map(|at| Aperture { address: at.0, bytes: end(at).0 - at.0 }),
     };
     let next = |&entry: &PhysAddr| Some(entry + read::<u8>(entry + 1).max(2).into());
     for entry in core::iter::successors(Some(madt + HEADER_BYTES + 8), next)
