@@ -17,11 +17,12 @@ pub trait Drive: Send + Sized + 'static {
     /// The longest transfer.
     const MAX_REQUEST_BYTES: usize;
 
-    /// Starts each one that the machine has, and hands it to `found`.
+    /// Starts each one that the machine has, and hands it to `found`. One that did not start is
+    /// `None`, so that the others have the same numbers in every instance of the driver.
     fn start_each(
         cx: &Context,
         bus: &'static dyn Bus,
-        found: impl FnMut(Self) -> Result<()>,
+        found: impl FnMut(Option<Self>) -> Result<()>,
     ) -> Result<()>;
 
     /// Its size.
@@ -41,7 +42,7 @@ pub trait Drive: Send + Sized + 'static {
 }
 
 /// The service that drives every `D`.
-pub struct Drives<D>(Vec<Attached<D>>);
+pub struct Drives<D>(Vec<Option<Attached<D>>>);
 
 /// What a disk driver calls.
 pub struct Peers {
@@ -62,13 +63,17 @@ impl<D: Drive> Service for Drives<D> {
 
     fn start(cx: &Context, Peers { devices }: Peers) -> Result<Self> {
         let mut drives = Vec::new();
-        D::start_each(cx, devices, |mut drive| {
+        D::start_each(cx, devices, |drive| {
+            // The number is taken whatever fails below.
+            drives.push(None)?;
+            let (Some(mut drive), Some(slot)) = (drive, drives.last_mut()) else { return Ok(()) };
             let parts = crate::read(drive.sectors(), |index| {
                 let mut sector = [0; SECTOR_BYTES];
                 drive.read(cx, index, sector.as_mut_slice().into()).map(|()| sector)
             })?;
             let read_only = drive.is_read_only();
-            Ok(drives.push(Attached { drive: Mutex::new(drive), read_only, parts })?)
+            *slot = Some(Attached { drive: Mutex::new(drive), read_only, parts });
+            Ok(())
         })?;
         Ok(Self(drives))
     }
@@ -76,7 +81,8 @@ impl<D: Drive> Service for Drives<D> {
 
 impl<D: Drive> Drives<D> {
     fn find(&self, disk: Disk) -> Result<(&Attached<D>, Extent)> {
-        let attached = self.0.get(usize::from(disk.drive)).ok_or(Error::NXIO)?;
+        let attached = self.0.get(usize::from(disk.drive)).and_then(Option::as_ref);
+        let attached = attached.ok_or(Error::NXIO)?;
         let part = attached.parts.get(usize::from(disk.partition)).copied().flatten();
         Ok((attached, part.ok_or(Error::NXIO)?))
     }

@@ -151,14 +151,14 @@ impl Drive for Card {
     fn start_each(
         cx: &Context,
         bus: &dyn Bus,
-        mut found: impl FnMut(Self) -> Result<()>,
+        mut found: impl FnMut(Option<Self>) -> Result<()>,
     ) -> Result<()> {
         for model in CONTROLLERS {
             let Some(controller) = bus.claim_node(cx, model.as_bytes(), cx.unit())? else {
                 continue;
             };
             match Host::start(cx, controller).and_then(|host| Self::start(cx, host)) {
-                Ok(card) => return found(card),
+                Ok(card) => return found(Some(card)),
                 Err(Error::NODEV) => {}
                 Err(error) => {
                     cx.log(NAME, format_args!("the card on {model} did not start: {error}"))

@@ -125,10 +125,13 @@ impl mortise_partitions::Drive for Drive {
     fn start_each(
         cx: &Context,
         bus: &'static dyn Bus,
-        mut found: impl FnMut(Self) -> Result<()>,
+        mut found: impl FnMut(Option<Self>) -> Result<()>,
     ) -> Result<()> {
         mortise_virtio::claim_each(cx, bus, crate::NAME, DEVICE_NUMBERS, |function| {
-            found(Self::start(cx, bus, function)?)
+            match Self::start(cx, bus, function) {
+                Ok(drive) => found(Some(drive)),
+                Err(error) => found(None).and(Err(error)),
+            }
         })
     }
 

@@ -24,8 +24,7 @@ pub fn disk(DeviceNumber { major, minor }: DeviceNumber) -> Result<Disk> {
 pub fn populate(cx: &Context, driver: &dyn Disks, root: &Arc<Entry>) -> Result<()> {
     let attributes =
         Attributes { group: GROUP, ..Attributes::new(FileKind::Block, 0o660, cx.date().into()) };
-    for drive in
-        (0..26).take_while(|&drive| driver.geometry(cx, Disk { drive, partition: 0 }).is_ok())
+    for drive in (0..26).filter(|&drive| driver.geometry(cx, Disk { drive, partition: 0 }).is_ok())
     {
         for partition in 0..=Disk::MAX_PARTITIONS {
             let disk = Disk { drive, partition };
