@@ -2,7 +2,7 @@
 
 use crate::call::Frame;
 use crate::log::{self, log};
-use crate::unit::{self, Unit};
+use crate::unit::{self, Unit, life};
 use crate::{arch, cpu, thread};
 use core::fmt::Arguments;
 use core::sync::atomic::AtomicBool;
@@ -98,7 +98,7 @@ fn take_over() {
     log::seize();
 }
 
-/// Reports the failure of the kernel, or of a service placed in it, and stops the machine.
+/// Reports the failure of the kernel, or of a service placed in it, and ends the system.
 pub fn fatal(verb: &str, cause: Arguments<'_>, site: Site) -> ! {
     take_over();
     let has_thread = !arch::core().current.load(Relaxed).is_null();
@@ -106,8 +106,24 @@ pub fn fatal(verb: &str, cause: Arguments<'_>, site: Site) -> ! {
         .then(|| arch::core().thread().frame())
         .filter(|frame| core::ptr::eq(frame.unit, unit::kernel()));
     describe(frame.unwrap_or(Frame::outermost()), verb, cause, site);
-    log!("stopping: the kernel cannot be restarted");
-    arch::shut_down(Shutdown::PowerOff)
+    end_without(unit::kernel())
+}
+
+/// Ends the system, because `unit` has died and nothing can rebuild what it knew.
+pub fn lose(unit: &Unit) -> ! {
+    take_over();
+    end_without(unit)
+}
+
+/// Nothing more is written, so a disk is left as its journal promises for a loss of power. A system
+/// that has never come up would only fail again.
+fn end_without(unit: &Unit) -> ! {
+    let (verb, how) = match life::has_booted() {
+        true => ("rebooting", Shutdown::Reboot),
+        false => ("stopping", Shutdown::PowerOff),
+    };
+    log!("{verb}: {} cannot be restarted", unit.name());
+    arch::shut_down(how)
 }
 
 /// Says why the system cannot go on, and stops the machine.

@@ -3,7 +3,7 @@
 use crate::call::{self, Next};
 use crate::report::{self, Site};
 use crate::thread::scheduler::{self, Interrupted};
-use crate::unit::Protection;
+use crate::unit::{Protection, watchdog};
 use crate::{arch, device};
 use core::fmt;
 use mortise_service::programs::{Exception, PageFault};
@@ -63,6 +63,9 @@ pub fn in_unit(cause: Cause, site: Site) -> Next {
     match cause {
         Cause::Interrupt(which) => interrupt(which, Interrupted::System),
         _ => report::death("faulted", format_args!("{cause}"), site),
+    }
+    if matches!(cause, Cause::Interrupt(Interrupt::Timer)) {
+        watchdog::tick(site);
     }
     scheduler::preempt_if_asked();
     call::resume(arch::core(), unit, 0)

@@ -144,6 +144,8 @@ pub struct Service<'a> {
     pub grants: Grants,
     /// Whether it can be started again. If not, its death stops the system.
     pub restartable: bool,
+    /// Whether it is a trusted application.
+    pub is_application: bool,
 }
 
 bitflags::bitflags! {

@@ -9,8 +9,14 @@ use zerocopy::FromBytes;
 
 #[test]
 fn a_payload_holds_its_board_and_a_page_aligned_root() {
-    let service =
-        Service { name: "fs", unit: 1, calls: vec![0], grants: Grants::ROOT, restartable: false };
+    let service = Service {
+        name: "fs",
+        unit: 1,
+        calls: vec![0],
+        grants: Grants::ROOT,
+        restartable: false,
+        is_application: false,
+    };
     let board = Board {
         name: "sample",
         units: Vec::new(),

@@ -154,11 +154,28 @@ pub fn expand(callee: Callee, item: ItemTrait) -> Result<TokenStream> {
     let clients = methods.iter().map(|method| method.client(callee));
     let servers = methods.iter().map(Method::server);
     let parents: Vec<_> = item.supertraits.iter().collect();
-    let client = match callee {
-        Callee::Service => quote!(impl #name for ::mortise_service::Remote),
-        Callee::Kernel => quote!(impl<T: glue::Transport> #name for glue::Link<T>),
-    };
     let mut shared = item.clone();
+    let client = match callee {
+        Callee::Service => {
+            // Named after the interface, so that it differs from those of the ones that it extends.
+            let locate = format_ident!("__remote_{id}");
+            let signature = quote!(fn #locate(&self) -> Option<::mortise_service::Remote>);
+            shared.items.push(parse_quote!(#[doc(hidden)] #signature { None }));
+            quote! {
+                #[automatically_derived]
+                impl #name for ::mortise_service::Remote { #(#clients)* #signature { Some(*self) } }
+
+                #[automatically_derived]
+                impl ::mortise_service::Peer for dyn #name + '_ {
+                    fn remote(&self) -> Option<::mortise_service::Remote> { self.#locate() }
+                }
+            }
+        }
+        Callee::Kernel => quote! {
+            #[automatically_derived]
+            impl<T: glue::Transport> #name for glue::Link<T> { #(#clients)* }
+        },
+    };
     shared.supertraits.push(parse_quote!(Sync));
     shared.colon_token.get_or_insert_default();
     Ok(quote! {
@@ -175,8 +192,7 @@ pub fn expand(callee: Callee, item: ItemTrait) -> Result<TokenStream> {
                 const ID: u32 = __ID;
             }
 
-            #[automatically_derived]
-            #client { #(#clients)* }
+            #client
 
             #[automatically_derived]
             impl<S: #name> glue::Dispatch<S> for dyn #name {

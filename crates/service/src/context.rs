@@ -1,7 +1,7 @@
 //! What a service is given with each call, in place of thread-locals.
 
 use crate::system::{Frame, System};
-use crate::{Caller, Error, Instant, Readiness, Result, Short, Sink, Source, Token};
+use crate::{Caller, Error, Instant, Peer, Readiness, Remote, Result, Short, Sink, Source, Token};
 use core::fmt::{self, Write};
 use core::time::Duration;
 use mortise_abi::call::origin;
@@ -89,6 +89,22 @@ impl Context {
     pub fn date(&self) -> Duration {
         let date = |(now, boot): (Instant, u64)| Duration::from_nanos(boot.wrapping_add(now.0));
         self.system.clock().map_or_else(|| self.system.date(), date)
+    }
+
+    /// Sleeps, uninterruptibly, until `peer` is up, and returns its generation. If that has not
+    /// changed, the peer did not die but passed on the error of one of its own.
+    ///
+    /// It fails with `IO` once the supervisor has given the peer up. In [`Service::start`]
+    /// it does not sleep, since that is the supervisor's thread: fail the start, which is repeated.
+    ///
+    /// [`Service::start`]: crate::Service::start
+    pub fn await_peer(&self, peer: &(impl Peer + ?Sized)) -> Result<u32> {
+        self.system.peer_wait(peer.remote().map(Remote::id), Instant::NEVER)
+    }
+
+    /// The same without sleeping. It fails with `RESTARTED_UNDELIVERED` while `peer` is down.
+    pub fn peer_generation(&self, peer: &(impl Peer + ?Sized)) -> Result<u32> {
+        self.system.peer_wait(peer.remote().map(Remote::id), Instant(0))
     }
 
     #[inline]

@@ -1,5 +1,6 @@
 //! What generated code, the runtime and the kernel use to carry a call. Services have no use for it.
 
+use crate::system::ServiceId;
 use crate::{AddressToken, Context, Error, Identity, Instant, Result, Sink, Source, Token, Wire};
 use core::marker::PhantomData;
 use core::sync::atomic::AtomicU64;
@@ -99,6 +100,10 @@ impl Remote {
         Self(service)
     }
 
+    pub(crate) const fn id(self) -> ServiceId {
+        ServiceId(self.0)
+    }
+
     #[doc(hidden)]
     #[inline(always)]
     pub fn call<R: Wire, const WORDS: usize, const BUFFERS: usize>(
@@ -110,6 +115,12 @@ impl Remote {
     ) -> Result<R> {
         exchange(&**cx, &cx.caller.identity, head.to(self.0), words, buffers)
     }
+}
+
+/// A service that another may call. It is implemented for `dyn Interface`.
+pub trait Peer {
+    /// The service, unless it is in the caller's own unit.
+    fn remote(&self) -> Option<Remote>;
 }
 
 /// The kernel, as a domain or a process sees it. It implements every kernel interface, by calling.

@@ -24,7 +24,7 @@ mod wire;
 
 pub use context::Context;
 pub use error::{Error, Result};
-pub use glue::Remote;
+pub use glue::{Peer, Remote};
 pub use handle::{Handle, HandleTable};
 pub use lease::{Sink, Source};
 pub use mortise_abi::call::{Caller, Identity, MAX_INLINE_BYTES};
@@ -34,5 +34,5 @@ pub use mutex::{Mutex, MutexGuard};
 pub use object::{AddressToken, MAX_OBJECT_CHANGES};
 pub use readiness::{Readiness, Sequence, Token};
 pub use time::Instant;
-pub use unit::{Control, Fault, Service};
+pub use unit::{Control, Fault, Hang, Service};
 pub use wire::{Short, Wire};

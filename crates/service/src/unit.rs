@@ -1,7 +1,7 @@
 //! A service's life cycle, and the wiring of the services that share a unit.
 
 use crate::glue::{Dispatch, Request};
-use crate::{Context, Error, Result, Wire, interface};
+use crate::{Context, Error, Instant, Mutex, Result, Wire, interface};
 
 /// A service. Its crate exports the implementing type as `Server`, and a struct `Peers`.
 pub trait Service: Send + Sync + Sized + 'static {
@@ -33,6 +33,35 @@ pub enum Fault {
     StrayRead(u64),
     /// Write the word at this address.
     StrayWrite(u64),
+    /// Never return.
+    Hang(Hang),
+}
+
+/// A way for a call never to end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
+pub enum Hang {
+    /// An endless loop.
+    Spin,
+    /// Taking a lock that the thread holds.
+    Deadlock,
+    /// Waiting for a notification that nobody raises.
+    Sleep,
+}
+
+impl Hang {
+    fn commit(self, cx: &Context) -> Result<()> {
+        match self {
+            Self::Spin => loop {
+                core::hint::black_box(());
+            },
+            Self::Deadlock => {
+                let mutex = Mutex::new(());
+                drop((mutex.lock(cx), mutex.lock(cx)));
+                Ok(())
+            }
+            Self::Sleep => cx.notification_wait(cx.notification_new()?, Instant::NEVER),
+        }
+    }
 }
 
 /// What every service answers, whatever its own interface. All but `ping` are the kernel's to call.
@@ -121,6 +150,7 @@ impl<S: Service> Control for &'static Member<S> {
                 Fault::Panic => panic!("asked to by svcctl"),
                 Fault::StrayRead(address) => drop((address as *const u64).read_volatile()),
                 Fault::StrayWrite(address) => (address as *mut u64).write_volatile(0),
+                Fault::Hang(hang) => hang.commit(cx)?,
             }
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! `svcctl`: shows and exercises services, through the supervisor's files in `/proc/mortise`.
 //!
-//! The supervisor checks and carries out `fault`, `ping` and `probe`, so their words are passed on as they are.
+//! The supervisor checks and carries out `kill`, `fault`, `ping` and `probe`, so their words are
+//! passed on as they are.
 
 #![cfg_attr(target_os = "none", no_std, no_main)]
 #![deny(unsafe_code)]
@@ -12,6 +13,7 @@ mod text;
 use alloc::{format, string::String, vec::Vec};
 use core::{ffi::CStr, time::Duration};
 use mortise_guest::{Errno, Fd, eprintln, fs, linux, println, time};
+use text::State;
 
 mortise_guest::entry!(run);
 
@@ -19,7 +21,9 @@ const USAGE: &str = "\
 usage: svcctl list
        svcctl stats
        svcctl log [NAME]
+       svcctl kill NAME
        svcctl fault NAME panic
+       svcctl fault NAME hang [spin|deadlock|sleep]
        svcctl fault NAME stray-read|stray-write [TARGET]
        svcctl ping NAME [COUNT]
        svcctl probe read|write|checked-write [COUNT]
@@ -30,9 +34,9 @@ const STATS: &CStr = c"/proc/mortise/stats";
 const LOG: &CStr = c"/proc/mortise/log";
 const CONTROL: &CStr = c"/proc/mortise/control";
 
-/// How long `fault` waits for the service to come back, and how often it looks.
+/// How long `kill` and `fault` wait for the service to come back, and how often they look.
 const RESTART_PATIENCE: Duration = Duration::from_secs(30);
-const RESTART_POLL: Duration = Duration::from_millis(10);
+const RESTART_POLL: Duration = Duration::from_millis(5);
 
 /// Why a command did not succeed. The exit status tells the two apart.
 enum Failure {
@@ -64,10 +68,10 @@ fn execute(words: &[&str]) -> Result<()> {
             }
             show(&text::lines_of(&read(LOG)?, name).collect::<String>())
         }
-        ["fault", name, _] | ["fault", name, _, _] => {
-            let before = look_up(name)?;
+        ["kill", name] | ["fault", name, _] | ["fault", name, _, _] => {
+            let before = await_generation(name, 0)?;
             let answer = command(words)?;
-            let restarted = await_restart(name, before.generation);
+            let restarted = await_generation(name, before + 1).map(drop);
             // The output may have gone through the service that died, and that is no failure.
             println!("{}", answer.trim_end());
             restarted
@@ -75,7 +79,7 @@ fn execute(words: &[&str]) -> Result<()> {
         ["ping" | "probe", _] | ["ping" | "probe", _, _] => show(&command(words)?),
         ["help" | "--help" | "-h"] => show(&format!("{USAGE}\n")),
         [] => Err(Failure::Usage(format!("no command\n{USAGE}"))),
-        [verb @ ("list" | "stats" | "log" | "fault" | "ping" | "probe"), ..] => {
+        [verb @ ("list" | "stats" | "log" | "kill" | "fault" | "ping" | "probe"), ..] => {
             Err(Failure::Usage(format!("wrong number of arguments to `{verb}`\n{USAGE}")))
         }
         [other, ..] => Err(Failure::Usage(format!("unknown command `{other}`\n{USAGE}"))),
@@ -128,11 +132,16 @@ fn look_up(name: &str) -> Result<text::Service> {
     text::service(&read(SERVICES)?, name).ok_or_else(unknown)
 }
 
-fn await_restart(name: &str, dead_generation: u32) -> Result<()> {
+/// Waits until a service is up in generation `least` or a later one, and returns which.
+fn await_generation(name: &str, least: u32) -> Result<u32> {
     for _ in 0..RESTART_PATIENCE.as_millis() / RESTART_POLL.as_millis() {
-        let service = look_up(name)?;
-        if service.is_up && service.generation > dead_generation {
-            return Ok(());
+        let text::Service { generation, state } = look_up(name)?;
+        if state == State::Up && generation >= least {
+            return Ok(generation);
+        } else if state == State::Failed {
+            return Err(Failure::Error(format!(
+                "the supervisor has given up on {name}; see `svcctl log {name}`"
+            )));
         }
         time::sleep(RESTART_POLL)
             .map_err(|errno| Failure::Error(format!("cannot sleep: {errno}")))?;

@@ -5,7 +5,7 @@ use mortise_abi::call::{Descriptor, Head, Inbox, MAX_BUFFERS, MAX_WORDS, TokenCe
 use mortise_service::glue::{Request, Transport};
 use mortise_service::system::{
     Aperture, Basics, Capability, Device, Devices, Fifo, Frame, Group, InterruptMessage,
-    Notification, PageRange, PciHost, Register, Serial, UnitId,
+    Notification, PageRange, PciHost, Register, Serial, ServiceId, UnitId,
 };
 use mortise_service::{
     AddressToken, Error, Identity, Instant, Readiness, Result, Sink, Source, Token,
@@ -186,6 +186,12 @@ impl Basics for Machine {
     fn abort(&self, message: Source<'_>, _: u64) {
         panic!("{}", self.text(message));
     }
+
+    fn peer_wait(&self, peer: Option<ServiceId>, deadline: Instant) -> Result<u32> {
+        self.await_peer(peer, deadline)
+    }
+
+    fn heartbeat(&self) {}
 }
 
 impl Devices for Machine {

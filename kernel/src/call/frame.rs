@@ -6,6 +6,7 @@ use crate::cpu::Core;
 use crate::unit::{self, Unit};
 use core::cell::Cell;
 use core::ops::Range;
+use core::time::Duration;
 use mortise_abi::call::{Descriptor, Inbox, MAX_BUFFERS, origin, usage};
 use mortise_abi::layout::STACK_BYTES;
 use mortise_service::{Error, Result};
@@ -25,7 +26,8 @@ pub struct Frame {
     pub left_at: Cell<u64>,
     /// The call that made this one.
     pub outer: Cell<*const Frame>,
-    /// How many of `leases` are the current call's.
+    /// In the low half, how many of `leases` are the current call's. In the high half, the
+    /// microseconds that the watchdog has seen it run; so the store that begins a call clears them.
     pub lent: Cell<usize>,
     leases: [Cell<Lease>; MAX_BUFFERS],
 }
@@ -77,7 +79,10 @@ impl Frame {
 
     #[inline(always)]
     pub fn lease(&self, position: usize) -> Option<Lease> {
-        self.leases.get(position).filter(|_| position < self.lent.get()).map(Cell::get)
+        self.leases
+            .get(position)
+            .filter(|_| position < self.lent.get() as u32 as usize)
+            .map(Cell::get)
     }
 
     /// Checks the buffers of a call from the thread's innermost frame, and describes them to the
@@ -123,11 +128,27 @@ impl Frame {
         is_whole.then_some(start).ok_or(Error::FAULT)
     }
 
+    /// This call and those that it is part of, from the inside out.
+    fn chain(&self) -> impl Iterator<Item = &Self> {
+        // SAFETY: a call's outer frames outlive it.
+        core::iter::successors(Some(self), |it| unsafe { it.outer.get().as_ref() })
+    }
+
+    /// Adds to the time that the call has been seen to run, and returns the sum.
+    pub fn count_running(&self, time: Duration) -> Duration {
+        self.lent.set(self.lent.get().wrapping_add((time.as_micros() as usize) << u32::BITS));
+        Duration::from_micros(self.lent.get() as u64 >> u32::BITS)
+    }
+
+    /// Clears that time, for the whole chain.
+    pub fn forget_running(&self) {
+        let watched = self.chain().filter(|frame| !frame.unit.is_kernel());
+        watched.for_each(|frame| frame.lent.set(frame.lent.get() as u32 as usize));
+    }
+
     /// A frame on what is left of the stack of this chain's latest call to `unit`, if it has one.
     pub fn reenter(&self, unit: &'static Unit) -> Option<Self> {
-        // SAFETY: a call's outer frames outlive it.
-        let mut chain = core::iter::successors(Some(self), |it| unsafe { it.outer.get().as_ref() });
-        let earlier = chain.find(|frame| core::ptr::eq(frame.unit, unit))?;
+        let earlier = self.chain().find(|frame| core::ptr::eq(frame.unit, unit))?;
         let (bottom, top) = (earlier.stack_bottom, earlier.left_at.get() & !15);
         (bottom + REENTRY_ROOM..bottom + STACK_BYTES)
             .contains(&top)

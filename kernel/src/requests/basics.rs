@@ -6,12 +6,15 @@ use crate::capability::{self, Object};
 use crate::sync::Masked;
 use crate::thread;
 use crate::thread::wait::{self, Key};
+use crate::unit::{life, watchdog};
 use crate::{arch, clock, log, report, unit};
 use core::time::Duration;
 use mortise_abi::layout::MAX_NAME_BYTES;
 use mortise_fallible::Arc;
 use mortise_service::programs::ThreadId;
-use mortise_service::system::{Basics, Capability, Group, Notification, PageRange, UnitId};
+use mortise_service::system::{
+    Basics, Capability, Group, Notification, PageRange, ServiceId, UnitId,
+};
 use mortise_service::{
     AddressToken, Error, Instant, MAX_OBJECT_CHANGES, Readiness, Result, Sink, Source, Token,
 };
@@ -62,7 +65,12 @@ impl Basics for Kernel {
     #[inline(never)]
     fn lock_wait(&self, word: Source<'_>, seen: u32) {
         let is_still_held = || fetch(word, &mut [0; 4]) == seen.to_ne_bytes() && !asker().is_dead();
-        wait::for_lock(lock_key(word), ThreadId(seen & LOCK_OWNER), is_still_held);
+        watchdog::wait_for_lock(
+            asker(),
+            lock_key(word),
+            ThreadId(seen & LOCK_OWNER),
+            is_still_held,
+        );
     }
 
     #[inline(never)]
@@ -116,7 +124,7 @@ impl Basics for Kernel {
     }
 
     fn notification_wait(&self, which: Notification, deadline: Instant) -> Result<()> {
-        notification(which)?.wait(asker(), deadline)
+        watchdog::wait_for(&*notification(which)?, asker(), deadline)
     }
 
     fn share(&self, capability: Capability, UnitId(holder): UnitId) -> Result<Capability> {
@@ -144,5 +152,14 @@ impl Basics for Kernel {
         let mut line = [0; TEXT_BYTES];
         let site = report::Site { pc: None, frame_pointer };
         report::death("panicked", format_args!("{}", text(fetch(message, &mut line))), site);
+    }
+
+    fn peer_wait(&self, peer: Option<ServiceId>, deadline: Instant) -> Result<u32> {
+        let Some(ServiceId(index)) = peer else { return Ok(asker().generation()) };
+        life::await_up(asker(), index, deadline)
+    }
+
+    fn heartbeat(&self) {
+        watchdog::progress();
     }
 }

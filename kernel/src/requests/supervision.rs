@@ -7,10 +7,10 @@ use crate::unit::{self, Protection, Unit, life};
 use crate::{cpu, log, thread};
 use mortise_image::Grants;
 use mortise_service::system::{
-    FaultKind, LogExtent, Notification, Permissions, Placement, ServiceId, ServiceState,
-    ServiceStatus, Statistics, StrayTarget, Supervision,
+    FaultKind, LogExtent, Notification, Patience, Permissions, Placement, ServiceId, ServiceStatus,
+    Statistics, StrayTarget, Supervision,
 };
-use mortise_service::{Error, Fault, Result, Short, Sink};
+use mortise_service::{Error, Fault, Hang, Result, Short, Sink};
 
 fn authorise() -> Result<()> {
     asker().require(Grants::SUPERVISE)
@@ -48,9 +48,11 @@ impl Supervision for Kernel {
                 Protection::Domain { .. } => Placement::Domain,
                 Protection::Process(_) => Placement::Process,
             },
-            state: if service.is_up() { ServiceState::Up } else { ServiceState::Down },
+            state: service.state(),
             generation: service.unit.generation(),
             restartable: service.unit.is_restartable(),
+            is_application: service.image.is_application,
+            calls: service.image.calls.iter().fold(0, |bits, callee| bits | 1 << callee),
             frames: service.unit.frames(),
             last_death: service.unit.last_death(),
         })
@@ -68,8 +70,29 @@ impl Supervision for Kernel {
             FaultKind::Panic => Fault::Panic,
             FaultKind::StrayRead(target) => Fault::StrayRead(stray_address(offender, target)?),
             FaultKind::StrayWrite(target) => Fault::StrayWrite(stray_address(offender, target)?),
+            FaultKind::Hang(hang) => {
+                let Patience { running, sleeping } = offender.limits.get();
+                let limit = if hang == Hang::Sleep { sleeping } else { running };
+                limit.map(|_| Fault::Hang(hang)).ok_or(Error::INVAL)?
+            }
         };
         life::provoke(index, fault)
+    }
+
+    fn service_kill(&self, ServiceId(index): ServiceId, generation: u32) -> Result<()> {
+        authorise()?;
+        life::kill(index, generation)
+    }
+
+    fn service_abandon(&self, ServiceId(index): ServiceId) -> Result<()> {
+        authorise()?;
+        life::abandon(index)
+    }
+
+    fn service_watch(&self, ServiceId(index): ServiceId, patience: Patience) -> Result<()> {
+        authorise()?;
+        let unit = Some(unit::service(index)?.unit).filter(|unit| !unit.is_kernel());
+        unit.map(|unit| unit.limits.set(patience)).ok_or(Error::INVAL)
     }
 
     fn deaths_watch(&self, watcher: Notification) -> Result<()> {

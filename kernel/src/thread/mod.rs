@@ -17,6 +17,7 @@ use crate::memory::account::Payer;
 use crate::memory::window::{self, StackSlot, THREAD_STACKS};
 use crate::sync::{Masked, SpinLock};
 use crate::token::readiness::Watcher;
+use crate::unit::watchdog;
 use crate::{arch, requests};
 use core::cell::{Cell, RefCell, UnsafeCell};
 use core::sync::atomic::Ordering::Relaxed;
@@ -53,6 +54,7 @@ pub struct Thread {
     pub poked: AtomicBool,
     /// Set during `Programs::wait`.
     pub waiting: AtomicBool,
+    pub watch: watchdog::Record,
     waiter: wait::Waiter,
     /// Its places in the queues of tokens, during `Programs::wait`.
     pub watchers: RefCell<Vec<Watcher>>,
@@ -95,6 +97,7 @@ impl Thread {
             interrupted: AtomicBool::new(false),
             poked: AtomicBool::new(false),
             waiting: AtomicBool::new(false),
+            watch: watchdog::Record::default(),
             waiter: wait::Waiter::default(),
             watchers: RefCell::new(Vec::collect([Watcher::default()])?),
             body: Cell::new(Some(body)),

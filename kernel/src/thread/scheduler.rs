@@ -18,7 +18,7 @@ use mortise_service::programs::{CpuTime, Priority, ThreadStatus};
 use mortise_service::{Instant, Result};
 
 /// The length of a turn. An idle core does not tick.
-const TICK: Duration = Duration::from_millis(4);
+pub const TICK: Duration = Duration::from_millis(4);
 
 /// How many of a queue's threads a tick looks at, to weigh the queue and to find one to move.
 const BALANCE_SAMPLE: usize = 16;

@@ -2,13 +2,14 @@
 //! parks.
 
 use super::{Thread, scheduler};
+use crate::clock;
 use crate::sync::SpinLock;
 use core::cell::Cell;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 use intrusive_collections::{LinkedList, LinkedListLink, UnsafeRef, intrusive_adapter};
-use mortise_service::Instant;
 use mortise_service::programs::{Priority, ThreadId};
+use mortise_service::{Error, Instant, Result};
 
 const BUCKET_BITS: u32 = 7;
 
@@ -98,8 +99,14 @@ pub fn wake_all(key: Key) {
 }
 
 /// Sleeps for a lock that `owner` has, unless `must_sleep` says no. The owner, and whomever it waits
-/// for in turn, runs with the caller's priority until it gives its lock up.
-pub fn for_lock(lock: Key, owner: ThreadId, must_sleep: impl FnOnce() -> bool) {
+/// for in turn, runs with the caller's priority until it gives its lock up. At `deadline` it
+/// returns early, or fails with `DEADLK` if those owners lead back to the caller.
+pub fn for_lock(
+    lock: Key,
+    owner: ThreadId,
+    deadline: Instant,
+    must_sleep: impl FnOnce() -> bool,
+) -> Result<()> {
     let thread = super::current();
     let (lender, mut sleeps) = (scheduler::urgency(thread), false);
     let lend = |owner, lock| {
@@ -124,8 +131,25 @@ pub fn for_lock(lock: Key, owner: ThreadId, must_sleep: impl FnOnce() -> bool) {
         core::iter::successors(awaited, further).take(MAX_CHAIN).for_each(drop);
     }
     if sleeps {
-        scheduler::park(Instant::NEVER);
+        scheduler::park(deadline);
+        // A chain that changes while it is followed can look like a cycle, so it is followed again.
+        if deadline != Instant::NEVER
+            && clock::now() >= deadline
+            && (0..2).all(|_| is_cycle(thread.id))
+        {
+            return Err(Error::DEADLK);
+        }
     }
+    Ok(())
+}
+
+/// Whether `first` waits for a lock whose owner, or one that this waits for in turn, is itself.
+fn is_cycle(first: ThreadId) -> bool {
+    let awaited = |&waiter: &ThreadId| {
+        let lock = super::with(waiter, |it| Key(it.waiter.key.load(Relaxed)))?;
+        lock.bucket().lock().waiting_for(lock).find(|it| it.id == waiter)?.waiter.owner.get()
+    };
+    core::iter::successors(awaited(&first), awaited).take(MAX_CHAIN).any(|owner| owner == first)
 }
 
 /// Wakes the most urgent waiter for a lock, or of several the first, and ends what the caller has

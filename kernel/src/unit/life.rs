@@ -1,28 +1,39 @@
 //! Loading a unit, starting its services, and its death.
 
-use super::{Service, Unit};
+use super::{Service, Unit, watchdog};
 use crate::call::{self, Message};
 use crate::capability::Notification;
 use crate::log::log;
 use crate::memory::frames::{self, Kind};
 use crate::memory::{PAGE, READ_EXECUTE, READ_WRITE};
 use crate::sync::SpinLock;
-use crate::thread::{self, Role, wait};
-use crate::{arch, cpu, report};
+use crate::thread::wait::{self, Enlisted, Key};
+use crate::thread::{self, Role, scheduler};
+use crate::{arch, clock, cpu, report};
 use core::fmt::{self, Write};
 use core::ptr::{from_ref, null_mut};
-use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU32};
 use mortise_abi::call::{Descriptor, Head};
 use mortise_abi::layout::{OBJECTS_OFFSET, PAGE_BYTES, STACKS_OFFSET, TOKENS_OFFSET};
 use mortise_fallible::{Arc, try_box};
 use mortise_image::{Grants, Segment, SegmentKind};
 use mortise_service::glue::Transport;
-use mortise_service::system::Permissions;
-use mortise_service::{Context, Control, Error, Fault, Identity, Remote, Result, Short};
+use mortise_service::system::{Permissions, ServiceState};
+use mortise_service::{Context, Control, Error, Fault, Identity, Instant, Remote, Result, Short};
 
 /// Serialises changes to endpoints. It is taken before any other lock.
 static WIRING: SpinLock<Option<Arc<Notification>>> = SpinLock::new(None);
+
+/// The thread that is starting a service, or zero.
+static STARTER: AtomicU32 = AtomicU32::new(0);
+
+/// Set once the last service has started.
+static BOOTED: AtomicBool = AtomicBool::new(false);
+
+pub fn has_booted() -> bool {
+    BOOTED.load(Relaxed)
+}
 
 /// Has every death raise `notification`.
 pub fn watch_deaths(notification: Arc<Notification>) {
@@ -116,13 +127,16 @@ impl Unit {
     }
 
     /// Takes the unit down, unless it is down already. Threads inside it leave as soon as they
-    /// would next run its code. If the system cannot do without it, the system stops.
+    /// would next run its code. If the system cannot do without it, the system ends.
     pub fn kill(&self, cause: fmt::Arguments<'_>) {
+        self.take_down(&WIRING.lock(), cause);
+    }
+
+    /// The same under the lock of the wiring, which holds `watcher`.
+    fn take_down(&self, watcher: &Option<Arc<Notification>>, cause: fmt::Arguments<'_>) {
         if !self.is_restartable() {
-            report::refuse(format_args!("{} cannot be restarted", self.name()));
-        }
-        let watcher = WIRING.lock();
-        if self.is_dead() {
+            report::lose(self);
+        } else if self.is_dead() {
             return;
         }
         let mut text = Short::EMPTY;
@@ -135,7 +149,7 @@ impl Unit {
         cpu::online().iter().for_each(arch::kick);
         wait::wake_everyone();
         self.tokens.notify_all();
-        if let Some(watcher) = &*watcher {
+        if let Some(watcher) = watcher {
             watcher.raise();
         }
     }
@@ -165,6 +179,8 @@ impl Service {
         }
         self.set_up(index, Some(self.unit));
         drop(wiring);
+        BOOTED.fetch_or(usize::from(index) + 1 == super::services().len(), Relaxed);
+        wait::wake_all(Key::of(self.unit));
         if wants_thread {
             thread::spawn(
                 try_box(move |_| self.run(index, generation))?,
@@ -177,6 +193,7 @@ impl Service {
 
     /// The service's own thread.
     fn run(&self, index: u8, generation: u32) {
+        thread::current().watch.home.set(self.unit.index());
         let is_same_instance = || self.unit.generation() == generation && !self.unit.is_dead();
         if is_same_instance()
             && let Err(error) = control(index, |service, cx| service.run(cx))
@@ -190,14 +207,16 @@ impl Service {
 
 /// Starts service `index`, on the caller's thread.
 pub fn start(index: u8) -> Result<()> {
-    static STARTING: AtomicBool = AtomicBool::new(false);
     let service = super::service(index)?;
     // The supervisor's thread may get here before the one that started the supervisor has left.
     let first = index == 0 && !service.is_up();
-    if !first && STARTING.swap(true, Acquire) {
+    if !first && STARTER.compare_exchange(0, thread::current().id.0, Acquire, Relaxed).is_err() {
         return Err(Error::BUSY);
     }
-    let result = if service.is_up() { Err(Error::EXIST) } else { service.launch(index) };
+    let result = match service.state() {
+        ServiceState::Down => service.launch(index),
+        ServiceState::Up | ServiceState::Failed => Err(Error::EXIST),
+    };
     if let Err(error) = result
         && error != Error::EXIST
         && !(error == Error::BUSY && service.unit.is_dead())
@@ -206,9 +225,45 @@ pub fn start(index: u8) -> Result<()> {
         service.unit.kill(format_args!("its start failed: {error}"));
     }
     if !first {
-        STARTING.store(false, Release);
+        STARTER.store(0, Release);
     }
     result
+}
+
+/// Sleeps, for a thread inside `caller`, until service `index` is up, and returns its generation.
+pub fn await_up(caller: &Unit, index: u8, deadline: Instant) -> Result<u32> {
+    let _enlisted = Enlisted::new(Key::of(super::service(index)?.unit), || ());
+    loop {
+        match super::reachable(caller, index) {
+            Err(Error::RESTARTED_UNDELIVERED)
+                if !caller.is_dead()
+                    && STARTER.load(Relaxed) != thread::current().id.0
+                    && clock::now() < deadline => {}
+            outcome => return outcome.map(Unit::generation),
+        }
+        watchdog::progress();
+        scheduler::park(deadline);
+    }
+}
+
+/// Ends the unit of service `index`, if that is up in `generation`.
+pub fn kill(index: u8, generation: u32) -> Result<()> {
+    let (service, watcher) = (super::service(index)?, WIRING.lock());
+    if !service.is_up() || service.unit.generation() != generation {
+        return Err(Error::RESTARTED_UNDELIVERED);
+    }
+    log!("{} killed: asked for by svcctl", service.name);
+    service.unit.take_down(&watcher, format_args!("killed: asked for by svcctl"));
+    Ok(())
+}
+
+/// Leaves the unit of service `index` dead for good, and tells those that wait for it.
+pub fn abandon(index: u8) -> Result<()> {
+    let unit = Some(super::service(index)?.unit).filter(|unit| unit.is_dead());
+    let unit = unit.ok_or(Error::EXIST)?;
+    unit.abandoned.store(true, SeqCst);
+    wait::wake_all(Key::of(unit));
+    Ok(())
 }
 
 /// Has service `index` commit `fault`.

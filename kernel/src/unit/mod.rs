@@ -1,6 +1,7 @@
 //! Units and the services in them: where each runs, and whom it may call.
 
 pub mod life;
+pub mod watchdog;
 
 use crate::call::lease::ANYWHERE;
 use crate::call::{Census, Pool};
@@ -18,7 +19,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use mortise_abi::layout::{self, MAX_SERVICES, UNIT_BYTES};
 use mortise_fallible::Vec;
 use mortise_image::{Board, Grants, Mechanisms, Placement};
-use mortise_service::system::{Permissions, Sharing};
+use mortise_service::system::{Permissions, ServiceState, Sharing};
 use mortise_service::{Error, Result, Short};
 use spin::Once;
 
@@ -78,6 +79,8 @@ pub struct Unit {
     fixed: UnsafeCell<Fixed>,
     /// Set until it is loaded, and from its death until it is loaded again.
     dead: AtomicBool,
+    /// Set for good when the supervisor gives it up.
+    abandoned: AtomicBool,
     generation: AtomicU32,
     /// Its endpoint capabilities, by service. One is filled in only while that service is up,
     /// outside the kernel and allowed; so the fast path has nothing else to check.
@@ -86,6 +89,7 @@ pub struct Unit {
     pub capabilities: capability::Table,
     pub tokens: Tokens,
     pub objects: Objects,
+    pub limits: watchdog::Limits,
     /// What it has asked for, and not given back.
     heap_bytes: AtomicU64,
     last_death: SpinLock<Short<96>>,
@@ -97,12 +101,21 @@ unsafe impl Sync for Unit {}
 pub struct Service {
     pub name: &'static str,
     pub unit: &'static Unit,
+    pub image: &'static mortise_image::Service<'static>,
     up: AtomicBool,
 }
 
 impl Service {
     pub fn is_up(&self) -> bool {
         self.up.load(Acquire)
+    }
+
+    pub fn state(&self) -> ServiceState {
+        match self.is_up() {
+            true => ServiceState::Up,
+            false if self.unit.abandoned.load(Acquire) => ServiceState::Failed,
+            false => ServiceState::Down,
+        }
     }
 }
 
@@ -149,7 +162,11 @@ pub fn reachable(caller: &Unit, index: u8) -> Result<&'static Unit> {
         return Ok(callee);
     }
     let service = service(index).ok().filter(|_| caller.may_call(index)).ok_or(Error::PERM)?;
-    service.is_up().then_some(service.unit).ok_or(Error::RESTARTED_UNDELIVERED)
+    match service.state() {
+        ServiceState::Up => Ok(service.unit),
+        ServiceState::Down => Err(Error::RESTARTED_UNDELIVERED),
+        ServiceState::Failed => Err(Error::IO),
+    }
 }
 
 /// Sets up the units of `board`, and loads none. It runs once, on the first core alone.
@@ -199,9 +216,10 @@ pub fn init(board: Board<'static>) -> Result<()> {
     }
     kernel().generation.store(1, Relaxed);
     kernel().dead.store(false, Relaxed);
-    let service = |service: &mortise_image::Service<'static>| Service {
+    let service = |service: &'static mortise_image::Service<'static>| Service {
         name: service.name,
         unit: &UNITS[usize::from(service.unit)],
+        image: service,
         up: AtomicBool::new(false),
     };
     let services = Vec::collect(board.services.iter().map(service))?;
@@ -224,12 +242,14 @@ impl Unit {
         Self {
             fixed: UnsafeCell::new(fixed),
             dead: AtomicBool::new(true),
+            abandoned: AtomicBool::new(false),
             generation: AtomicU32::new(0),
             endpoints: [const { AtomicPtr::new(null_mut()) }; MAX_SERVICES],
             pool: Pool::new(),
             capabilities: capability::Table::new(),
             tokens: Tokens::new(),
             objects: Objects::new(),
+            limits: watchdog::Limits::none(),
             heap_bytes: AtomicU64::new(0),
             last_death: SpinLock::new(Short::EMPTY),
         }

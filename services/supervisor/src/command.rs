@@ -1,8 +1,9 @@
 //! The commands that `control` takes, from text to something that is safe to ask the kernel.
 
+use crate::watchdog;
 use core::fmt;
-use mortise_service::Context;
 use mortise_service::system::{FaultKind, Placement, ServiceId, ServiceStatus, StrayTarget};
+use mortise_service::{Context, Hang};
 
 /// The longest command.
 pub const MAX_BYTES: usize = 256;
@@ -13,6 +14,7 @@ const MAX_PINGS: u32 = 1_000_000;
 
 /// What to do to a service.
 pub enum Action {
+    Kill,
     Fault(FaultKind),
     Ping { count: u32 },
 }
@@ -38,6 +40,7 @@ pub enum Refusal<'a> {
     Count(&'a str),
     InKernel(&'a str),
     OwnMemory(&'a str),
+    Unwatched(&'a str),
 }
 
 impl fmt::Display for Refusal<'_> {
@@ -45,12 +48,13 @@ impl fmt::Display for Refusal<'_> {
         match self {
             Self::Syntax => write!(
                 f,
-                "expected `fault NAME panic`, `fault NAME stray-read|stray-write [TARGET]`, \
-                 `ping NAME [COUNT]` or `probe read|write|checked-write [COUNT]`"
+                "expected `kill NAME`, `fault NAME panic`, `fault NAME hang [spin|deadlock|sleep]`, \
+                 `fault NAME stray-read|stray-write [TARGET]`, `ping NAME [COUNT]` or \
+                 `probe read|write|checked-write [COUNT]`"
             ),
             Self::Service(name) => write!(f, "unknown service `{name}`; `svcctl list` names them"),
             Self::Fault(name) => {
-                write!(f, "unknown fault `{name}`; use panic, stray-read or stray-write")
+                write!(f, "unknown fault `{name}`; use panic, hang, stray-read or stray-write")
             }
             Self::Count(count) => write!(f, "`{count}` is not a count from 1 to {MAX_PINGS}"),
             Self::InKernel(name) => write!(
@@ -58,6 +62,12 @@ impl fmt::Display for Refusal<'_> {
                 "{name} is placed in the kernel, where nothing stops a stray access; \
                  choose a domain or a process"
             ),
+            Self::Unwatched(name) => {
+                write!(
+                    f,
+                    "the watchdog would not end such a hang in {name}; choose another service"
+                )
+            }
             Self::OwnMemory(name) => {
                 write!(f, "the target's memory is {name}'s own; choose a target in another unit")
             }
@@ -68,7 +78,7 @@ impl fmt::Display for Refusal<'_> {
 impl Command {
     pub fn parse<'a>(cx: &Context, line: &'a [u8]) -> Result<Self, Refusal<'a>> {
         let mut words = str::from_utf8(line).map_err(|_| Refusal::Syntax)?.split_ascii_whitespace();
-        let [Some(verb @ ("fault" | "ping" | "probe")), Some(name), first, second, None] =
+        let [Some(verb @ ("kill" | "fault" | "ping" | "probe")), Some(name), first, second, None] =
             core::array::from_fn(|_| words.next())
         else {
             return Err(Refusal::Syntax);
@@ -87,11 +97,20 @@ impl Command {
             Placement::Kernel => Err(Refusal::InKernel(name)),
             _ => stray_target(cx, name, &status, target.unwrap_or("kernel")),
         };
+        let patience = watchdog::patience(&status);
+        let hang = |how, limit: Option<_>| {
+            limit.map(|_| Action::Fault(FaultKind::Hang(how))).ok_or(Refusal::Unwatched(name))
+        };
         let action = match (verb, first, second) {
+            ("kill", None, None) => Action::Kill,
+            ("fault", Some("hang"), None | Some("spin")) => hang(Hang::Spin, patience.running)?,
+            ("fault", Some("hang"), Some("deadlock")) => hang(Hang::Deadlock, patience.running)?,
+            ("fault", Some("hang"), Some("sleep")) => hang(Hang::Sleep, patience.sleeping)?,
             ("fault", Some("panic"), None) => Action::Fault(FaultKind::Panic),
             ("fault", Some("stray-read"), at) => Action::Fault(FaultKind::StrayRead(stray(at)?)),
             ("fault", Some("stray-write"), at) => Action::Fault(FaultKind::StrayWrite(stray(at)?)),
-            ("fault", Some(other), _) if other != "panic" => return Err(Refusal::Fault(other)),
+            ("fault", Some("panic" | "hang"), _) => return Err(Refusal::Syntax),
+            ("fault", Some(other), _) => return Err(Refusal::Fault(other)),
             ("ping", text, None) => Action::Ping { count: count(text)? },
             _ => return Err(Refusal::Syntax),
         };

@@ -7,6 +7,7 @@ use crate::keeper::Provoked;
 use crate::timing::{ping, probe};
 use core::fmt::Write;
 use mortise_fallible::Vec;
+use mortise_service::system::{FaultKind, ServiceState};
 use mortise_service::{Context, Error, Result};
 
 pub fn answer(cx: &Context, provoked: &Provoked, line: &[u8]) -> Result<Vec<u8>> {
@@ -20,8 +21,25 @@ pub fn answer(cx: &Context, provoked: &Provoked, line: &[u8]) -> Result<Vec<u8>>
         Err(refusal) => return Ok(writeln!(text, "refused {refusal}").map(|()| text)?),
     };
     let name = status.name;
+    // A panic or a hang stands in for a bug, and counts as one. A stray access only tries the walls.
+    let provoke = |kind| match kind {
+        FaultKind::Panic | FaultKind::Hang(_) => cx.service_fault(id, kind),
+        _ => provoked.excuse(cx, &status, || cx.service_fault(id, kind)),
+    };
     match action {
-        Action::Fault(kind) => match provoked.excuse(cx, &status, || cx.service_fault(id, kind)) {
+        _ if status.state == ServiceState::Failed => {
+            writeln!(text, "failed {name}: the supervisor has given it up ({})", Error::IO)
+        }
+        Action::Kill if status.state == ServiceState::Down => {
+            writeln!(text, "failed {name}: it is down already")
+        }
+        Action::Kill => {
+            match provoked.excuse(cx, &status, || cx.service_kill(id, status.generation)) {
+                Ok(()) => writeln!(text, "done {name}: killed"),
+                Err(error) => writeln!(text, "failed {name}: {error}"),
+            }
+        }
+        Action::Fault(kind) => match provoke(kind) {
             Err(error @ Error::RESTARTED_DELIVERED) => writeln!(text, "done {name}: {error}"),
             Err(error) => writeln!(text, "failed {name}: {error}"),
             Ok(()) => writeln!(text, "failed {name}: the access went through"),

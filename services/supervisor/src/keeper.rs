@@ -1,7 +1,8 @@
 //! The restart policy: who is started, and when.
 //!
-//! A service that dies is started again at once. If it goes on dying, the wait doubles each time.
-//! The keeper never sleeps, so a service that cannot start holds up only those in its own unit.
+//! A service that dies is started again at once. If it goes on dying, the wait doubles each time,
+//! and in the end it is given up. The keeper never sleeps, so a service that cannot start holds up
+//! only the starts of those that call it or share its unit.
 
 use crate::{NAME, services};
 use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
@@ -11,7 +12,9 @@ use mortise_service::{Context, Error, Instant, MAX_SERVICES, Result};
 
 /// The wait after the second failure in a row, and the most that it grows to.
 const FIRST_DELAY: Duration = Duration::from_millis(100);
-const LONGEST_DELAY: Duration = Duration::from_secs(10);
+const LONGEST_DELAY: Duration = Duration::from_secs(2);
+/// After this many failures in a row, a service stays down.
+const MAX_FAILURES: u32 = 10;
 /// A service that has lived this long is forgiven its earlier failures.
 const PROBATION: Duration = Duration::from_secs(30);
 /// How often to look whether the last thread has left a dead instance.
@@ -29,21 +32,22 @@ impl Provoked {
         victim: &ServiceStatus,
         provoke: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let marks = || {
-            let unit = services(cx).filter(|(_, status)| status.unit == victim.unit);
-            unit.map(|(id, _)| &self.0[usize::from(id.0)])
-        };
+        let unit = || services(cx).filter(|(_, status)| status.unit == victim.unit);
+        let mark = |id: ServiceId| &self.0[usize::from(id.0)];
         // The keeper may see the death before `provoke` returns.
-        marks().for_each(|mark| mark.store(victim.generation, SeqCst));
+        unit().for_each(|(id, _)| _ = mark(id).fetch_max(victim.generation, SeqCst));
         let result = provoke();
-        if !result.is_err_and(Error::is_restart) {
-            marks().for_each(|mark| mark.store(0, SeqCst));
+        if unit().any(|(_, it)| it.state == ServiceState::Up && it.generation == victim.generation)
+        {
+            unit().for_each(|(id, _)| {
+                _ = mark(id).compare_exchange(victim.generation, 0, SeqCst, SeqCst);
+            });
         }
         result
     }
 
     fn covers(&self, id: ServiceId, status: &ServiceStatus) -> bool {
-        self.0[usize::from(id.0)].load(SeqCst) == status.generation
+        status.generation != 0 && self.0[usize::from(id.0)].load(SeqCst) == status.generation
     }
 }
 
@@ -53,6 +57,7 @@ enum Phase {
     Due(Instant),
     /// Started at this time, and not seen to have died.
     Running(Instant),
+    GivenUp,
 }
 
 #[derive(Clone, Copy)]
@@ -65,14 +70,19 @@ struct Record {
 
 impl Record {
     /// Counts a failure, and puts the next start off accordingly.
-    fn back_off(&mut self, cx: &Context, status: &ServiceStatus) {
+    fn back_off(&mut self, cx: &Context, id: ServiceId, status: &ServiceStatus) {
         let delay = self.failures.checked_sub(1).map_or(Duration::ZERO, |doublings| {
             FIRST_DELAY.saturating_mul(2u32.saturating_pow(doublings)).min(LONGEST_DELAY)
         });
         self.failures = self.failures.saturating_add(1);
         self.phase = Phase::Due(cx.now() + delay);
-        if !delay.is_zero() {
-            let (name, failures, wait) = (status.name, self.failures, delay.as_millis());
+        let (name, failures, wait) = (status.name, self.failures, delay.as_millis());
+        // A client can crash its trusted application, which must not deny it to the others.
+        if failures >= MAX_FAILURES && !status.is_application && cx.service_abandon(id).is_ok() {
+            self.phase = Phase::GivenUp;
+            let verdict = "giving up, and calls to it now fail with EIO";
+            cx.log(NAME, format_args!("{name} failed {failures} times in a row; {verdict}"));
+        } else if wait > 0 {
             cx.log(
                 NAME,
                 format_args!("{name} failed {failures} times in a row; waiting {wait} ms"),
@@ -80,19 +90,28 @@ impl Record {
         }
     }
 
-    fn start(&mut self, cx: &Context, id: ServiceId, status: &ServiceStatus) {
-        let name = status.name;
-        match cx.service_start(id) {
+    fn start(&mut self, cx: &Context, id: ServiceId, provoked: &Provoked) {
+        let outcome = cx.service_start(id);
+        let Ok(status) = cx.service_status(id) else { return };
+        let ServiceStatus { name, generation, last_death, .. } = status;
+        match outcome {
             Ok(()) => {
                 if self.has_run {
-                    cx.log(NAME, format_args!("restarted {name}"));
+                    cx.log(
+                        NAME,
+                        format_args!("restarted {name} as generation {generation} ({last_death})"),
+                    );
                 }
                 (self.phase, self.has_run) = (Phase::Running(cx.now()), true);
             }
             Err(Error::BUSY) => self.phase = Phase::Due(cx.now() + BUSY_DELAY),
+            // Something that it needs died meanwhile, which is that one's failure.
+            Err(error)
+                if error.is_restart()
+                    && (provoked.covers(id, &status) || lacks_a_callee(cx, &status)) => {}
             Err(error) => {
                 cx.log(NAME, format_args!("cannot start {name}: {error}"));
-                self.back_off(cx, status);
+                self.back_off(cx, id, &status);
             }
         }
     }
@@ -118,23 +137,24 @@ impl<'a> Keeper<'a> {
         for (id, status) in services(cx).skip(1).filter(|(_, it)| it.state == ServiceState::Down) {
             let (record, now) = (&mut self.records[usize::from(id.0)], cx.now());
             match record.phase {
-                Phase::Due(_) => {}
+                Phase::Due(_) | Phase::GivenUp => {}
                 Phase::Running(_) if !status.restartable => continue,
-                Phase::Running(_) if self.provoked.covers(id, &status) => {
-                    record.phase = Phase::Due(now);
-                }
                 Phase::Running(started) => {
                     if now.since(started) >= PROBATION {
                         record.failures = 0;
                     }
-                    record.back_off(cx, &status);
+                    if self.provoked.covers(id, &status) {
+                        record.phase = Phase::Due(now);
+                    } else {
+                        record.back_off(cx, id, &status);
+                    }
                 }
             }
-            if waits_for_its_unit(cx, id, &status) {
+            if waits_for_its_unit(cx, id, &status) || lacks_a_callee(cx, &status) {
                 continue;
             }
             if matches!(record.phase, Phase::Due(due) if due <= cx.now()) {
-                record.start(cx, id, &status);
+                record.start(cx, id, self.provoked);
             }
             if let Phase::Due(due) = record.phase {
                 next = next.min(due);
@@ -148,6 +168,12 @@ impl<'a> Keeper<'a> {
 fn waits_for_its_unit(cx: &Context, id: ServiceId, status: &ServiceStatus) -> bool {
     let mut earlier = services(cx).take(id.0.into()).skip(1);
     earlier.any(|(_, other)| other.unit == status.unit && other.state == ServiceState::Down)
+}
+
+/// Whether a service that it calls, in another unit, has yet to come up or be given up.
+fn lacks_a_callee(cx: &Context, status: &ServiceStatus) -> bool {
+    let mut callees = services(cx).filter(|(id, _)| status.calls >> id.0 & 1 != 0);
+    callees.any(|(_, callee)| callee.unit != status.unit && callee.state == ServiceState::Down)
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ mod file;
 mod keeper;
 mod reports;
 mod timing;
+mod watchdog;
 
 use core::time::Duration;
 use file::File;
@@ -50,6 +51,7 @@ impl Service for Server {
     const HAS_THREAD: bool = true;
 
     fn start(cx: &Context, _: Peers) -> Result<Self> {
+        watchdog::start(cx)?;
         Ok(Self { files: HandleTable::new(cx), provoked: Provoked::default() })
     }
 

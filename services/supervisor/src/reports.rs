@@ -19,6 +19,7 @@ pub fn services(cx: &Context) -> Result<Vec<u8>> {
         let state = match status.state {
             ServiceState::Up => "up",
             ServiceState::Down => "down",
+            ServiceState::Failed => "failed",
         };
         write!(text, "{} {placement} {} {state} {}", status.name, status.generation, status.unit)?;
         // A panic's message may have several lines.

@@ -6,6 +6,9 @@ use core::hint::black_box;
 use mortise_service::system::{Group, ServiceId};
 use mortise_service::{Context, Control, Readiness, Remote, Result};
 
+/// So many repeats take an emulator a second or two.
+const BETWEEN_HEARTBEATS: u32 = 50_000;
+
 /// The time that one repeat took. It displays in nanoseconds.
 pub struct Mean {
     tenths: u128,
@@ -21,8 +24,13 @@ impl fmt::Display for Mean {
 #[inline(never)]
 fn time(cx: &Context, count: u32, repeat: impl Fn() -> Result<()>) -> Result<Mean> {
     let start = cx.now();
-    for _ in 0..count {
-        repeat()?;
+    for done in (0..count).step_by(BETWEEN_HEARTBEATS as usize) {
+        if done > 0 {
+            cx.heartbeat();
+        }
+        for _ in 0..BETWEEN_HEARTBEATS.min(count - done) {
+            repeat()?;
+        }
     }
     Ok(Mean { tenths: cx.now().since(start).as_nanos() * 10 / u128::from(count) })
 }

@@ -98,6 +98,9 @@ fn control_is_for_root() {
 fn each_fault_reaches_the_kernel_and_its_error_is_the_answer() {
     for (words, cause) in [
         ("panic\n", "Panic"),
+        ("hang", "Hang(Spin)"),
+        ("hang deadlock", "Hang(Deadlock)"),
+        ("hang sleep", "Hang(Sleep)"),
         ("stray-read", "StrayRead(Kernel)"),
         ("stray-write supervisor", "StrayWrite(Service(ServiceId(0)))"),
         ("stray-read direct:kernel", "StrayRead(DirectKernel)"),
@@ -113,6 +116,25 @@ fn each_fault_reaches_the_kernel_and_its_error_is_the_answer() {
 }
 
 #[test]
+fn kill_ends_only_what_is_up() {
+    let system = System::new();
+    assert_eq!(system.command("kill pipe"), "done pipe: killed\n");
+    assert_eq!(system.command("kill pipe"), "failed pipe: it is down already\n");
+    system.cx.service_abandon(ServiceId(1)).unwrap();
+    assert_eq!(system.command("kill pipe"), "failed pipe: the supervisor has given it up (EIO)\n");
+    assert!(
+        system.rest(system.open(Report::Services)).contains("pipe process 1 failed pipe killed")
+    );
+}
+
+#[test]
+fn every_unit_but_the_kernel_is_watched() {
+    let system = System::new();
+    let is_watched = |id| system.machine.patience(ServiceId(id)).running.is_some();
+    assert_eq!([0, 1, 2].map(is_watched), [true, true, false]);
+}
+
+#[test]
 fn a_senseless_command_is_refused_with_its_reason() {
     let system = System::new();
     for (line, reason) in [
@@ -124,6 +146,9 @@ fn a_senseless_command_is_refused_with_its_reason() {
         ("fault pipe stray-read direct:net", "unknown service `net`"),
         ("fault pipe stray-read pipe", "pipe's own"),
         ("fault linux stray-write", "placed in the kernel"),
+        ("fault linux hang", "would not end"),
+        ("fault pipe hang about", "expected"),
+        ("kill pipe now", "expected"),
         ("ping pipe 0", "`0` is not a count"),
         ("ping pipe 1000001", "not a count"),
     ] {
@@ -157,7 +182,7 @@ proptest! {
 
     #[test]
     fn any_command_gets_one_line_with_a_verdict(
-        line in "((fault|ping|pipe|linux|panic|stray-read|direct:|top|7|\\PC{0,3})[ \t\n]?){0,6}",
+        line in "((kill|hang|fault|ping|pipe|linux|panic|stray-read|direct:|top|7|\\PC{0,3})[ \t\n]?){0,6}",
     ) {
         let answer = System::new().command(&line);
         prop_assert!(matches!(answer.split(' ').next(), Some("done" | "failed" | "refused")));

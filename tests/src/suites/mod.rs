@@ -13,6 +13,7 @@ mod mechanisms;
 mod network;
 mod pi;
 mod programs;
+mod recovery;
 mod resources;
 mod root;
 mod scale;
@@ -47,6 +48,7 @@ pub fn all() -> Vec<Trial> {
         suite("conformance", conformance::add),
         suite("ltp", ltp::add),
         suite("isolation", isolation::add),
+        suite("recovery", recovery::add),
         suite("mechanisms", mechanisms::add),
         suite("resources", resources::add),
         suite("installed", installed::add),

@@ -96,6 +96,7 @@ impl System {
             calls: service.calls.iter().map(|&callee| callee as u8).collect(),
             grants: service.grants,
             restartable: service.restartable,
+            is_application: service.uuid.is_some(),
         });
         image::Board {
             name: &self.board.name,

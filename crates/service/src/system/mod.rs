@@ -12,7 +12,7 @@ pub use memory::{
     Permissions, Resident, Rule, Sharing, Space,
 };
 pub use supervision::{
-    FaultKind, LogExtent, Placement, ServiceId, ServiceState, ServiceStatus, Statistics,
+    FaultKind, LogExtent, Patience, Placement, ServiceId, ServiceState, ServiceStatus, Statistics,
     StrayTarget, Supervision,
 };
 
@@ -141,4 +141,11 @@ pub trait Basics {
 
     /// Ends this unit with `message`. For the runtime's panic handler.
     fn abort(&self, message: Source<'_>, frame_pointer: u64);
+
+    /// The request behind [`Context::await_peer`](crate::Context::await_peer). Without a `peer`,
+    /// it is about this unit. At `deadline` it fails with `RESTARTED_UNDELIVERED`.
+    fn peer_wait(&self, peer: Option<ServiceId>, deadline: Instant) -> Result<u32>;
+
+    /// Tells the watchdog that the thread's calls are getting on, as any wait for a notification does.
+    fn heartbeat(&self);
 }

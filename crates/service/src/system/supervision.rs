@@ -1,7 +1,8 @@
 //! What the supervisor may ask. The kernel reports deaths; the supervisor decides on restarts.
 
 use super::{FrameCounts, Notification};
-use crate::{Result, Short, Sink, Wire, interface};
+use crate::{Hang, Result, Short, Sink, Wire, interface};
+use core::time::Duration;
 use mortise_abi::layout::MAX_NAME_BYTES;
 
 /// A service's index on the board. The supervisor is 0, and callees come before their callers.
@@ -26,6 +27,8 @@ pub enum ServiceState {
     Down,
     /// It is serving.
     Up,
+    /// The supervisor has given it up. Calls to it fail with `IO`.
+    Failed,
 }
 
 /// A service, at one moment.
@@ -43,6 +46,10 @@ pub struct ServiceStatus {
     pub generation: u32,
     /// Whether the system outlives it.
     pub restartable: bool,
+    /// Whether it is a trusted application.
+    pub is_application: bool,
+    /// The services that it may call, one bit each.
+    pub calls: u32,
     /// The frames of its unit's image, heap and stacks. Zero in the kernel.
     pub frames: u64,
     /// Why its unit last died. Empty if it never has.
@@ -108,6 +115,18 @@ pub enum FaultKind {
     StrayRead(StrayTarget),
     /// A write outside the service's memory.
     StrayWrite(StrayTarget),
+    /// A call that never ends.
+    Hang(Hang),
+}
+
+/// What a unit's calls may take before the kernel treats that as a fault. `None` is no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Wire)]
+pub struct Patience {
+    /// Time on a core in the unit's own code, since the call began or last showed progress. A wait
+    /// for a lock that lasts as long is looked into, and is a fault if it is part of a cycle.
+    pub running: Option<Duration>,
+    /// One sleep with no deadline on a notification, by a thread that is not the unit's own.
+    pub sleeping: Option<Duration>,
 }
 
 /// A stretch of the system log, in bytes since boot.
@@ -133,9 +152,19 @@ pub trait Supervision {
     fn service_start(&self, service: ServiceId) -> Result<()>;
 
     /// Calls a service and has it commit `fault`. A contained fault gives `RESTARTED_DELIVERED`,
-    /// and `Ok` means that the access went through. A stray access from the kernel's unit, or to
-    /// the service's own, fails with `INVAL`.
+    /// and `Ok` means that the access went through. A stray access from the kernel's unit or to
+    /// the service's own fails with `INVAL`, and so does a hang that the watchdog would not end.
     fn service_fault(&self, service: ServiceId, fault: FaultKind) -> Result<()>;
+
+    /// Ends the unit of a service. It fails with `RESTARTED_UNDELIVERED` unless the service is up,
+    /// in `generation`.
+    fn service_kill(&self, service: ServiceId, generation: u32) -> Result<()>;
+
+    /// Gives up on the unit of a service that is down, or fails with `EXIST`.
+    fn service_abandon(&self, service: ServiceId) -> Result<()>;
+
+    /// Sets the watchdog of a service's unit. The kernel's own has none, and gives `INVAL`.
+    fn service_watch(&self, service: ServiceId, patience: Patience) -> Result<()>;
 
     /// Has every death from now on raise `notification`, and every pool that outgrows its stock.
     fn deaths_watch(&self, notification: Notification) -> Result<()>;

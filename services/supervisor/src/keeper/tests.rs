@@ -1,8 +1,10 @@
 //! The restart policy, one look at a time.
 
+extern crate std;
+
 use super::*;
-use mortise_service::Identity;
-use mortise_service::system::{FaultKind, Placement};
+use mortise_service::system::Placement;
+use mortise_service::{Control, Identity, Remote};
 use mortise_testkit::Machine;
 
 const PIPE: ServiceId = ServiceId(1);
@@ -50,11 +52,52 @@ fn a_crash_loop_backs_off_until_the_service_has_been_stable() {
     let ((machine, cx), provoked) = (machine(), Provoked::default());
     let mut keeper = Keeper::new(&provoked);
     keeper.tend(&cx);
-    let waits = [(); 10].map(|()| crash(machine, &cx, &mut keeper).as_millis());
-    assert_eq!(waits, [0, 100, 200, 400, 800, 1600, 3200, 6400, 10_000, 10_000]);
-    assert_eq!(machine.log().matches("supervisor: restarted pipe").count(), 10);
+    let waits = [(); 9].map(|()| crash(machine, &cx, &mut keeper).as_millis());
+    assert_eq!(waits, [0, 100, 200, 400, 800, 1600, 2000, 2000, 2000]);
+    assert_eq!(machine.log().matches("supervisor: restarted pipe").count(), 9);
     machine.advance(PROBATION);
     assert_eq!(crash(machine, &cx, &mut keeper), Duration::ZERO);
+}
+
+#[test]
+fn the_tenth_failure_is_the_last_and_whoever_waits_is_told() {
+    let ((machine, cx), provoked) = (machine(), Provoked::default());
+    let (mut keeper, pipe) = (Keeper::new(&provoked), &Remote::new(PIPE.0) as &dyn Control);
+    keeper.tend(&cx);
+    (1..MAX_FAILURES).for_each(|_| _ = crash(machine, &cx, &mut keeper));
+    assert_eq!(cx.await_peer(pipe), Ok(MAX_FAILURES));
+    machine.kill(PIPE, "a bug");
+    assert_eq!(cx.peer_generation(pipe), Err(Error::RESTARTED_UNDELIVERED));
+    let waiter = std::thread::spawn(move || cx.await_peer(&Remote::new(PIPE.0) as &dyn Control));
+    assert_eq!(keeper.tend(&cx), Instant::NEVER);
+    assert_eq!(waiter.join().unwrap(), Err(Error::IO));
+    assert!(machine.log().contains("pipe failed 10 times in a row; giving up"));
+    machine.advance(PROBATION);
+    keeper.tend(&cx);
+    assert_eq!(cx.service_status(PIPE).unwrap().state, ServiceState::Failed);
+}
+
+#[test]
+fn a_trusted_application_is_never_given_up() {
+    let ((machine, cx), provoked) = (machine(), Provoked::default());
+    let mut keeper = Keeper::new(&provoked);
+    machine.edit_service(PIPE, |status| status.is_application = true);
+    keeper.tend(&cx);
+    let waits = [(); 30].map(|()| crash(machine, &cx, &mut keeper));
+    assert_eq!(waits.last(), Some(&LONGEST_DELAY));
+}
+
+#[test]
+fn a_service_starts_after_those_that_it_calls() {
+    let ((machine, cx), provoked) = (machine(), Provoked::default());
+    let mut keeper = Keeper::new(&provoked);
+    machine.edit_service(TTY, |status| status.calls = 1 << PIPE.0);
+    machine.refuse_start(PIPE, Error::BUSY);
+    keeper.tend(&cx);
+    assert!(!is_up(&cx, TTY));
+    machine.advance(BUSY_DELAY);
+    keeper.tend(&cx);
+    assert!(is_up(&cx, PIPE) && is_up(&cx, TTY));
 }
 
 #[test]
@@ -64,8 +107,8 @@ fn provoked_deaths_do_not_count() {
     keeper.tend(&cx);
     for _ in 0..20 {
         let status = cx.service_status(PIPE).unwrap();
-        let result = provoked.excuse(&cx, &status, || cx.service_fault(PIPE, FaultKind::Panic));
-        assert_eq!(result, Err(Error::RESTARTED_DELIVERED));
+        let result = provoked.excuse(&cx, &status, || cx.service_kill(PIPE, status.generation));
+        assert_eq!(result, Ok(()));
         keeper.tend(&cx);
         assert!(is_up(&cx, PIPE));
     }
