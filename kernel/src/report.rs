@@ -118,7 +118,7 @@ pub fn lose(unit: &Unit) -> ! {
 /// Nothing more is written, so a disk is left as its journal promises for a loss of power. A system
 /// that has never come up would only fail again.
 fn end_without(unit: &Unit) -> ! {
-    let (verb, how) = match life::has_booted() {
+    let (verb, how) = match life::has_booted() && arch::can_reboot() {
         true => ("rebooting", Shutdown::Reboot),
         false => ("stopping", Shutdown::PowerOff),
     };

@@ -1,10 +1,13 @@
 //! The Internet's sockets, and the interfaces, addresses and routes behind them.
 
 use crate::sockets::Sockets;
-use mortise_service::{Context, Handle, Result, Short, Sink, Wire, interface};
+use mortise_service::{Context, Handle, Result, Short, Sink, Source, Token, Wire, interface};
 
 /// The longest name of an interface.
 pub const MAX_NAME_BYTES: usize = 15;
+
+/// The most that [`Network::save`] writes.
+pub const MAX_SAVED_BYTES: usize = 512 << 10;
 
 /// The name of an interface.
 pub type InterfaceName = Short<MAX_NAME_BYTES>;
@@ -107,6 +110,14 @@ impl Attribute {
 pub trait Network: Sockets {
     /// Gives the secret from which sequence numbers and ports are drawn, before any socket is made.
     fn seed(&self, cx: &Context, secret: [u8; 32]) -> Result<()>;
+
+    /// Copies as much as fits of the settings that are to outlive this instance, and returns their
+    /// whole length. Only [`Network::restore`] understands them.
+    fn save(&self, cx: &Context, into: Sink<'_>) -> Result<usize>;
+
+    /// Takes over the settings of an earlier instance, unless `saved` is empty, or fails with
+    /// `INVAL` and changes nothing. The token changes whenever there is something new to save.
+    fn restore(&self, cx: &Context, saved: Source<'_>) -> Result<Token>;
 
     /// A Linux `ioctl` on `socket` whose answer is one number, such as `SIOCATMARK` and
     /// `SIOCOUTQNSD`. A request that the socket does not know gives `NOTTY`.

@@ -2,6 +2,7 @@
 
 use crate::Error;
 use core::fmt;
+use core::net::{IpAddr, Ipv4Addr};
 use core::time::Duration;
 
 /// A value that can cross a protection boundary. Derive it for structs and enums, and use
@@ -50,6 +51,7 @@ one_word! {
     i64: |value| value as u64, |word| Some(word.cast_signed());
     bool: |value| value.into(), |word| (word < 2).then_some(word == 1);
     Error: |value| Error::to_status(Err(value)).into(), |word| Error::from_status(word.try_into().ok()?).err();
+    Ipv4Addr: |value| value.to_bits().into(), |word| word.try_into().ok().map(Ipv4Addr::from_bits);
     Duration: |value| value.as_nanos().try_into().unwrap_or(u64::MAX), |word| Some(Duration::from_nanos(word));
 }
 
@@ -136,6 +138,23 @@ impl<const N: usize> Wire for [u8; N] {
             chunk.copy_from_slice(&word.to_le_bytes()[..chunk.len()]);
         }
         Some(bytes)
+    }
+}
+
+impl Wire for IpAddr {
+    const WORDS: usize = <(bool, [u8; 16])>::WORDS;
+
+    fn put(&self, words: &mut [u64]) {
+        match self {
+            Self::V4(address) => (true, address.to_ipv6_mapped().octets()).put(words),
+            Self::V6(address) => (false, address.octets()).put(words),
+        }
+    }
+
+    fn take(words: &[u64]) -> Option<Self> {
+        let (is_v4, octets) = <(bool, [u8; 16])>::take(words)?;
+        let address = Self::from(octets);
+        Some(if is_v4 { address.to_canonical() } else { address })
     }
 }
 

@@ -86,6 +86,9 @@ pub struct Server {
     terminals: terminal::Terminals,
     flights: socket::Flights,
     interfaces: socket::Shown,
+    network_settings: socket::Settings,
+    net_steward: socket::Steward,
+    pipe_steward: socket::Steward,
     ipc: ipc::State,
     random: random::Generator,
     nesting: events::Nesting,
@@ -118,6 +121,9 @@ impl Service for Server {
             terminals: terminal::Terminals::default(),
             flights: socket::Flights::default(),
             interfaces: socket::Shown::default(),
+            network_settings: socket::Settings::default(),
+            net_steward: socket::Steward::new(cx, peers.net)?,
+            pipe_steward: socket::Steward::new(cx, peers.pipe)?,
             ipc: ipc::State::default(),
             random: random::Generator::new(cx, peers.programs),
             herald: events::Herald::default(),
@@ -136,7 +142,7 @@ impl Service for Server {
             .try_for_each(|core| self.peers.fs.add_processor(cx, core))?;
         self.peers.programs.spawn(try_box(move |cx| self.keep_memory(&cx))?)?;
         self.add_characters(cx)?;
-        self.start_network(cx)?;
+        self.start_stewards(cx)?;
         self.start_init(cx)?;
         self.keep_time(cx)
     }

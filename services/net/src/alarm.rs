@@ -18,8 +18,10 @@ impl Alarm {
         Self { bell: bell.into(), due: Instant::NEVER.0.into() }
     }
 
-    pub fn ring_through(&self, Notification(Capability(bell)): Notification) {
-        self.bell.store(bell, SeqCst);
+    /// Changes the notification, and gives up the old one.
+    pub fn ring_through(&self, cx: &Context, Notification(Capability(bell)): Notification) {
+        // A driver may have named one that is none.
+        let _ = cx.revoke(Capability(self.bell.swap(bell, SeqCst)));
     }
 
     fn bell(&self) -> Notification {

@@ -7,7 +7,7 @@ use crate::topology::{Address, Hints, LOOPBACK, Origin, Prefix, Route, Topology}
 use core::net::{IpAddr, Ipv4Addr};
 use core::time::Duration;
 use mortise_fallible::Vec;
-use mortise_service::{Error, Instant, Result, Short};
+use mortise_service::{Error, Instant, Result, Short, Wire};
 use smoltcp::wire::{
     DHCP_CLIENT_PORT, DHCP_MAX_DNS_SERVER_COUNT, DHCP_SERVER_PORT, DhcpMessageType, DhcpPacket,
     DhcpRepr, EthernetAddress, IpProtocol, Ipv4Cidr, UDP_HEADER_LEN, UdpPacket,
@@ -56,6 +56,32 @@ enum Phase {
     Discovering,
     Requesting { address: Ipv4Addr, server: Ipv4Addr },
     Bound { lease: Lease, expiry: Instant },
+}
+
+/// What outlives the service of a client: its lease, and when that ends.
+#[derive(Wire)]
+pub(crate) struct SavedClient {
+    interface: u32,
+    lease: Option<(Lease, Instant)>,
+}
+
+/// A lease, in parts that are [`Wire`].
+type LeaseParts = ((Address, Option<Ipv4Addr>), (NameServers, (Short<128>, Ipv4Addr)));
+type NameServers = (Option<Ipv4Addr>, (Option<Ipv4Addr>, Option<Ipv4Addr>));
+
+impl Wire for Lease {
+    const WORDS: usize = LeaseParts::WORDS;
+
+    fn put(&self, words: &mut [u64]) {
+        let Self { address, router, name_servers: [first, second, third], domain, server } = *self;
+        ((address, router), ((first, (second, third)), (domain, server))).put(words);
+    }
+
+    fn take(words: &[u64]) -> Option<Self> {
+        let ((address, router), ((first, (second, third)), (domain, server))) =
+            LeaseParts::take(words)?;
+        Some(Self { address, router, name_servers: [first, second, third], domain, server })
+    }
 }
 
 impl Lease {
@@ -237,20 +263,42 @@ impl Client {
 impl Call<'_> {
     /// Starts a client on a link, unless it has one.
     pub fn start_dhcp(&self, interface: u32) -> Result<()> {
+        self.add_client(interface, Phase::Discovering)
+    }
+
+    /// Its first message is due at once.
+    fn add_client(&self, interface: u32, phase: Phase) -> Result<()> {
         if self.topology().interface(interface)?.device.index == LOOPBACK {
             return Err(Error::OPNOTSUPP);
         }
         let clients = &mut self.net.dhcp.lock(self.cx).0;
         if clients.iter().all(|client| client.interface != interface) {
             let (transaction, deadline) = (self.net.secret.draw() as u32, self.now());
-            clients.push(Client {
-                interface,
-                transaction,
-                phase: Phase::Discovering,
-                attempts: 0,
-                deadline,
-            })?;
+            clients.push(Client { interface, transaction, phase, attempts: 0, deadline })?;
             self.net.alarm.set(self.cx, deadline);
+            self.net.topology.note_change(self.cx);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn save_dhcp(&self) -> Result<Vec<SavedClient>> {
+        let save = |client: &Client| SavedClient {
+            interface: client.interface,
+            lease: match client.phase {
+                Phase::Bound { lease, expiry } => Some((lease, expiry)),
+                _ => None,
+            },
+        };
+        Ok(Vec::collect(self.net.dhcp.lock(self.cx).0.iter().map(save))?)
+    }
+
+    pub(crate) fn restore_dhcp(&self, clients: &[SavedClient]) -> Result<()> {
+        for &SavedClient { interface, lease } in clients {
+            let bound = lease.map(|(lease, expiry)| Phase::Bound { lease, expiry });
+            match self.add_client(interface, bound.unwrap_or(Phase::Discovering)) {
+                Ok(()) | Err(Error::NODEV | Error::OPNOTSUPP) => {}
+                Err(error) => return Err(error),
+            }
         }
         Ok(())
     }

@@ -30,13 +30,13 @@ use core::cell::Cell;
 use core::time::Duration;
 use counters::{Counter, Counters};
 use mortise_fallible::{Box, try_box};
-use mortise_interfaces::links::{Link, Links};
+use mortise_interfaces::links::{Attachment, Link, Links};
 use mortise_interfaces::network::Network;
 use mortise_interfaces::processes::{Pid, Privileges, Processes};
 use mortise_service::{Context, Error, Instant, Mutex, Result, Service};
 
 /// How often a driver that has died is asked whether it is back.
-const ATTACH_INTERVAL: Duration = Duration::from_millis(50);
+const ATTACH_INTERVAL: Duration = Duration::from_millis(2);
 
 /// The service.
 pub struct Server {
@@ -117,14 +117,17 @@ impl Server {
 
     /// Keeps the timers running until the driver is back.
     fn reattach(&self, cx: &Context) -> Result<()> {
-        let own = cx.notification_new()?;
-        self.alarm.ring_through(own);
+        self.alarm.ring_through(cx, cx.notification_new()?);
         loop {
-            if let Ok(attachment) = self.peers.virtio_net.attach(cx, cx.unit()) {
-                self.alarm.ring_through(attachment.events);
-                return cx.revoke(own.0);
+            let driver = self.peers.virtio_net;
+            let is_given_up = cx.peer_generation(driver) == Err(Error::IO);
+            let retry = if is_given_up { Instant::NEVER } else { cx.now() + ATTACH_INTERVAL };
+            // The pause comes first, or a driver whose notification is useless would have it spin.
+            self.alarm.sleep(cx, self.poll(cx).min(retry))?;
+            if let Ok(attachment) = driver.attach(cx, cx.unit()) {
+                self.alarm.ring_through(cx, attachment.events);
+                return Ok(());
             }
-            self.alarm.sleep(cx, self.poll(cx).min(cx.now() + ATTACH_INTERVAL))?;
         }
     }
 }
@@ -135,7 +138,11 @@ impl Service for Server {
     const HAS_THREAD: bool = true;
 
     fn start(cx: &Context, peers: Peers) -> Result<Self> {
-        let attachment = peers.virtio_net.attach(cx, cx.unit())?;
+        let attachment = match peers.virtio_net.attach(cx, cx.unit()) {
+            // The driver has been given up, and loopback can do without it.
+            Err(Error::IO) => Attachment { events: cx.notification_new()?, links: 0 },
+            attachment => attachment?,
+        };
         let mut topology = topology::Topology::with_loopback()?;
         for link in (0..attachment.links).map(Link) {
             topology.add_link(link, peers.virtio_net.properties(cx, link)?)?;
@@ -145,7 +152,7 @@ impl Service for Server {
             alarm: Alarm::new(attachment.events),
             secret: secret::Secret::new(cx),
             memory: memory::Memory::new(cx)?,
-            topology: topology::Shared::new(topology)?,
+            topology: topology::Shared::new(cx, topology)?,
             counters: Counters::default(),
             intake: Mutex::new(link::Intake::new(attachment.links)?),
             fragments: Mutex::default(),

@@ -128,6 +128,11 @@ pub fn log_byte(byte: u8) {
     if secure::is_here() { secure::log_byte(byte) } else { board::log_byte(byte) }
 }
 
+/// The secure world leaves the machine to the normal one.
+pub fn can_reboot() -> bool {
+    !secure::is_here()
+}
+
 pub fn shut_down(how: Shutdown) -> ! {
     if secure::is_here() { secure::stop() } else { power::shut_down(how) }
 }

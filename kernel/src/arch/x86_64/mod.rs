@@ -21,7 +21,7 @@ pub use copy::try_copy;
 pub use domain::{Domain, can_hide_programs, enable_domains, enter_domain, prepare_domain};
 pub use entry::{enter_process, run_program};
 pub use paging::*;
-pub use pc::{Ports, device_tree, entropy, log_byte, shut_down};
+pub use pc::{Ports, can_reboot, device_tree, entropy, log_byte, shut_down};
 pub use x86_64::instructions::interrupts::{
     are_enabled as interrupts_are_on, disable as interrupts_off, enable as interrupts_on,
 };

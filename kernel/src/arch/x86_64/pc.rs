@@ -103,6 +103,10 @@ pub fn device_tree() -> &'static [u8] {
     &[]
 }
 
+pub fn can_reboot() -> bool {
+    true
+}
+
 pub fn shut_down(how: Shutdown) -> ! {
     /// With sleep type zero, which is "off" in QEMU. Other boards name theirs only in AML.
     const SLEEP_ENABLE: u16 = 1 << 13;

@@ -29,7 +29,7 @@ pub struct Served {
 pub enum Polling {
     /// It can always be read and written.
     Always,
-    /// This token says it all.
+    /// This token says it all, while it lives.
     Token(Token),
     /// Only [`Kind::watch`] knows.
     Ask,

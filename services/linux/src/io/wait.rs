@@ -4,8 +4,8 @@ use crate::task::Task;
 use core::time::Duration;
 use mortise_service::{Error, Instant, Result, Token};
 
-/// How long a call waits for a service to come back.
-const RESTART_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a call waits for a service to come back. A crash loop is given up sooner.
+const RESTART_PATIENCE: Duration = Duration::from_secs(30);
 /// How often it looks. A service that is down has no token to sleep on.
 pub const RESTART_POLL: Duration = Duration::from_millis(10);
 
@@ -50,4 +50,9 @@ pub fn until_restarted<T>(task: &Task, mut call: impl FnMut() -> Result<T>) -> R
             Err(_) => return Err(crate::signal::RESTART_ALWAYS),
         }
     }
+}
+
+/// For a call that is safe to repeat, it makes no difference whether it was delivered.
+pub fn repeatable(error: Error) -> Error {
+    if error.is_restart() { Error::RESTARTED_UNDELIVERED } else { error }
 }

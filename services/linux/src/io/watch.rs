@@ -105,13 +105,19 @@ impl Watch {
     /// Adds `token`, and returns what it says now.
     #[inline]
     pub fn token(&mut self, task: &Task, token: Token) -> Result<Readiness> {
+        self.live_token(task, token).map(|readiness| readiness.unwrap_or(Self::DEAD))
+    }
+
+    /// The same, with `None` if its service has died.
+    #[inline]
+    pub fn live_token(&mut self, task: &Task, token: Token) -> Result<Option<Readiness>> {
         let Some(seen) = task.shim.peers.programs.sequence(token) else {
             self.note_edge(token);
-            return Ok(Self::DEAD);
+            return Ok(None);
         };
         self.push((token, seen))?;
         self.mix(token, seen.0);
-        Ok(seen.readiness())
+        Ok(Some(seen.readiness()))
     }
 
     /// Ends the sleep at `due`, if nothing does so sooner.

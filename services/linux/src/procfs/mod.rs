@@ -30,10 +30,12 @@ fn kib(pages: u64) -> u64 {
 pub fn fetch(text: &mut Vec<u8>, call: impl Fn(Sink<'_>) -> Result<usize>) -> Result<()> {
     loop {
         let (room, length) = (text.len(), call((&mut text[..]).into())?);
-        text.resize_with(length, || 0)?;
         if length <= room {
+            text.truncate(length);
             return Ok(());
         }
+        // With room to spare, a text that keeps growing is soon overtaken.
+        text.resize_with(length.saturating_add(length / 8), || 0)?;
     }
 }
 

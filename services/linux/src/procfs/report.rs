@@ -10,6 +10,9 @@ use mortise_interfaces::files::Report;
 use mortise_interfaces::stream::{Position, Seek};
 use mortise_service::{Error, Mutex, Result, Sink, Source};
 
+/// More than the list of all the sockets that `net` can have. It may not make the shim take more.
+const MAX_NETWORK_BYTES: usize = 48 << 20;
+
 /// The longest value that can be written.
 const VALUE_BYTES: usize = 256;
 
@@ -49,9 +52,14 @@ impl OpenReport {
                 process::describe_descriptor(task, pid, Fd(fd.cast_signed()), &mut text)
             }
             Report::Group(group, file) => cgroup::describe(task, group, file, &mut text),
-            Report::Network(report) => {
-                super::fetch(&mut text, |into| task.shim.peers.net.report(&task.cx, report, into))
-            }
+            Report::Network(report) => task.shim.net_steward.ask(task, || {
+                super::fetch(&mut text, |into| {
+                    crate::io::within(
+                        task.shim.peers.net.report(&task.cx, report, into)?,
+                        MAX_NETWORK_BYTES,
+                    )
+                })
+            }),
             Report::Cores => system::cores(task, &mut text),
         }
         .map(|()| text)

@@ -23,12 +23,13 @@ const ROUTE_NAME_OFFSET: usize = 88;
 
 impl Endpoint {
     pub(super) fn control(&self, task: &Task, request: u32, argument: UserAddr) -> Result<()> {
-        let (cx, handle) = (&task.cx, self.socket.handle);
+        let cx = &task.cx;
+        let queued = |side| self.call(task, |handle| self.service.queued_bytes(cx, handle, side));
         let count = match request {
-            FIONREAD => self.service.queued_bytes(cx, handle, Side::Local)? as u32,
-            TIOCOUTQ => self.service.queued_bytes(cx, handle, Side::Peer)? as u32,
+            FIONREAD => queued(Side::Local)? as u32,
+            TIOCOUTQ => queued(Side::Peer)? as u32,
             SIOCATMARK | SIOCOUTQNSD if self.is_internet() => {
-                task.shim.peers.net.inquire(cx, handle, request)?
+                self.call(task, |handle| task.shim.peers.net.inquire(cx, handle, request))?
             }
             SIOCGIFCONF => return self.list_addresses(task, argument),
             _ => return self.configure(task, request, argument),
@@ -57,13 +58,11 @@ impl Endpoint {
             }
         }
         let (net, mut answer) = (task.shim.peers.net, [0; NEIGHBOUR_BYTES]);
-        let count = net.configure(
-            &task.cx,
-            self.family,
-            request,
-            &bytes[..length],
-            answer.as_mut_slice().into(),
-        )?;
+        let count = task.shim.net_steward.ask(task, || {
+            let into = answer.as_mut_slice().into();
+            net.configure(&task.cx, self.family, request, &bytes[..length], into)
+        })?;
+        task.shim.save_network(&task.cx);
         if request == SIOCSIFNAME {
             task.shim.show_interfaces(&task.cx)?;
         }
@@ -78,9 +77,9 @@ impl Endpoint {
         let room = usize::try_from(task.read::<i32>(argument)?).unwrap_or(0);
         let array: UserAddr = task.read(argument.offset(size_of::<UserAddr>()))?;
         let room = if array.is_null() { 0 } else { room - room % INTERFACE_BYTES };
-        let whole = task.with_paging(|| {
-            task.shim.peers.net.configure(&task.cx, self.family, SIOCGIFCONF, &[], array.sink(room))
-        })?;
+        let net = task.shim.peers.net;
+        let list = || net.configure(&task.cx, self.family, SIOCGIFCONF, &[], array.sink(room));
+        let whole = task.shim.net_steward.ask(task, || task.with_paging(list))?;
         let length = if array.is_null() { whole } else { whole.min(room) };
         task.write(argument, &(io::within(length, i32::MAX as usize)? as u32))
     }

@@ -112,9 +112,7 @@ impl Table {
     fn unreachable(&self, cx: &Context) -> Result<Vec<Ticket>> {
         let mut travellers = HashMap::new();
         for file in self.parcels.values().flat_map(|parcel| &parcel.files) {
-            let Some(Endpoint { socket, .. }) =
-                Endpoint::of(file).ok().filter(|open| open.is_unix())
-            else {
+            let Some(socket) = Endpoint::of(file).ok().filter(|open| open.is_unix()) else {
                 continue;
             };
             let known = travellers.get(&socket.inode).map_or(0, |seen: &Traveller| seen.references);
@@ -124,9 +122,10 @@ impl Table {
         let (mut buried, mut words) = (HashMap::new(), Vec::new());
         for traveller in travellers.values_mut() {
             if Arc::count(traveller.file) == traveller.references {
-                let Endpoint { service, socket, .. } = Endpoint::of(traveller.file)?;
+                let socket = Endpoint::of(traveller.file)?;
                 words.resize_with(self.parcels.len(), || 0u64)?;
-                let count = service.tickets(cx, socket.handle, words.as_mut_bytes().into());
+                let count =
+                    socket.service.tickets(cx, socket.handle(), words.as_mut_bytes().into());
                 let found = words.iter().take(count.unwrap_or(0));
                 traveller.queue = Vec::collect(found.copied().map(Ticket))?;
                 traveller
@@ -143,8 +142,8 @@ impl Table {
         while let Some(ticket) = live.pop() {
             buried.remove(&ticket);
             for file in self.parcels.get(&ticket).into_iter().flat_map(|parcel| &parcel.files) {
-                if let Ok(open @ Endpoint { socket, .. }) = Endpoint::of(file)
-                    && open.is_unix()
+                if let Ok(socket) = Endpoint::of(file)
+                    && socket.is_unix()
                     && let Some(traveller) = travellers.remove(&socket.inode)
                 {
                     live.extend_from_slice(&traveller.queue)?;

@@ -7,6 +7,10 @@ mod control;
 mod flight;
 mod interfaces;
 mod listing;
+mod recipe;
+mod revival;
+mod settings;
+mod steward;
 mod transfer;
 
 pub use address::Address;
@@ -14,11 +18,16 @@ pub use ancillary::{Ancillary, Enclosures};
 pub use flight::Flights;
 pub use interfaces::Shown;
 pub use listing::list_unix;
+pub use recipe::{Recipe, Step};
+pub use revival::Fate;
+pub use settings::Settings;
+pub use steward::Steward;
 pub use transfer::{Extras, Incoming, MessageFlags};
 
 use crate::Server;
 use crate::descriptor::{self, Fd, FileRef, Label, Object, OpenFile, OpenFlags, Polling};
 use crate::io::wait::{AT_ONCE, until_ready};
+use crate::io::watch::Watch;
 use crate::io::{self, Buffer, Transfer};
 use crate::signal;
 use crate::task::Task;
@@ -27,7 +36,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 use linux_raw_sys::net::{AF_INET, AF_INET6, AF_UNIX};
-use mortise_fallible::Arc;
+use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::processes::Pid;
 use mortise_interfaces::sockets::{Kind, Shutdown, Side, Socket, Sockets};
 use mortise_interfaces::stream::Position;
@@ -45,7 +54,10 @@ pub struct Species {
 /// An open socket.
 pub struct Endpoint {
     pub service: &'static dyn Sockets,
-    pub socket: Socket,
+    names: revival::Names,
+    /// It stays the same when the socket is made again.
+    pub inode: u64,
+    fate: Mutex<Fate>,
     pub family: u16,
     pub kind: Kind,
     /// `SO_RCVTIMEO`, which also limits `accept`.
@@ -85,14 +97,24 @@ impl Endpoint {
         task: &Task,
         species: Species,
         socket: Socket,
+        fate: Fate,
         flags: OpenFlags,
     ) -> Result<FileRef> {
         let Species { service, family, kind } = species;
         let [receive_timeout, send_timeout, linger] =
             [Timeout::NONE; 3].map(|none| Timeout(none.into()));
-        let node = Mutex::new(None);
-        let this =
-            Self { service, socket, family, kind, receive_timeout, send_timeout, linger, node };
+        let this = Self {
+            service,
+            names: revival::Names::new(socket),
+            inode: socket.inode,
+            fate: Mutex::new(fate),
+            family,
+            kind,
+            receive_timeout,
+            send_timeout,
+            linger,
+            node: Mutex::new(None),
+        };
         Object::other(task, this)
             .and_then(|object| FileRef::new(task.shim, &task.cx, object, None, flags))
             .inspect_err(|_| task.shim.release_socket(&task.cx, service, socket))
@@ -107,12 +129,12 @@ impl Endpoint {
     }
 
     fn readiness(&self, task: &Task) -> Readiness {
-        let sequence = task.shim.peers.programs.sequence(self.socket.token);
+        let sequence = task.shim.peers.programs.sequence(self.token());
         sequence.map_or(Readiness::all(), |sequence| sequence.readiness())
     }
 
     fn unread_bytes(&self, cx: &Context) -> usize {
-        self.service.queued_bytes(cx, self.socket.handle, Side::Local).unwrap_or(0)
+        self.service.queued_bytes(cx, self.handle(), Side::Local).unwrap_or(0)
     }
 
     /// The socket that `file` is, or `NOTSOCK`.
@@ -128,52 +150,101 @@ impl Endpoint {
         deadline: Instant,
         mut call: impl FnMut() -> Result<T>,
     ) -> Result<T> {
-        // A connection that has timed out is not a wait that has.
-        let answer = until_ready(task, Some(self.socket.token), deadline, || {
-            match task.with_paging(&mut call) {
-                Err(Error::AGAIN) => Err(Error::AGAIN),
-                answer => Ok(answer),
-            }
-        });
-        answer.map_err(|error| match error {
+        let expire = |error| match error {
             Error::TIMEDOUT => Error::AGAIN,
             signal::RESTART_SYS if deadline != Instant::NEVER => Error::INTR,
             error => error,
-        })?
+        };
+        loop {
+            let token = self.token();
+            // A connection that has timed out is not a wait that has.
+            let answer =
+                until_ready(task, Some(token), deadline, || match task.with_paging(&mut call) {
+                    Err(Error::AGAIN) => Err(Error::AGAIN),
+                    answer => Ok(answer),
+                });
+            match answer {
+                Ok(Err(error)) if error.is_restart() => {}
+                Ok(answer) => return answer,
+                // The token is dead.
+                Err(Error::IO) => {}
+                Err(error) => return Err(expire(error)),
+            }
+            self.outlast(task, token, deadline).map_err(expire)?;
+        }
     }
 
     pub fn address(&self, task: &Task, side: Side) -> Result<Address> {
+        self.call(task, |_| self.address_now(&task.cx, side))
+    }
+
+    fn address_now(&self, cx: &Context, side: Side) -> Result<Address> {
         let mut address = Address::NONE;
-        let length = self.service.address(&task.cx, self.socket.handle, side, address.sink())?;
+        let length = self.service.address(cx, self.handle(), side, address.sink())?;
         address.set_length(length).map(|()| address)
+    }
+
+    /// Records the address that it has, part of which the service may have chosen.
+    fn record_address(&self, cx: &Context, fate: &mut Fate) {
+        fate.record(|_| {
+            let address = Vec::from_slice(&self.address_now(cx, Side::Local)?)?;
+            Ok(Step::Bind { address, node: None })
+        });
     }
 
     /// Binds to `address`. A path gets its node first, and loses it again on failure.
     pub fn bind(&self, task: &Task, address: &Address) -> Result<()> {
-        let (cx, handle) = (&task.cx, self.socket.handle);
+        let cx = &task.cx;
         let Some(path) = address.path().filter(|_| self.is_unix()) else {
-            return self.service.bind(cx, handle, address, None);
+            let bind = |handle| self.service.bind(cx, handle, address, None);
+            return self.change(task, bind, |fate| self.record_address(cx, fate));
         };
         let node = task.make_socket_node(path)?;
-        self.service
-            .bind(cx, handle, address, Some(address::key(&node)))
-            .inspect_err(|_| address::unlink(task, path))?;
+        let key = Some(address::key(&node));
+        let step =
+            |_: &mut Recipe| Ok(Step::Bind { address: Vec::from_slice(address)?, node: key });
+        self.change(
+            task,
+            |handle| self.service.bind(cx, handle, address, key),
+            |it| it.record(step),
+        )
+        .inspect_err(|_| address::unlink(task, path))?;
         *self.node.lock(cx) = Some(node.file.share());
         Ok(())
+    }
+
+    pub fn listen(&self, task: &Task, backlog: u32) -> Result<()> {
+        let cx = &task.cx;
+        let note = |fate: &mut Fate| {
+            if matches!(fate, Fate::Revived(recipe) if !recipe.is_bound()) {
+                self.record_address(cx, fate);
+            }
+            fate.record(|recipe| {
+                if self.is_unix() {
+                    recipe.owner = cx.caller.identity;
+                }
+                Ok(Step::Listen { backlog })
+            });
+        };
+        self.change(task, |handle| self.service.listen(cx, handle, backlog), note)
     }
 
     pub fn connect(&self, task: &Task, address: &Address, deadline: Instant) -> Result<()> {
         let node = if self.is_unix() { address.find(task)? } else { None };
         let mut progress = None;
         let outcome = self.until_ready(task, self.send_timeout.limit(&task.cx, deadline), || {
-            let key = node.as_ref().map(address::key);
-            match self.service.connect(&task.cx, self.socket.handle, address, key) {
+            let (key, mut fate) = (node.as_ref().map(address::key), self.fate.lock(&task.cx));
+            match self.service.connect(&task.cx, self.handle(), address, key) {
                 Err(error @ (Error::INPROGRESS | Error::ALREADY)) => {
+                    *fate = Fate::CONNECTION;
                     progress.get_or_insert(error);
-                    Err(Error::AGAIN)
+                    return Err(Error::AGAIN);
                 }
-                outcome => outcome,
+                Err(error) => return Err(error),
+                Ok(()) if self.is_unix() || self.kind == Kind::Stream => *fate = Fate::CONNECTION,
+                Ok(()) => fate.record(|_| Ok(Step::Aim { address: Vec::from_slice(address)? })),
             }
+            Ok(())
         });
         outcome.map_err(|error| progress.filter(|_| error == Error::AGAIN).unwrap_or(error))
     }
@@ -189,10 +260,10 @@ impl Endpoint {
     ) -> Result<FileRef> {
         let Self { service, family, kind, .. } = *self;
         let deadline = self.receive_timeout.limit(&task.cx, deadline);
-        let (socket, length) = self.until_ready(task, deadline, || {
-            service.accept(&task.cx, self.socket.handle, peer.sink())
-        })?;
-        let file = Self::open(task, Species { service, family, kind }, socket, flags)?;
+        let (socket, length) = self
+            .until_ready(task, deadline, || service.accept(&task.cx, self.handle(), peer.sink()))?;
+        let file =
+            Self::open(task, Species { service, family, kind }, socket, Fate::CONNECTION, flags)?;
         if !self.is_unix() {
             let new = Self::of(&file)?;
             new.receive_timeout.set(self.receive_timeout.get());
@@ -206,7 +277,7 @@ impl Endpoint {
     /// process that exits does not wait, and unread data resets the connection instead.
     #[cold]
     fn linger(&self, shim: &Server, cx: &Context, time: Duration) -> Result<()> {
-        let (Socket { handle, token, .. }, deadline) = (self.socket, cx.now() + time);
+        let (token, handle, deadline) = (self.token(), self.handle(), cx.now() + time);
         if shim.process(cx, Pid::of_caller(cx))?.resources.lock(cx).is_none()
             || self.unread_bytes(cx) != 0
         {
@@ -237,15 +308,20 @@ impl Task {
 
 impl descriptor::Kind for Endpoint {
     fn label(&self) -> Label {
-        Label::Socket(self.socket.inode)
+        Label::Socket(self.inode)
     }
 
     fn token(&self, _: &Task) -> Option<Token> {
-        Some(self.socket.token)
+        Some(Endpoint::token(self))
     }
 
     fn polling(&self) -> Polling {
-        Polling::Token(self.socket.token)
+        Polling::Token(Endpoint::token(self))
+    }
+
+    fn watch(&self, task: &Task, watch: &mut Watch) -> Result<Readiness> {
+        let readiness = watch.live_token(task, Endpoint::token(self))?;
+        readiness.map_or_else(|| self.watch_dead(task, watch), Ok)
     }
 
     fn try_read(&self, task: &Task, _: Position, into: Sink<'_>) -> Result<usize> {
@@ -281,13 +357,17 @@ impl descriptor::Kind for Endpoint {
     }
 
     fn close(&self, shim: &'static Server, cx: &Context) {
+        // An `epoll` list may still look at it, and must not bring it back.
+        *self.fate.lock(cx) = Fate::OTHER;
         // Nobody is left to hear of a failure.
         let _ = self.linger.get().map(|time| self.linger(shim, cx, time));
         if !self.is_unix() {
-            let _ = self.service.release(cx, self.socket.handle);
+            let _ = self.service.release(cx, self.handle());
             return;
         }
-        shim.release_socket(cx, self.service, self.socket);
+        let socket =
+            Socket { handle: self.handle(), token: Endpoint::token(self), inode: self.inode };
+        shim.release_socket(cx, self.service, socket);
         let node = self.node.lock(cx).take();
         drop(node.map(|node| FileRef::adopt(shim, cx, node)));
     }

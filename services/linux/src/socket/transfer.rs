@@ -107,7 +107,7 @@ impl Endpoint {
                 let ticket = files.as_ref().map(|claim| claim.ticket);
                 let sent = self.until_ready(task, deadline, || {
                     let envelope = Envelope { sender, ticket, node, flags: how };
-                    self.service.send(&task.cx, self.socket.handle, envelope, to, &control, rest)
+                    self.service.send(&task.cx, self.handle(), envelope, to, &control, rest)
                 });
                 let count = match sent.and_then(|count| io::within(count, rest.len())) {
                     Ok(count) => count,
@@ -120,7 +120,7 @@ impl Endpoint {
                     }
                 };
                 if let Some(claim) = files.take_if(|_| count > 0 || !is_stream) {
-                    claim.entrust(self.socket.token);
+                    claim.entrust(self.token());
                 }
                 (rest, total) = (rest.skip(count), total + count);
                 if rest.is_empty() {
@@ -137,6 +137,7 @@ impl Endpoint {
         {
             // The request has been served, so this is not its failure. The next one tries again.
             let _ = task.shim.show_interfaces(&task.cx);
+            task.shim.save_network(&task.cx);
         }
         Ok(total)
     }
@@ -230,7 +231,7 @@ impl Endpoint {
         let waited = self.until_ready(task, *deadline, || {
             let has_ended =
                 self.readiness(task).intersects(Readiness::READ_HANG_UP | Readiness::HANG_UP);
-            let queued = self.service.queued_bytes(&task.cx, self.socket.handle, Side::Local);
+            let queued = self.service.queued_bytes(&task.cx, self.handle(), Side::Local);
             if has_ended || !queued.is_ok_and(|queued| queued < length) {
                 Ok(())
             } else {
@@ -242,8 +243,10 @@ impl Endpoint {
     }
 
     /// One attempt to receive, which closes the files that come with the data.
-    pub(super) fn receive_plain(&self, task: &Task, into: Sink<'_>) -> Result<usize> {
-        let received = self.receive_once(task, Wish::DATA, &mut Extras::default(), into)?;
+    pub(super) fn receive_plain(&self, task: &Task, mut into: Sink<'_>) -> Result<usize> {
+        let received = self.until_ready(task, AT_ONCE, || {
+            self.receive_once(task, Wish::DATA, &mut Extras::default(), into.reborrow())
+        })?;
         drop(received.ticket.map(|ticket| Claim::new(task, ticket, Receipt::Take)));
         Ok(received.copied_bytes)
     }
@@ -255,7 +258,7 @@ impl Endpoint {
         Extras { from, control }: &mut Extras<'_>,
         into: Sink<'_>,
     ) -> Result<Received> {
-        let (handle, length) = (self.socket.handle, into.len());
+        let (handle, length) = (self.handle(), into.len());
         let address = from.as_deref_mut().map_or([].as_mut_slice().into(), Address::sink);
         let mut received =
             self.service.receive(&task.cx, handle, wish, address, (&mut **control).into(), into)?;

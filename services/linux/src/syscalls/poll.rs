@@ -183,9 +183,7 @@ fn glance(task: &Task, entries: &mut [PollFd], unasked: u32) -> Option<bool> {
             let file = table.file(Fd(entry.fd)).filter(|it| !it.flags().contains(OpenFlags::PATH));
             let found = match file.map(|file| file.polling) {
                 Some(Polling::Always) => poll_events(Readiness::READABLE | Readiness::WRITABLE),
-                Some(Polling::Token(token)) => {
-                    poll_events(programs.sequence(token).map_or(Watch::DEAD, |it| it.readiness()))
-                }
+                Some(Polling::Token(token)) => poll_events(programs.sequence(token)?.readiness()),
                 Some(Polling::Ask) => return None,
                 None if entry.fd < 0 => 0,
                 None => POLLNVAL,

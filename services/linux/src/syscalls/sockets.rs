@@ -1,15 +1,15 @@
 //! Making sockets, connecting them, and their options.
 
 use crate::descriptor::{Fd, OpenFlags};
-use crate::io::{self, wait::until_restarted};
-use crate::socket::{Address, Endpoint, Species, Timeout};
+use crate::io;
+use crate::socket::{Address, Endpoint, Fate, Recipe, Species, Step, Timeout};
 use crate::task::Task;
 use crate::time::Timeval;
 use crate::user::UserAddr;
 use core::time::Duration;
 use linux_raw_sys::net::*;
 use mortise_interfaces::sockets::{Kind, Shutdown, Side, Sockets};
-use mortise_service::{Error, Result};
+use mortise_service::{Error, Result, Short};
 use zerocopy::{FromBytes, IntoBytes};
 
 /// The bits of a `type` argument that are not flags.
@@ -45,8 +45,14 @@ fn file_flags(bits: u32) -> Result<OpenFlags> {
 
 pub fn socket(task: &mut Task, family: u32, kind: u32, protocol: u32) -> Result<Fd> {
     let (species @ Species { service, family, kind }, flags) = decode(task, family, kind)?;
-    let socket = until_restarted(task, || service.socket(&task.cx, family, kind, protocol))?;
-    task.install(&Endpoint::open(task, species, socket, flags)?, flags.into())
+    let make = || service.socket(&task.cx, family, kind, protocol).map(|socket| [socket]);
+    let [socket] = task.shim.steward(family).make(task, make)?;
+    let fate = match family.into() {
+        // Its program may be waiting for answers that are lost.
+        AF_NETLINK => Fate::OTHER,
+        _ => Fate::Revived(Recipe::new(task.cx.caller.identity, protocol)),
+    };
+    task.install(&Endpoint::open(task, species, socket, fate, flags)?, flags.into())
 }
 
 pub fn socketpair(
@@ -57,9 +63,10 @@ pub fn socketpair(
     into: UserAddr,
 ) -> Result<()> {
     let (species @ Species { service, family, kind }, flags) = decode(task, family, kind)?;
-    let pair = until_restarted(task, || service.socket_pair(&task.cx, family, kind, protocol))?;
+    let make = || service.socket_pair(&task.cx, family, kind, protocol).map(<[_; 2]>::from);
+    let pair = task.shim.steward(family).make(task, make)?;
     let [first, second] =
-        [pair.0, pair.1].map(|socket| Endpoint::open(task, species, socket, flags));
+        pair.map(|socket| Endpoint::open(task, species, socket, Fate::CONNECTION, flags));
     let (first, second) = (first?, second?);
     let undo = |fd| _ = task.files.close(&task.cx, fd);
     let first = task.install(&first, flags.into())?;
@@ -73,7 +80,7 @@ pub fn bind(task: &mut Task, fd: Fd, address: UserAddr, length: u32) -> Result<(
 }
 
 pub fn listen(task: &mut Task, fd: Fd, backlog: u32) -> Result<()> {
-    task.with_socket(fd, |open, _| open.service.listen(&task.cx, open.socket.handle, backlog))
+    task.with_socket(fd, |open, _| open.listen(task, backlog))
 }
 
 pub fn connect(task: &mut Task, fd: Fd, address: UserAddr, length: u32) -> Result<()> {
@@ -110,7 +117,12 @@ pub fn shutdown(task: &mut Task, fd: Fd, how: u32) -> Result<()> {
             SHUT_RDWR => Shutdown::all(),
             _ => return Err(Error::INVAL),
         };
-        open.service.shut_down(&task.cx, open.socket.handle, directions)
+        let note = |fate: &mut Fate| {
+            if let Fate::Revived(_) = fate {
+                *fate = Fate::OTHER;
+            }
+        };
+        open.change(task, |handle| open.service.shut_down(&task.cx, handle, directions), note)
     })
 }
 
@@ -138,7 +150,17 @@ pub fn getsockopt(
             Some(timeout) => task
                 .cx
                 .copy(&mut *value, Timeval::from(timeout.get().unwrap_or_default()).as_bytes()),
-            None => open.service.option(&task.cx, open.socket.handle, level, name, value.into())?,
+            None => match open.call(task, |handle| {
+                open.service.option(&task.cx, handle, level, name, (&mut *value).into())
+            }) {
+                // That is how a program learns why a poll has reported an error.
+                Err(error @ (Error::CONNRESET | Error::IO))
+                    if (level, name) == (SOL_SOCKET, SO_ERROR) =>
+                {
+                    task.cx.copy(&mut *value, u32::from(error.errno()).as_bytes())
+                }
+                count => count?,
+            },
         };
         task.write_bytes(into, value.get(..count).ok_or(Error::IO)?)?;
         task.write(length, &(count as u32))
@@ -158,7 +180,11 @@ pub fn setsockopt(
         let Some(timeout) = timeout(open, level, name) else {
             let value = &mut [0; OPTION_BYTES][..length.min(OPTION_BYTES)];
             task.read_bytes(from, value)?;
-            open.service.set_option(&task.cx, open.socket.handle, level, name, value)?;
+            open.change(
+                task,
+                |handle| open.service.set_option(&task.cx, handle, level, name, value),
+                |fate| fate.record(|_| Ok(Step::Set { level, name, value: Short::new(value) })),
+            )?;
             if (level, name) == (SOL_SOCKET, SO_LINGER)
                 && open.is_internet()
                 && open.kind == Kind::Stream

@@ -159,7 +159,9 @@ pub(super) fn check_write(task: &Task, terminal: &Terminal) -> Result<()> {
 pub fn run(shim: &'static Server, cx: &Context) -> ! {
     loop {
         if attend_console(shim, cx).is_err() {
-            let _ = shim.peers.programs.wait(&[], cx.now() + RESTART_POLL);
+            let is_given_up = cx.peer_generation(shim.peers.tty) == Err(Error::IO);
+            let retry = if is_given_up { Instant::NEVER } else { cx.now() + RESTART_POLL };
+            let _ = shim.peers.programs.wait(&[], retry);
         }
     }
 }

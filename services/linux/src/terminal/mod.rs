@@ -16,6 +16,7 @@ pub use pseudo::check_node;
 
 use crate::Server;
 use crate::descriptor::{Kind, Object, OpenFlags};
+use crate::io::wait::repeatable;
 use crate::task::Task;
 use end::End;
 use jobs::Claim;
@@ -152,9 +153,4 @@ impl Server {
     fn is_alive(&self, line: &Line) -> bool {
         self.peers.programs.sequence(line.token).is_some()
     }
-}
-
-/// For a call that is safe to repeat, it makes no difference whether it was delivered.
-fn repeatable(error: Error) -> Error {
-    if error.is_restart() { Error::RESTARTED_UNDELIVERED } else { error }
 }

@@ -91,18 +91,23 @@ impl Batch {
         self.buffer.len()
     }
 
-    /// Gives the link as many frames as it takes, and says whether none is left. Those on which
-    /// the driver fails are lost.
+    /// Gives the link as many frames as it takes, and says whether none is left. They wait for
+    /// a driver that restarts, and are lost if it fails otherwise.
     pub(super) fn offer(&mut self, call: &Call, device: &Device) -> bool {
         let (first, end, unsent) = (self.first, self.end, self.unsent());
         let (table, frames) =
             (&self.buffer[first.entry..end.entry], &self.buffer[first.frame..end.frame]);
         let driver = call.net.peers.virtio_net;
         let link = device.link.ok_or(Error::NODEV);
-        let Ok(taken) = link.and_then(|link| driver.transmit(call.cx, link, table, frames.into()))
-        else {
-            device.sent.errors.add(unsent);
-            return true;
+        let taken = match link.and_then(|link| driver.transmit(call.cx, link, table, frames.into()))
+        {
+            Ok(taken) => taken,
+            // Those that it had when it died are not offered again, since one may be the cause.
+            Err(Error::RESTARTED_UNDELIVERED) => return false,
+            Err(_) => {
+                device.sent.errors.add(unsent);
+                return true;
+            }
         };
         self.first =
             if taken < unsent { (0..taken).fold(first, |at, _| self.next(at)) } else { end };

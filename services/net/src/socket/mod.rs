@@ -139,7 +139,9 @@ type Slot = spin::Once<Box<dyn Protocol>>;
 
 impl Registry {
     pub fn new(cx: &Context) -> Self {
-        Self { handles: HandleTable::new(cx), next_inode: FIRST_INODE.into() }
+        // Descriptors of earlier instances may still be open, and keep their numbers.
+        let first = u64::from(cx.generation().saturating_sub(1)) << 40 | FIRST_INODE;
+        Self { handles: HandleTable::new(cx), next_inode: first.into() }
     }
 }
 

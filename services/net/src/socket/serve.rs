@@ -6,13 +6,15 @@ use crate::datagram::{DatagramSocket, Transport, UDP_LITE};
 use crate::tcp::TcpSocket;
 use crate::{Call, Server};
 use linux_raw_sys::net::AF_NETLINK;
-use mortise_interfaces::network::{InterfaceName, Network, Report};
+use mortise_fallible::Vec;
+use mortise_interfaces::network::{InterfaceName, MAX_SAVED_BYTES, Network, Report};
 use mortise_interfaces::processes::Privileges;
 use mortise_interfaces::sockets::{
     Envelope, Kind, NodeKey, Received, Shutdown, Side, Socket, Sockets, Ticket, Wish,
 };
-use mortise_service::{Context, Error, Handle, Result, Sink, Source};
+use mortise_service::{Context, Error, Handle, Result, Sink, Source, Token};
 use smoltcp::wire::IpProtocol;
+use zerocopy::IntoBytes;
 
 impl Server {
     #[inline]
@@ -169,6 +171,23 @@ impl Network for Server {
     fn seed(&self, _: &Context, secret: [u8; 32]) -> Result<()> {
         self.secret.seed(secret);
         Ok(())
+    }
+
+    fn save(&self, cx: &Context, into: Sink<'_>) -> Result<usize> {
+        let call = self.call(cx);
+        let words = call.save()?;
+        give(&call, words.as_bytes(), into).map(|_| words.as_bytes().len())
+    }
+
+    fn restore(&self, cx: &Context, saved: Source<'_>) -> Result<Token> {
+        if !saved.is_empty() {
+            let mut words = Vec::new();
+            words.resize_with(saved.len().min(MAX_SAVED_BYTES) / size_of::<u64>(), || 0u64)?;
+            let bytes = words.as_bytes().len();
+            cx.copy_all(words.as_mut_bytes(), saved.take(bytes))?;
+            self.call(cx).restore(&words)?;
+        }
+        Ok(self.topology.changes)
     }
 
     fn inquire(&self, cx: &Context, socket: Handle, request: u32) -> Result<u32> {

@@ -4,6 +4,7 @@
 
 mod path;
 mod prefix;
+mod saved;
 
 pub use path::{Cast, Hints, Path};
 pub use prefix::{Prefix, is_link_local};
@@ -17,7 +18,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::links::{Link, Properties};
 use mortise_interfaces::network::InterfaceName;
-use mortise_service::{Error, Mutex, Result};
+use mortise_service::{Context, Error, Mutex, Readiness, Result, Token, Wire};
 
 /// The index of `lo`. The others follow it, and zero stands for any.
 pub const LOOPBACK: u32 = 1;
@@ -42,7 +43,7 @@ pub struct Interface {
 }
 
 /// An address of this machine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
 pub struct Address {
     /// Where it is.
     pub interface: u32,
@@ -53,7 +54,7 @@ pub struct Address {
 }
 
 /// Who made a route.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
 pub enum Origin {
     /// It came with an address.
     Address,
@@ -64,7 +65,7 @@ pub enum Origin {
 }
 
 /// The way to a network.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
 pub struct Route {
     /// The network.
     pub destination: Prefix,
@@ -94,11 +95,20 @@ pub(crate) struct Shared {
     current: Mutex<Arc<Topology>>,
     /// That of `current`, by which a [`Path`] is known to be out of date.
     generation: AtomicU32,
+    /// Published, under that lock, when there is something new to save.
+    pub changes: Token,
 }
 
 impl Shared {
-    pub fn new(topology: Topology) -> Result<Self> {
-        Ok(Self { current: Mutex::new(Arc::new(topology)?), generation: 0.into() })
+    pub fn new(cx: &Context, topology: Topology) -> Result<Self> {
+        let current = Mutex::new(Arc::new(topology)?);
+        Ok(Self { current, generation: 0.into(), changes: cx.token_new()? })
+    }
+
+    /// Says that a setting has changed which is saved with the topology.
+    pub fn note_change(&self, cx: &Context) {
+        let _current = self.current.lock(cx);
+        cx.publish(self.changes, Readiness::empty());
     }
 }
 
@@ -120,6 +130,7 @@ impl Call<'_> {
         let outcome = change(&mut next)?;
         let old = core::mem::replace(&mut *current, Arc::new(next)?);
         self.net.topology.generation.store(current.generation, Relaxed);
+        self.cx.publish(self.net.topology.changes, Readiness::empty());
         self.announce(&old, &current);
         Ok(outcome)
     }
@@ -141,7 +152,11 @@ impl Topology {
         topology.bring_up(LOOPBACK).map(|()| topology)
     }
 
+    /// Adds the interface of a link. It fails with `PROTO` if no packet could cross that.
     pub(crate) fn add_link(&mut self, link: Link, properties: Properties) -> Result<()> {
+        if usize::from(properties.mtu) < MIN_MTU {
+            return Err(Error::PROTO);
+        }
         let mut name = InterfaceName::EMPTY;
         write!(name, "eth{}", link.0)?;
         let index = LOOPBACK + self.interfaces.len() as u32;

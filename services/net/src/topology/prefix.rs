@@ -1,7 +1,7 @@
 //! Addresses with the length of their network's prefix.
 
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use mortise_service::{Error, Result};
+use mortise_service::{Error, Result, Wire};
 
 /// An address, and how many of its bits name its network.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,6 +11,19 @@ pub struct Prefix {
     pub address: IpAddr,
     /// The number of bits.
     pub length: u8,
+}
+
+impl Wire for Prefix {
+    const WORDS: usize = <(IpAddr, u8)>::WORDS;
+
+    fn put(&self, words: &mut [u64]) {
+        (self.address, self.length).put(words);
+    }
+
+    fn take(words: &[u64]) -> Option<Self> {
+        let (address, length) = Wire::take(words)?;
+        Self::new(address, length).ok()
+    }
 }
 
 /// Whether `address` is one of IPv6 that means nothing without an interface.

@@ -4,6 +4,7 @@ use crate::cable::Cable;
 use crate::host::{ETH0, Host, Open, at};
 use linux_raw_sys::net::{SO_BINDTOIFINDEX, SO_BROADCAST, SOL_SOCKET};
 use mortise_interfaces::links::Offloads;
+use mortise_interfaces::network::Network;
 use mortise_interfaces::sockets::Kind;
 use mortise_net::topology::Hints;
 use mortise_service::Readiness;
@@ -44,7 +45,7 @@ fn answer(
 }
 
 #[test]
-fn a_lease_is_taken_renewed_and_given_up() {
+fn a_lease_is_taken_saved_renewed_and_given_up() {
     use DhcpMessageType::{Ack, Discover, Offer, Request};
     let cable =
         Cable::between([Host::bare(1, Offloads::empty()), Host::new(2, Offloads::empty())], 0);
@@ -61,6 +62,10 @@ fn a_lease_is_taken_renewed_and_given_up() {
     answer(&cable, &server, Request, Ack);
     assert_eq!(way_out(), Some((OFFERED.into(), Some(SERVER.into()))));
     assert_eq!(client.call().leases().unwrap()[0].name_servers[0], Some(SERVER));
+
+    let successor = client.restarted(client.driver).unwrap();
+    successor.server.restore(&client.cx, client.saved()[..].into()).unwrap();
+    assert_eq!(successor.call().leases().unwrap()[..], client.call().leases().unwrap()[..]);
 
     assert_eq!(answer(&cable, &server, Request, Ack), 500);
     assert_eq!(cable.until(|| way_out().is_none()).as_secs_f64().round(), 1000.0);

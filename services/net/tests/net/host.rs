@@ -1,7 +1,7 @@
 //! One machine, with a link whose driver is a pair of queues.
 
 use mortise_interfaces::links::*;
-use mortise_interfaces::network::Network;
+use mortise_interfaces::network::{MAX_SAVED_BYTES, Network};
 use mortise_interfaces::processes::Processes;
 use mortise_interfaces::sockets::*;
 use mortise_net::counters::Counter;
@@ -27,6 +27,8 @@ pub struct Driver {
     properties: Properties,
     pub outgoing: Mutex<VecDeque<Vec<u8>>>,
     pub incoming: Mutex<VecDeque<Vec<u8>>>,
+    /// While it is set, `transmit` fails with it.
+    pub failure: Mutex<Option<Error>>,
 }
 
 /// Does to a frame what a device with offloads does. It knows IPv4 only.
@@ -73,6 +75,7 @@ impl Links for Driver {
         packets: &[u8],
         mut from: Source<'_>,
     ) -> Result<usize> {
+        self.failure.lock().unwrap().map_or(Ok(()), Err)?;
         let (mut outgoing, mut count) = (self.outgoing.lock().unwrap(), 0);
         assert!(packets.len() <= MAX_BATCH * size_of::<Packet>());
         for packet in packets.chunks(size_of::<Packet>()) {
@@ -126,6 +129,7 @@ pub struct Host {
     pub cx: Context,
     pub server: &'static Server,
     pub driver: &'static Driver,
+    proc: &'static dyn Processes,
 }
 
 impl Host {
@@ -148,12 +152,13 @@ impl Host {
             properties,
             outgoing: Mutex::default(),
             incoming: Mutex::default(),
+            failure: Mutex::default(),
         }));
         let server =
             Box::leak(Box::new(Server::start(&cx, Peers { proc, virtio_net: driver }).unwrap()));
         server.seed(&cx, std::array::from_fn(|index| number * index as u8)).unwrap();
         server.call(&cx).reconfigure(|topology| topology.bring_up(ETH0)).unwrap();
-        Self { machine, cx, server, driver }
+        Self { machine, cx, server, driver, proc }
     }
 
     /// The same at 10.0.0.`number` and fd00::`number`.
@@ -166,6 +171,19 @@ impl Host {
             host.call().reconfigure(|topology| topology.add_address(address)).unwrap();
         }
         host
+    }
+
+    /// A new instance of the service on the same machine, with `driver`.
+    pub fn restarted(&self, driver: &'static dyn Links) -> Result<Self> {
+        let server = Server::start(&self.cx, Peers { proc: self.proc, virtio_net: driver })?;
+        Ok(Self { server: Box::leak(Box::new(server)), ..*self })
+    }
+
+    /// The settings that outlive it.
+    pub fn saved(&self) -> Vec<u8> {
+        let mut bytes = vec![0; MAX_SAVED_BYTES];
+        let length = self.server.save(&self.cx, bytes[..].as_mut().into()).unwrap();
+        bytes[..length].to_vec()
     }
 
     /// The same machine, as another user or thread sees it.

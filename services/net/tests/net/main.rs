@@ -9,5 +9,6 @@ mod dhcp;
 mod host;
 mod limits;
 mod malformed;
+mod restarts;
 mod streams;
 mod timers;

@@ -92,7 +92,7 @@ fn a_stream_arrives_whole_over_a_link_that_drops_duplicates_and_reorders() {
         for host in &cable.hosts {
             assert!(host.count(Counter::TcpRetransSegs) > 0, "seed {seed}");
             assert!(host.call().summaries(Listing::Tcp).unwrap().is_empty(), "seed {seed}");
-            assert_eq!(host.machine.tokens_in_use(), 0);
+            assert_eq!(host.machine.tokens_in_use(), 1, "only that of the settings is left");
         }
     }
 }

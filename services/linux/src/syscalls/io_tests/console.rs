@@ -75,7 +75,7 @@ fn a_console_that_stays_down_gives_eio_in_the_end() {
     let (rig, task) = Rig::boot();
     rig.tty.instance().down = true;
     let error = receive(task, rig.console(), 1).unwrap_err();
-    assert_eq!((error.errno(), task.cx.now()), (Error::IO.errno(), Instant(5_000_000_000)));
+    assert_eq!((error.errno(), task.cx.now()), (Error::IO.errno(), Instant(30_000_000_000)));
 }
 
 #[test]

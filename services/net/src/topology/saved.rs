@@ -1,0 +1,68 @@
+//! The settings that outlive an instance: interfaces, addresses, routes and leases.
+//!
+//! They are four lists of words, each after its length, which the service's client keeps.
+
+use super::{Address, MAX_ENTRIES, Route};
+use crate::Call;
+use crate::dhcp::SavedClient;
+use mortise_fallible::Vec;
+use mortise_interfaces::network::InterfaceName;
+use mortise_service::{Error, Result, Wire};
+
+#[derive(Wire)]
+struct SavedInterface {
+    name: InterfaceName,
+    mtu: usize,
+    is_up: bool,
+}
+
+fn put_list<T: Wire>(words: &mut Vec<u64>, list: &[T]) -> Result<()> {
+    words.push(list.len() as u64)?;
+    let start = words.len();
+    words.resize_with(start + list.len() * T::WORDS, || 0)?;
+    list.iter().zip(words[start..].chunks_mut(T::WORDS)).for_each(|(item, place)| item.put(place));
+    Ok(())
+}
+
+fn take_list<T: Wire>(words: &mut &[u64]) -> Result<Vec<T>> {
+    let count = words.split_off_first().filter(|&&count| count <= MAX_ENTRIES as u64);
+    let items = count.and_then(|&count| words.split_off(..count as usize * T::WORDS));
+    let mut list = Vec::new();
+    for item in items.ok_or(Error::INVAL)?.chunks(T::WORDS) {
+        list.push(T::take(item).ok_or(Error::INVAL)?)?;
+    }
+    Ok(list)
+}
+
+impl Call<'_> {
+    pub(crate) fn save(&self) -> Result<Vec<u64>> {
+        let (topology, mut words) = (self.topology(), Vec::new());
+        let interfaces = topology.interfaces.iter();
+        let interfaces =
+            interfaces.map(|it| SavedInterface { name: it.name, mtu: it.mtu, is_up: it.is_up });
+        put_list(&mut words, &Vec::collect(interfaces)?)?;
+        put_list(&mut words, &topology.addresses)?;
+        put_list(&mut words, &topology.routes)?;
+        put_list(&mut words, &self.save_dhcp()?)?;
+        Ok(words)
+    }
+
+    /// What belongs to a link that has gone is left out.
+    pub(crate) fn restore(&self, mut words: &[u64]) -> Result<()> {
+        let interfaces = take_list::<SavedInterface>(&mut words)?;
+        let mut addresses = take_list::<Address>(&mut words)?;
+        let mut routes = take_list::<Route>(&mut words)?;
+        let clients = take_list::<SavedClient>(&mut words)?;
+        self.reconfigure(|topology| {
+            for (interface, saved) in topology.interfaces.iter_mut().zip(&interfaces) {
+                (interface.name, interface.is_up) = (saved.name, saved.is_up);
+                interface.mtu = saved.mtu.max(super::MIN_MTU).min(interface.device.max_mtu);
+            }
+            addresses.retain(|address| topology.interface(address.interface).is_ok());
+            routes.retain(|route| topology.interface(route.interface).is_ok());
+            (topology.addresses, topology.routes) = (addresses, routes);
+            Ok(())
+        })?;
+        self.restore_dhcp(&clients)
+    }
+}
