@@ -106,6 +106,14 @@ CASE(the_death_of_tty_fails_only_pseudo_terminals)
 	only_its_own_fail("tty", EIO);
 }
 
+CASE(a_netlink_socket_fails_once_and_then_ends)
+{
+	int fd = socket(AF_NETLINK, SOCK_RAW, 0), byte;
+	restart("net");
+	FAILS(recv(fd, &byte, 1, 0), EIO);
+	CHECK(recv(fd, &byte, 1, 0) == 0);
+}
+
 CASE(those_who_wait_on_a_listener_notice_nothing)
 {
 	int fds[] = { listener("127.0.0.1"), listener("::1"), listener("0.0.0.0") };

@@ -13,6 +13,7 @@ use crate::task::Task;
 use crate::{NAME, Server};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use linux_raw_sys::net::AF_NETLINK;
 use mortise_interfaces::sockets::Socket;
 use mortise_service::{Context, Error, Handle, Instant, Readiness, Result, Token, Wire};
 
@@ -21,6 +22,8 @@ pub enum Fate {
     Revived(Recipe),
     /// Its calls fail with this.
     Lost(Error),
+    /// It is lost, and its reader has been told so.
+    Ended,
 }
 
 impl Fate {
@@ -93,6 +96,7 @@ impl Endpoint {
         }
         let recipe = match &*fate {
             Fate::Lost(error) => return Err(*error),
+            Fate::Ended => return Err(Error::IO),
             Fate::Revived(_) if generation <= self.token().generation() => {
                 return Ok(Standing::Awaited);
             }
@@ -134,6 +138,18 @@ impl Endpoint {
             watch.token(task, dead)?;
             watch.sleep(task, deadline)?;
         }
+    }
+
+    /// Whether a read that has failed is to give the end of the data instead. A lost netlink socket
+    /// does from the second on: BusyBox repeats a read after any error, and glibc aborts at the end.
+    #[cold]
+    pub(super) fn has_ended(&self, task: &Task) -> bool {
+        u32::from(self.family) == AF_NETLINK
+            && task.shim.peers.programs.sequence(self.token()).is_none()
+            && matches!(
+                core::mem::replace(&mut *self.fate.lock(&task.cx), Fate::Ended),
+                Fate::Ended
+            )
     }
 
     /// Makes a call that does not wait for readiness, and again if the socket comes back.

@@ -75,7 +75,7 @@ impl Steward {
     pub fn ask<T>(&self, task: &Task, mut call: impl FnMut() -> Result<T>) -> Result<T> {
         until_restarted(task, || {
             match task.cx.peer_generation(self.service)? == self.admitted()? {
-                true => call(),
+                true => call().map_err(repeatable),
                 false => Err(Error::RESTARTED_UNDELIVERED),
             }
         })

@@ -194,6 +194,7 @@ impl Endpoint {
             });
             let received = match outcome {
                 Ok(received) => received,
+                Err(Error::IO) if self.has_ended(task) => return Ok(incoming),
                 Err(error) => return io::partial(done, error).map(|_| incoming),
             };
             let count = received.copied_bytes;
