@@ -21,6 +21,12 @@ impl Disk {
     /// The major number of its node in `/dev`. The minor is `drive * 16 + partition`.
     pub const MAJOR: u32 = 254;
 
+    /// Whether the two have a sector in common.
+    pub fn overlaps(self, other: Self) -> bool {
+        self.drive == other.drive
+            && (self.partition == other.partition || self.partition == 0 || other.partition == 0)
+    }
+
     /// Its name in `/dev`.
     pub fn name(self, medium: Medium) -> Short<16> {
         let (mut name, Self { drive, partition }) = (Short::default(), self);
@@ -74,4 +80,38 @@ pub trait Disks {
 
     /// Makes every write that has returned durable.
     fn flush(&self, cx: &Context, disk: Disk) -> Result<()>;
+}
+
+/// A driver whose deaths its caller does not see: a request waits for the next instance, and is
+/// made again. Any request can be, since a driver keeps nothing and doing one twice changes nothing.
+#[derive(Clone, Copy)]
+pub struct Retrying(pub &'static dyn Disks);
+
+impl Retrying {
+    fn until_answered<T>(self, cx: &Context, mut request: impl FnMut() -> Result<T>) -> Result<T> {
+        loop {
+            match request() {
+                Err(error) if error.is_restart() => cx.await_peer(self.0)?,
+                answer => return answer,
+            };
+        }
+    }
+}
+
+impl Disks for Retrying {
+    fn geometry(&self, cx: &Context, disk: Disk) -> Result<Geometry> {
+        self.until_answered(cx, || self.0.geometry(cx, disk))
+    }
+
+    fn read(&self, cx: &Context, disk: Disk, offset: u64, mut into: Sink<'_>) -> Result<()> {
+        self.until_answered(cx, || self.0.read(cx, disk, offset, into.reborrow()))
+    }
+
+    fn write(&self, cx: &Context, disk: Disk, offset: u64, from: Source<'_>) -> Result<()> {
+        self.until_answered(cx, || self.0.write(cx, disk, offset, from))
+    }
+
+    fn flush(&self, cx: &Context, disk: Disk) -> Result<()> {
+        self.until_answered(cx, || self.0.flush(cx, disk))
+    }
 }

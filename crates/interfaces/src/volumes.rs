@@ -4,7 +4,14 @@
 //! one file's contents apart. The callee has the on-disk format, its metadata and its journal.
 //!
 //! Each change is atomic across a loss of power, and changes become durable in the order in which
-//! they were made: within a few seconds, or at [`Volumes::sync`].
+//! they were made, at [`Volumes::sync`] or sooner.
+//!
+//! # Outliving the callee
+//!
+//! The caller makes one change to a volume at a time, and follows each, even one that failed, with
+//! [`Volumes::copy_log`]. If the callee dies in either call, the caller has the next instance
+//! [`Volumes::resume`] from the last copy, and makes the change again. It takes effect once: the
+//! callee commits only inside calls, and of the current one only steps that can be repeated.
 
 use crate::disks::Disk;
 use crate::files::{Collision, DeviceNumber, FileKind, Removal, Timestamp};
@@ -12,6 +19,9 @@ use mortise_service::{Context, Handle, Result, Sink, Source, Wire, interface, wi
 
 /// The most that one [`Volumes::read`] or [`Volumes::write`] moves.
 pub const MAX_TRANSFER_BYTES: usize = 256 << 10;
+
+/// The most that a volume's log holds.
+pub const LOG_BYTES: usize = 512 << 10;
 
 /// Names a file of a mounted volume.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Wire)]
@@ -38,6 +48,17 @@ pub struct Mounted {
     pub root: Inode,
     /// The greatest length of a file that is made on it.
     pub max_file_bytes: u64,
+}
+
+/// What a volume has in memory and not on its disk, besides the bytes of its log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Wire)]
+pub struct Progress {
+    /// Names the commit that the log follows.
+    pub commit: u64,
+    /// The length of the log.
+    pub log_bytes: usize,
+    /// How many blocks are reserved.
+    pub reserved_blocks: u64,
 }
 
 /// How full a volume is.
@@ -191,6 +212,24 @@ pub trait Volumes {
     /// `BUSY` if it is mounted, and with `ROFS` if it can only be read.
     fn mount(&self, cx: &Context, disk: Disk, writability: Writability) -> Result<Mounted>;
 
+    /// Brings `log`, the caller's copy of what has changed since the last commit, up to date. It has
+    /// [`LOG_BYTES`], and is the same in every call. Only the callee knows its format.
+    fn copy_log(&self, cx: &Context, volume: Handle, log: Sink<'_>) -> Result<Progress>;
+
+    /// Mounts a disk as an instance that has died had it, at the time of `progress` and `log`.
+    /// Files without names stay. The reserved blocks are any write's, until [`Volumes::settle`].
+    fn resume(
+        &self,
+        cx: &Context,
+        disk: Disk,
+        writability: Writability,
+        progress: Progress,
+        log: Source<'_>,
+    ) -> Result<Mounted>;
+
+    /// Says that all has been written for which an earlier instance had reserved blocks.
+    fn settle(&self, cx: &Context, volume: Handle) -> Result<()>;
+
     /// Changes whether a volume may be changed. A read-only one is left clean on its disk.
     fn remount(&self, cx: &Context, volume: Handle, writability: Writability) -> Result<()>;
 
@@ -264,7 +303,9 @@ pub trait Volumes {
     /// Sets space aside so that a later write of the pages that this range touches will not fail
     /// with `NOSPC`, or fails so now. Blocks that the file has or has reserved cost nothing. The
     /// reservation of a block ends when it is written, cut off or punched out.
-    fn reserve(&self, cx: &Context, file: Inode, offset: u64, bytes: u64) -> Result<()>;
+    ///
+    /// It returns the new [`Progress::reserved_blocks`], and needs no [`Volumes::copy_log`].
+    fn reserve(&self, cx: &Context, file: Inode, offset: u64, bytes: u64) -> Result<u64>;
 
     /// Writes all of `from` to a regular file, and lengthens the file if it ends sooner. Whole
     /// pages are cheapest; the last page of a file is written only as far as the file goes.

@@ -1,7 +1,10 @@
 //! Integers inside blocks. The caller has made sure that the offsets are in range.
 
 use mortise_fallible::Vec;
-use mortise_service::Result;
+use mortise_service::{PAGE_BYTES, Result};
+
+/// As many zeros as the largest block has.
+pub static ZEROS: [u8; PAGE_BYTES] = [0; PAGE_BYTES];
 
 /// The `N` bytes at `at`.
 pub fn array<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {

@@ -2,7 +2,8 @@
 //!
 //! A dirty block belongs to the running transaction, and stays until that commits. A clean one is
 //! the same as on the disk, so it can be dropped at any time. Before an operation first changes a
-//! dirty block it keeps a copy, so that undoing it needs neither memory nor the disk.
+//! block it keeps a copy, so that undoing it needs neither memory nor the disk, and what it has
+//! changed can be logged.
 
 use core::ops::Range;
 use mortise_fallible::{HashMap, Vec};
@@ -32,6 +33,16 @@ pub struct Block {
     last_use: u64,
     /// The last operation that changed it, if it is dirty.
     changed_by: Option<u64>,
+    /// That operation changed no byte outside these.
+    pub changed: Range<usize>,
+}
+
+/// What a block was before the current operation changed it.
+enum Before {
+    /// Nothing that matters: the operation made it from zeros.
+    Absent,
+    Clean(Vec<u8>),
+    Dirty(Vec<u8>),
 }
 
 pub struct Cache {
@@ -41,8 +52,8 @@ pub struct Cache {
     /// Every dirty block, and some that have been discarded since.
     dirty: Vec<u64>,
     operation: u64,
-    /// What the current operation has changed: a copy, or nothing for a block that was clean.
-    undo: Vec<(u64, Option<Vec<u8>>)>,
+    /// What the current operation has changed.
+    undo: Vec<(u64, Before)>,
     spare: Vec<Vec<u8>>,
 }
 
@@ -81,8 +92,28 @@ impl Cache {
         if self.blocks.len() >= self.capacity {
             self.evict_older_blocks();
         }
-        self.blocks.insert(number, Block { bytes, role, last_use: self.uses, changed_by: None })?;
+        let (last_use, changed) = (self.uses, 0..bytes.len());
+        self.blocks.insert(number, Block { bytes, role, last_use, changed_by: None, changed })?;
         Ok(())
+    }
+
+    /// Adds a block of `zeros` as a change of the current operation.
+    pub fn insert_new(&mut self, number: u64, role: Role, zeros: Vec<u8>) -> Result<()> {
+        self.undo.reserve(1)?;
+        self.insert_dirty(number, role, zeros, self.operation)?;
+        Ok(self.undo.push((number, Before::Absent))?)
+    }
+
+    /// Adds a block that an operation of an earlier instance has changed.
+    pub fn restore(&mut self, number: u64, role: Role, bytes: Vec<u8>) -> Result<()> {
+        self.insert_dirty(number, role, bytes, u64::MAX)
+    }
+
+    fn insert_dirty(&mut self, number: u64, role: Role, bytes: Vec<u8>, by: u64) -> Result<()> {
+        self.dirty.reserve(1)?;
+        self.insert(number, role, bytes)?;
+        self.blocks.get_mut(&number).into_iter().for_each(|block| block.changed_by = Some(by));
+        Ok(self.dirty.push(number)?)
     }
 
     /// Drops the clean blocks that are older than their mean, which needs no list and no memory.
@@ -99,24 +130,36 @@ impl Cache {
         self.blocks.retain(|_, block| block.changed_by.is_some());
     }
 
-    /// Notes that the current operation is about to change a block.
-    pub fn touch(&mut self, number: u64) -> Result<()> {
+    /// Notes that the current operation is about to change `part` of a block.
+    pub fn touch(&mut self, number: u64, part: Range<usize>) -> Result<()> {
         let Some(block) = self.blocks.get_mut(&number) else { return Ok(()) };
         if block.changed_by == Some(self.operation) {
+            block.changed = block.changed.start.min(part.start)..block.changed.end.max(part.end);
             return Ok(());
         }
         self.undo.reserve(1)?;
-        let copy = if block.changed_by.is_some() {
-            let mut copy = self.spare.pop().unwrap_or_default();
-            copy.clear();
-            copy.extend_from_slice(&block.bytes)?;
-            Some(copy)
+        let mut copy = self.spare.pop().unwrap_or_default();
+        copy.clear();
+        copy.extend_from_slice(&block.bytes)?;
+        let before = if block.changed_by.is_some() {
+            Before::Dirty(copy)
         } else {
             self.dirty.push(number)?;
-            None
+            Before::Clean(copy)
         };
-        block.changed_by = Some(self.operation);
-        Ok(self.undo.push((number, copy))?)
+        (block.changed_by, block.changed) = (Some(self.operation), part);
+        Ok(self.undo.push((number, before))?)
+    }
+
+    /// Each block that the current operation has changed, and its bytes before unless it is new.
+    pub fn changes(&self) -> impl Iterator<Item = (u64, &Block, Option<&[u8]>)> {
+        self.undo.iter().filter_map(|(number, before)| {
+            let old = match before {
+                Before::Absent => None,
+                Before::Clean(copy) | Before::Dirty(copy) => Some(&copy[..]),
+            };
+            Some((*number, self.peek(*number)?, old))
+        })
     }
 
     /// How many blocks the current operation has changed.
@@ -127,8 +170,10 @@ impl Cache {
     /// Ends the current operation, and keeps its changes.
     pub fn keep(&mut self) {
         self.operation += 1;
-        for copy in self.undo.drain(..).filter_map(|(_, copy)| copy) {
-            if self.spare.len() < SPARE_BUFFERS {
+        for (_, before) in self.undo.drain(..) {
+            if let Before::Clean(copy) | Before::Dirty(copy) = before
+                && self.spare.len() < SPARE_BUFFERS
+            {
                 // With no room to keep it, the buffer is just freed.
                 let _ = self.spare.push(copy);
             }
@@ -138,8 +183,8 @@ impl Cache {
     /// Ends the current operation as if it had never begun.
     pub fn undo(&mut self) {
         self.operation += 1;
-        for (number, copy) in self.undo.drain(..) {
-            if let (Some(copy), Some(block)) = (copy, self.blocks.get_mut(&number)) {
+        for (number, before) in self.undo.drain(..) {
+            if let (Before::Dirty(copy), Some(block)) = (before, self.blocks.get_mut(&number)) {
                 block.bytes = copy;
             } else {
                 self.blocks.remove(&number);

@@ -3,6 +3,7 @@
 //! Whole blocks move between the caller's lease and the disk without a copy. Part of a block goes
 //! through the volume's scratch block.
 
+use crate::bytes::ZEROS;
 use crate::inode::{EXTENTS, Inode};
 use crate::mapping::{Backing, Contents, END};
 use crate::volume::{Volume, damage};
@@ -57,7 +58,6 @@ impl Volume {
     }
 
     fn fill_with_zeros(&self, mut into: Sink<'_>) -> Result<Piece> {
-        static ZEROS: [u8; PAGE_BYTES] = [0; PAGE_BYTES];
         for done in (0..into.len()).step_by(PAGE_BYTES) {
             let zeros = &ZEROS[..PAGE_BYTES.min(into.len() - done)];
             self.device.cx.copy_all(into.reborrow().skip(done), zeros)?;
@@ -69,8 +69,13 @@ impl Volume {
         let (inode, size) = (self.regular_file(file)?, self.layout.block_size());
         self.end_of(&inode, offset, from.len() as u64)?;
         while !from.is_empty() {
+            let (free, (is_claimed, _)) =
+                (self.totals.free_blocks, self.reservations.at(file, offset / size));
             let bytes = self.change(|volume| volume.write_piece(file, offset, from))?;
             self.reservations.release(file, offset / size..(offset + bytes).div_ceil(size));
+            if !is_claimed {
+                self.reservations.spend_inherited(free.saturating_sub(self.totals.free_blocks));
+            }
             (offset, from) = (offset + bytes, from.skip(bytes as usize));
         }
         // The last page was reserved whole, and has been written as far as the file goes.
@@ -132,7 +137,7 @@ impl Volume {
             }
             Backing::Hole => {
                 let (is_reserved, alike) = self.reservations.at(inode.number, first);
-                if is_reserved {
+                if is_reserved || self.reservations.inherited.is_some() {
                     self.floor = 0;
                 }
                 self.fill(inode, first..first + count.min(alike), Contents::Written)?

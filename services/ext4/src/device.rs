@@ -4,7 +4,7 @@ use crate::bytes::zeros;
 use core::cell::Cell;
 use core::fmt::Arguments;
 use mortise_fallible::Vec;
-use mortise_interfaces::disks::{Disk, Disks, Geometry};
+use mortise_interfaces::disks::{Disk, Disks, Geometry, Retrying};
 use mortise_service::{Context, Error, Result, Sink, Source};
 
 /// A damaged volume could otherwise flood the log.
@@ -16,13 +16,13 @@ pub struct Device {
     /// The call that is being served. Whoever locks the volume sets it.
     pub cx: Context,
     pub geometry: Geometry,
-    disks: &'static dyn Disks,
+    disks: Retrying,
     disk: Disk,
     complaints: Cell<u32>,
 }
 
 impl Device {
-    pub fn open(cx: &Context, disks: &'static dyn Disks, disk: Disk) -> Result<Self> {
+    pub fn open(cx: &Context, disks: Retrying, disk: Disk) -> Result<Self> {
         let geometry = disks.geometry(cx, disk)?;
         Ok(Self { cx: *cx, geometry, disks, disk, complaints: Cell::new(0) })
     }

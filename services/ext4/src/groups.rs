@@ -134,7 +134,7 @@ impl Volume {
     pub fn store_group(&mut self, group: &mut Group) -> Result<()> {
         let (block, offset) = self.layout.descriptor_place(group.number);
         let bytes = group.encode(&self.layout);
-        put(self.block_mut(block, Role::Descriptors)?, offset, bytes);
+        put(self.part_mut(block, Role::Descriptors, offset..offset + bytes.len())?, 0, bytes);
         Ok(())
     }
 

@@ -208,7 +208,7 @@ impl Volume {
     /// The same, to be changed. Storing the inode then renews its checksum.
     pub fn slot_mut(&mut self, number: u32) -> Result<&mut [u8]> {
         let ((block, offset), length) = (self.inode_place(number)?, self.layout.inode_bytes);
-        Ok(&mut self.block_mut(block, Role::Inodes)?[offset..][..length])
+        self.part_mut(block, Role::Inodes, offset..offset + length)
     }
 
     /// The inode of a file, as opposed to one that the format keeps for itself.

@@ -1,4 +1,4 @@
-//! Taking up a disk, and leaving it clean.
+//! Taking up a disk, afresh or where an instance that died left off, and leaving it clean.
 
 use crate::bytes::zeros;
 use crate::cache::Cache;
@@ -6,17 +6,18 @@ use crate::device::{Batch, Device};
 use crate::features::{Compatible, ForWriting, Incompatible, Names};
 use crate::inode::ROOT;
 use crate::journal::Journal;
+use crate::redo::{Commit, Log};
 use crate::space::Reservations;
 use crate::superblock::{CLEAN, DAMAGED, Layout, Superblock};
 use crate::volume::{State, Totals, Volume, damage};
 use mortise_fallible::{Arc, HashMap, Vec};
 use mortise_interfaces::files::FileKind;
-use mortise_interfaces::volumes::Writability;
-use mortise_service::{Error, Mutex, Result};
+use mortise_interfaces::volumes::{Progress, Writability};
+use mortise_service::{Error, Mutex, Result, Source};
 
 impl Volume {
-    /// Checks a disk and replays its journal. The volume is read-only at first.
-    pub fn mount(
+    /// Checks a disk and replays its journal. The volume is to be started or resumed next.
+    pub fn open(
         device: Device,
         writability: Writability,
         cache_bytes: usize,
@@ -40,14 +41,42 @@ impl Volume {
         if !superblock.is_sealed() {
             return Err(volume.device.refuse(format_args!("the superblock has a wrong checksum")));
         }
-        if superblock.state.get() & (CLEAN | DAMAGED) != CLEAN {
-            volume.device.log(format_args!("not known to be consistent; run e2fsck"));
-        }
-        volume.count_free()?;
-        if volume.inode(ROOT)?.kind != FileKind::Directory {
-            return Err(damage!(volume, "the root is not a directory"));
-        }
         Ok(Arc::new(Mutex::new(volume))?)
+    }
+
+    pub fn start(&mut self, writability: Writability) -> Result<()> {
+        if self.superblock()?.state.get() & (CLEAN | DAMAGED) != CLEAN {
+            self.device.log(format_args!("not known to be consistent; run e2fsck"));
+        }
+        self.count_free()?;
+        if self.inode(ROOT)?.kind != FileKind::Directory {
+            return Err(damage!(self, "the root is not a directory"));
+        }
+        self.set_writability(writability)
+    }
+
+    /// Takes over a writable volume. This can itself be cut short anywhere, and done again.
+    pub fn resume(&mut self, progress: Progress, log: Source<'_>) -> Result<()> {
+        if self.log.follows.is_unfinished() {
+            return Err(damage!(self, "a commit without a journal was cut short; run e2fsck"));
+        }
+        if let Some(journal) = self.journal.as_mut().filter(|journal| !journal.is_empty()) {
+            journal.prepare(&self.device, &self.layout)?;
+        }
+        (self.state, self.has_old_orphans) = (State::Writable, false);
+        self.reservations.inherited = Some(progress.reserved_blocks.min(self.layout.blocks));
+        // After any later commit, the disk has all that is in the log.
+        if self.log.follows == Commit(progress.commit) {
+            self.redo(log.take(progress.log_bytes))?;
+        }
+        self.count_free()?;
+        self.commit()?;
+        // The last instance may have been leaving the disk clean, or shortening a file.
+        self.change(Self::mark_in_use)?;
+        self.commit()?;
+        self.finish_truncations()?;
+        self.device.log(format_args!("resumed"));
+        Ok(())
     }
 
     fn new(device: Device, superblock: &Superblock, cache_bytes: usize) -> Result<Self> {
@@ -57,6 +86,7 @@ impl Volume {
             state: State::ReadOnly,
             totals: Totals { first_orphan: superblock.first_orphan.get(), ..Totals::default() },
             cache: Cache::new(cache_bytes / layout.block_bytes),
+            log: Log::new(Commit(superblock.written_kib.get())),
             journal: None,
             batch: Batch::new(layout.block_bytes)?,
             scratch: zeros(layout.block_bytes)?,
@@ -122,22 +152,30 @@ impl Volume {
             let superblock = volume.superblock_mut()?;
             superblock.mounted.set(now);
             superblock.mounts.set(superblock.mounts.get().wrapping_add(1));
-            if has_journal {
-                superblock.incompatible |= Incompatible::NEEDS_RECOVERY.bits();
-            } else {
-                // Only e2fsck may call a volume clean that was found otherwise.
-                if superblock.state.get() & CLEAN == 0 {
-                    superblock.state |= DAMAGED;
-                }
-                superblock.state &= !CLEAN;
+            // Only e2fsck may call a volume clean that was found otherwise.
+            if !has_journal && superblock.state.get() & CLEAN == 0 {
+                superblock.state |= DAMAGED;
             }
-            Ok(())
+            volume.mark_in_use()
         });
         let started = marked.and_then(|()| self.commit()).and_then(|()| self.reap_old_orphans());
+        let started = started.and_then(|()| self.commit());
         if started.is_err() && self.state == State::Writable {
             self.stop_writing()?;
         }
         started
+    }
+
+    /// Has the superblock say that the volume is mounted, unless it does.
+    fn mark_in_use(&mut self) -> Result<()> {
+        let (has_journal, flag) = (self.journal.is_some(), Incompatible::NEEDS_RECOVERY.bits());
+        let superblock = self.superblock()?;
+        if has_journal && superblock.incompatible.get() & flag == 0 {
+            self.superblock_mut()?.incompatible |= flag;
+        } else if !has_journal && superblock.state.get() & CLEAN != 0 {
+            self.superblock_mut()?.state &= !CLEAN;
+        }
+        Ok(())
     }
 
     /// The mark is a transaction of its own, so the disk never has it without all that came before.

@@ -103,6 +103,22 @@ impl Volume {
         Ok(())
     }
 
+    /// Reaps the orphans that have names. The others are still open.
+    pub fn finish_truncations(&mut self) -> Result<()> {
+        let mut number = self.totals.first_orphan;
+        for _ in 0..self.layout.inodes.saturating_sub(self.totals.free_inodes) {
+            if number == 0 {
+                break;
+            }
+            let inode = self.inode(number)?;
+            if inode.raw.links != 0 {
+                self.reap(number)?;
+            }
+            number = inode.raw.next_orphan.get();
+        }
+        Ok(())
+    }
+
     /// Reaps what an earlier mount has left, the first time that the volume is writable.
     pub fn reap_old_orphans(&mut self) -> Result<()> {
         if !self.has_old_orphans {

@@ -10,8 +10,8 @@ use crate::volume::Volume;
 use mortise_interfaces::disks::Disk;
 use mortise_interfaces::files::{Collision, Removal};
 use mortise_interfaces::volumes::{
-    Allocation, Attributes, Expect, Inode, Listed, Mounted, NewFile, Region, Update, Usage,
-    Volumes, Writability,
+    Allocation, Attributes, Expect, Inode, Listed, Mounted, NewFile, Progress, Region, Update,
+    Usage, Volumes, Writability,
 };
 use mortise_service::{Context, Error, Handle, PAGE_BYTES, Result, Sink, Source};
 
@@ -19,29 +19,34 @@ use mortise_service::{Context, Error, Handle, PAGE_BYTES, Result, Sink, Source};
 const CACHE_DIVISOR: usize = 16;
 const CACHE_BYTES: (usize, usize) = (512 << 10, 32 << 20);
 
-fn overlap(a: Disk, b: Disk) -> bool {
-    a.drive == b.drive && (a.partition == b.partition || a.partition == 0 || b.partition == 0)
-}
-
 impl Volumes for Server {
     fn mount(&self, cx: &Context, disk: Disk, writability: Writability) -> Result<Mounted> {
-        let mut mounts = self.mounts.lock(cx);
-        if mounts.iter().any(|&(mounted, _)| overlap(mounted, disk)) {
-            return Err(Error::BUSY);
-        }
-        mounts.reserve(1)?;
-        let share = cx.frame_counts().total as usize * PAGE_BYTES / CACHE_DIVISOR;
-        let device = Device::open(cx, self.disks, disk)?;
-        let volume = Volume::mount(device, writability, share.clamp(CACHE_BYTES.0, CACHE_BYTES.1))?;
-        let handle = self.volumes.insert(cx, volume)?;
-        let started = self.with(cx, handle, |volume| {
-            volume.set_writability(writability)?;
-            let has_extents = volume.layout.incompatible.contains(Incompatible::EXTENT);
-            Ok(volume.max_bytes(if has_extents { EXTENTS } else { 0 }))
-        });
-        let max_file_bytes = started.inspect_err(|_| drop(self.volumes.remove(cx, handle)))?;
-        mounts.push((disk, handle))?;
-        Ok(Mounted { root: Inode { volume: handle, number: ROOT }, max_file_bytes })
+        self.add(cx, disk, writability, |volume| volume.start(writability))
+    }
+
+    fn copy_log(&self, cx: &Context, volume: Handle, log: Sink<'_>) -> Result<Progress> {
+        self.with(cx, volume, |volume| volume.copy_log(log))
+    }
+
+    fn resume(
+        &self,
+        cx: &Context,
+        disk: Disk,
+        writability: Writability,
+        progress: Progress,
+        log: Source<'_>,
+    ) -> Result<Mounted> {
+        self.add(cx, disk, writability, |volume| match writability {
+            Writability::ReadOnly => volume.start(writability),
+            Writability::Writable => volume.resume(progress, log),
+        })
+    }
+
+    fn settle(&self, cx: &Context, volume: Handle) -> Result<()> {
+        self.with(cx, volume, |volume| {
+            volume.reservations.inherited = None;
+            Ok(())
+        })
     }
 
     fn remount(&self, cx: &Context, volume: Handle, writability: Writability) -> Result<()> {
@@ -168,8 +173,10 @@ impl Volumes for Server {
         Ok(())
     }
 
-    fn reserve(&self, cx: &Context, file: Inode, offset: u64, bytes: u64) -> Result<()> {
-        self.with(cx, file.volume, |volume| volume.reserve(file.number, offset, bytes))
+    fn reserve(&self, cx: &Context, file: Inode, offset: u64, bytes: u64) -> Result<u64> {
+        self.with(cx, file.volume, |volume| {
+            volume.reserve(file.number, offset, bytes).map(|()| volume.reservations.total())
+        })
     }
 
     fn write(&self, cx: &Context, file: Inode, offset: u64, from: Source<'_>) -> Result<()> {
@@ -224,6 +231,33 @@ impl Volumes for Server {
 }
 
 impl Server {
+    /// Opens the volume on `disk`, and keeps it if it can `start`.
+    fn add(
+        &self,
+        cx: &Context,
+        disk: Disk,
+        writability: Writability,
+        start: impl FnOnce(&mut Volume) -> Result<()>,
+    ) -> Result<Mounted> {
+        let mut mounts = self.mounts.lock(cx);
+        if mounts.iter().any(|&(mounted, _)| mounted.overlaps(disk)) {
+            return Err(Error::BUSY);
+        }
+        mounts.reserve(1)?;
+        let share = cx.frame_counts().total as usize * PAGE_BYTES / CACHE_DIVISOR;
+        let device = Device::open(cx, self.disks, disk)?;
+        let volume = Volume::open(device, writability, share.clamp(CACHE_BYTES.0, CACHE_BYTES.1))?;
+        let handle = self.volumes.insert(cx, volume)?;
+        let started = self.with(cx, handle, |volume| {
+            start(volume)?;
+            let has_extents = volume.layout.incompatible.contains(Incompatible::EXTENT);
+            Ok(volume.max_bytes(if has_extents { EXTENTS } else { 0 }))
+        });
+        let max_file_bytes = started.inspect_err(|_| drop(self.volumes.remove(cx, handle)))?;
+        mounts.push((disk, handle))?;
+        Ok(Mounted { root: Inode { volume: handle, number: ROOT }, max_file_bytes })
+    }
+
     /// Describes the inode that `find` comes up with.
     fn described(
         &self,

@@ -69,10 +69,21 @@ impl Claim {
 pub struct Reservations {
     claims: HashMap<u32, Claim>,
     /// The sum of their costs.
-    total: u64,
+    claimed: u64,
+    /// What is left of the total of an instance that died, whose claims are not known.
+    pub inherited: Option<u64>,
 }
 
 impl Reservations {
+    pub fn total(&self) -> u64 {
+        self.claimed + self.inherited.unwrap_or(0)
+    }
+
+    /// Notes that a write without a claim has taken blocks.
+    pub fn spend_inherited(&mut self, blocks: u64) {
+        self.inherited = self.inherited.map(|left| left.saturating_sub(blocks));
+    }
+
     pub fn blocks_of(&self, file: u32) -> u64 {
         self.claims.get(&file).map_or(0, |claim| claim.blocks)
     }
@@ -98,9 +109,9 @@ impl Reservations {
             self.claims.insert(file, Claim::default())?;
         }
         let claim = self.claims.get_mut(&file).ok_or(Error::NOMEM)?;
-        self.total -= claim.cost();
+        self.claimed -= claim.cost();
         let value = edit(claim);
-        self.total += claim.cost();
+        self.claimed += claim.cost();
         if claim.ranges.is_empty() {
             self.claims.remove(&file);
         }
@@ -110,7 +121,7 @@ impl Reservations {
 
 impl Volume {
     fn blocks_kept_from_root(&self) -> u64 {
-        self.reservations.total + (self.layout.blocks / 50).min(MAX_HEADROOM_BLOCKS)
+        self.reservations.total() + (self.layout.blocks / 50).min(MAX_HEADROOM_BLOCKS)
     }
 
     /// How many free blocks the caller may not take.
@@ -124,7 +135,7 @@ impl Volume {
         Usage {
             block_bytes: self.layout.block_bytes as u32,
             blocks: self.layout.blocks,
-            free_blocks: free.saturating_sub(self.reservations.total),
+            free_blocks: free.saturating_sub(self.reservations.total()),
             available_blocks: free
                 .saturating_sub(self.blocks_kept_from_root() + self.layout.root_blocks),
             inodes: self.layout.inodes.into(),

@@ -8,7 +8,7 @@ use crate::device::Device;
 use crate::features::{Compatible, ForWriting, Incompatible, Names};
 use core::ops::Range;
 use mortise_service::Result;
-use zerocopy::little_endian::{U16, U32};
+use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
 /// Where the superblock is, whatever the size of a block.
@@ -72,7 +72,10 @@ pub struct Superblock {
     pub free_blocks_high: U32,
     _extra_inode_bytes: [U16; 2],
     flags: U32,
-    _tuning: [u8; 232],
+    _tuning: [u8; 20],
+    /// How much has been written in the volume's life.
+    pub written_kib: U64,
+    _errors: [u8; 204],
     backup_groups: [U32; 2],
     _encryption: [u8; 28],
     checksum_seed: U32,

@@ -8,6 +8,7 @@ use crate::cache::{Block, Cache, Role};
 use crate::checksum::Seal;
 use crate::device::{Batch, Device};
 use crate::journal::Journal;
+use crate::redo::Log;
 use crate::space::Reservations;
 use crate::superblock::Layout;
 use crate::{directory, mapping, orphans, xattr};
@@ -45,6 +46,7 @@ pub struct Volume {
     pub state: State,
     pub totals: Totals,
     pub cache: Cache,
+    pub log: Log,
     pub journal: Option<Journal>,
     pub batch: Batch,
     /// Room for one block of a file's data.
@@ -81,16 +83,20 @@ impl Volume {
 
     /// A block of metadata, to be changed.
     pub fn block_mut(&mut self, number: u64, role: Role) -> Result<&mut [u8]> {
+        self.part_mut(number, role, 0..self.layout.block_bytes)
+    }
+
+    /// The same for some of its bytes, so that only those are searched for what has to be logged.
+    pub fn part_mut(&mut self, number: u64, role: Role, part: Range<usize>) -> Result<&mut [u8]> {
         self.load(number, role)?;
-        self.cache.touch(number)?;
-        Ok(&mut self.load(number, role)?.bytes)
+        self.cache.touch(number, part.clone())?;
+        Ok(&mut self.load(number, role)?.bytes[part])
     }
 
     /// A block of zeros, in place of whatever the disk has there.
     pub fn new_block(&mut self, number: u64, role: Role) -> Result<&mut [u8]> {
         if self.cache.peek(number).is_none() {
-            self.cache.insert(number, role, zeros(self.layout.block_bytes)?)?;
-            self.cache.touch(number).inspect_err(|_| self.cache.discard(number..number + 1))?;
+            self.cache.insert_new(number, role, zeros(self.layout.block_bytes)?)?;
         }
         let bytes = self.block_mut(number, role)?;
         bytes.fill(0);

@@ -19,7 +19,7 @@ impl Node {
         let Some((disk, _)) = self.on_disk() else { return Ok(()) };
         self.write_back(cx, pages);
         let failures = self.lock(cx).disk.failures;
-        let committed = disk.commit(cx);
+        let committed = disk.session.commit(cx);
         match failures {
             Some((count, error)) if reported.swap(count, Relaxed) != count => Err(error),
             _ => committed,

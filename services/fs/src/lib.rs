@@ -14,7 +14,8 @@
 //!    together only under `renaming`;
 //! 4. one node that is not a directory;
 //! 5. a disk's table or one of its buffers, or a volume's watches and then a queue of events;
-//! 6. one of the leaves: an entry's place, a mount's point, a mount's children, a handle table.
+//! 6. the log of a disk's session;
+//! 7. one of the leaves: an entry's place, a mount's point, a mount's children, a handle table.
 //!
 //! The peers may be called with any of them held, since none of them calls `fs`.
 
@@ -68,6 +69,7 @@ pub struct Peers {
 /// The file system.
 pub struct Server {
     peers: Peers,
+    ext4: mortise_fallible::Arc<disk::Ext4>,
     volumes: Volumes,
     mounts: Mounts,
     locks: locks::LockTable,
@@ -96,6 +98,7 @@ impl Service for Server {
             locks: locks::LockTable::new(cx)?,
             files: HandleTable::new(cx),
             backings: HandleTable::new(cx),
+            ext4: disk::Ext4::new(peers.ext4)?,
             volumes,
             peers,
         })

@@ -95,7 +95,9 @@ impl File {
         let (disk, inode) = self.at.node().on_disk().ok_or(Error::NOTDIR)?;
         let _directory = self.lock_to_list(cx)?;
         let buffer = &mut disk.read_buffer.lock(cx)[..into.len().min(DISK_BATCH_BYTES)];
-        let listed = disk.service.list(cx, inode, *offset, buffer.into())?;
+        let listed = disk
+            .session
+            .ask(cx, inode, |ext4, at| ext4.list(cx, at, *offset, (&mut *buffer).into()))?;
         cx.copy_all(into, buffer.get(..listed.bytes).ok_or(Error::IO)?)?;
         *offset = listed.next;
         Ok(listed.bytes)

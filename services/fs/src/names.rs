@@ -11,6 +11,7 @@ use core::sync::atomic::Ordering::SeqCst;
 use mortise_fallible::Arc;
 use mortise_interfaces::files::{Access, Events, FileKind, Removal, Timestamp};
 use mortise_interfaces::processes::Privileges;
+use mortise_interfaces::volumes::Inode;
 use mortise_service::{Error, Result};
 
 /// A file to be made.
@@ -139,8 +140,10 @@ impl Walk<'_> {
             let links = state.attributes.links.checked_add(1).ok_or(Error::MLINK)?;
             let entry = Entry::add(&tail.directory.entry, parent, tail.name, node.clone())?;
             if let Some((disk, directory)) = tail.directory.node().on_disk()
-                && let Some((_, inode)) = node.on_disk()
-                && let Err(error) = disk.service.link(self.client.cx, directory, tail.name, inode)
+                && let Some((_, number)) = node.on_disk()
+                && let Err(error) = disk.session.change(self.client.cx, directory, |ext4, at| {
+                    ext4.link(self.client.cx, at, tail.name, Inode { number, ..at })
+                })
             {
                 parent.children.remove(tail.name);
                 return Err(error);
@@ -231,7 +234,9 @@ impl Walk<'_> {
         self.client.check_removal(&parent.attributes, &child)?;
         let now = self.client.now();
         self.client.retire(&child, what, now, || match directory.node.on_disk() {
-            Some((disk, inode)) => disk.service.remove(cx, inode, tail.name, what),
+            Some((disk, inode)) => {
+                disk.session.change(cx, inode, |ext4, at| ext4.remove(cx, at, tail.name, what))
+            }
             None => Ok(()),
         })?;
         parent.children.remove(tail.name);

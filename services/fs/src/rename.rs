@@ -8,6 +8,7 @@ use crate::walk::{Tail, Walk};
 use core::sync::atomic::Ordering::SeqCst;
 use mortise_fallible::Arc;
 use mortise_interfaces::files::{Access, Collision, Removal};
+use mortise_interfaces::volumes::Inode;
 use mortise_service::{Context, Error, MutexGuard, Result};
 
 /// The two directories of a rename, which may be one, locked.
@@ -89,9 +90,9 @@ impl Walk<'_> {
         client.check_removal(&parents.from.attributes, &source)?;
         let now = client.now();
         let commit = || match old_parent.node.on_disk().zip(new_parent.node.on_disk()) {
-            Some(((disk, old), (_, new))) => {
-                disk.service.rename(cx, old, from.name, new, to.name, collision)
-            }
+            Some(((disk, old), (_, number))) => disk.session.change(cx, old, |ext4, old| {
+                ext4.rename(cx, old, from.name, Inode { number, ..old }, to.name, collision)
+            }),
             None => Ok(()),
         };
         match &occupant {

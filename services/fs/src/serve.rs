@@ -321,7 +321,7 @@ impl Files for Server {
     ) -> Result<()> {
         self.check_root(cx)?;
         let (point, device) = (self.files.get(cx, point)?.at.clone(), self.files.get(cx, device)?);
-        let tree = self.volumes.open_disk(cx, self.peers.ext4, &device.at, flags, options)?;
+        let tree = self.volumes.open_disk(cx, &self.ext4, &device.at, flags, options)?;
         self.mounts.mount(cx, point, tree, source, flags)
     }
 

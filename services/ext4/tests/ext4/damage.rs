@@ -92,7 +92,7 @@ fn exercise(rig: &Rig, parent: Inode, name: &str, budget: &mut u32) -> usize {
             rig.link_target(file).map(drop),
             rig.xattr_names(file).map(drop),
             ext4.seek(cx, file, 0, Region::Data).map(drop),
-            ext4.reserve(cx, file, 150_000, 9000),
+            ext4.reserve(cx, file, 150_000, 9000).map(drop),
             rig.write(file, 150_000, &[1; 3000]),
             ext4.allocate(cx, file, 200_000, 9000, Allocation::Extend),
             ext4.allocate(cx, file, 3000, 90_000, Allocation::PunchHole),

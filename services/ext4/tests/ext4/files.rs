@@ -111,13 +111,15 @@ fn a_full_disk_keeps_its_promises_and_stays_consistent() {
         let rig = Rig::format(12, options);
         let (promised, filler, free) = (rig.file("a", b""), rig.file("b", b""), rig.free_blocks());
         let pages: Vec<u64> = (0..300).map(|n| n * 307 % 300 * 300 * 4096).collect();
-        pages.iter().for_each(|&offset| rig.ext4.reserve(&rig.cx, promised, offset, 4096).unwrap());
+        for &offset in &pages {
+            rig.ext4.reserve(&rig.cx, promised, offset, 4096).unwrap();
+        }
         let error = (0..).find_map(|n| rig.write(filler, n * 4096, &[1; 4096]).err());
         assert_eq!(error, Some(Error::NOSPC));
 
         assert_eq!(rig.ext4.reserve(&rig.cx, promised, 4096, 4096), Err(Error::NOSPC));
         assert_eq!(rig.make(rig.root, "d", FileKind::Directory), Err(Error::NOSPC));
-        assert_eq!(rig.ext4.reserve(&rig.cx, filler, 0, 8192), Ok(()));
+        rig.ext4.reserve(&rig.cx, filler, 0, 8192).unwrap();
         pages.iter().for_each(|&offset| rig.write(promised, offset, &[2; 4096]).unwrap());
         rig.sync();
         let (_, report) = rig.image().after_e2fsck(&["-fy", "-E", "no_optimize_extents"]);
@@ -148,8 +150,8 @@ fn only_root_takes_the_blocks_that_are_kept_for_it() {
     let cx = rig.machine.context(Identity { user: 1000, ..Identity::default() });
     let bytes = rig.ext4.usage(&cx, file.volume).unwrap().available_blocks * 4096;
     assert_eq!(rig.ext4.reserve(&cx, file, 0, bytes + 1), Err(Error::NOSPC));
-    assert_eq!(rig.ext4.reserve(&cx, file, 0, bytes), Ok(()));
-    assert_eq!(rig.ext4.reserve(&rig.cx, file, 0, bytes + 1), Ok(()));
+    assert_eq!(rig.ext4.reserve(&cx, file, 0, bytes), Ok(bytes / 4096));
+    assert_eq!(rig.ext4.reserve(&rig.cx, file, 0, bytes + 1), Ok(bytes / 4096 + 1));
 }
 
 #[test]

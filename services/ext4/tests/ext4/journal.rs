@@ -5,8 +5,7 @@ use crate::rig::{Host, Rig, new_file, noise};
 use crate::workload::{Model, Workload};
 use mortise_interfaces::files::{FileKind, Removal};
 use mortise_interfaces::volumes::{Volumes, Writability};
-use mortise_service::{Error, Service};
-use std::time::Duration;
+use mortise_service::Error;
 use tempfile::NamedTempFile;
 
 const MAGIC: [u8; 4] = [0xc0, 0x3b, 0x39, 0x98];
@@ -123,21 +122,6 @@ fn orphans_in_an_orphan_file_are_freed() {
     let rig = Rig::mount(image);
     assert_eq!(rig.free_blocks(), free);
     rig.unmount().assert_consistent();
-}
-
-#[test]
-fn the_thread_commits_a_change_within_seconds() {
-    let rig = Rig::format(8, "-t ext4");
-    let cx = rig.machine.context(Default::default());
-    std::thread::spawn(move || rig.ext4.run(&cx));
-    rig.file("f", b"data");
-    let has_file = || Rig::mount(rig.image()).contents("f").is_ok();
-    assert!(!has_file());
-    assert!((0..2000).any(|_| {
-        rig.machine.advance(Duration::from_secs(5));
-        std::thread::sleep(Duration::from_millis(5));
-        has_file()
-    }));
 }
 
 #[test]

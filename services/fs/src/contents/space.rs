@@ -15,7 +15,7 @@ impl Contents<'_> {
         self.check_size(bytes)?;
         self.drop_privileges()?;
         if let Some((disk, inode)) = self.node.on_disk() {
-            disk.service.resize(self.cx, inode, bytes)?;
+            disk.session.change(self.cx, inode, |ext4, file| ext4.resize(self.cx, file, bytes))?;
             self.state.disk.note_length(bytes);
         }
         let old = core::mem::replace(&mut self.state.bytes, bytes);
@@ -80,7 +80,9 @@ impl Contents<'_> {
     fn allocate_on_disk(&mut self, range: &Range<u64>, how: Allocation) -> Result<()> {
         let Some((disk, inode)) = self.node.on_disk() else { return Ok(()) };
         self.state.disk.sectors = None;
-        disk.service.allocate(self.cx, inode, range.start, range.end - range.start, how)
+        disk.session.change(self.cx, inode, |ext4, file| {
+            ext4.allocate(self.cx, file, range.start, range.end - range.start, how)
+        })
     }
 
     /// After a failure, no page past the end of the file is kept.
@@ -113,10 +115,10 @@ impl Contents<'_> {
         }
         if let Some((disk, inode)) = self.node.on_disk() {
             self.write_all()?;
-            return Ok(disk
-                .service
-                .seek(self.cx, inode, offset, region)?
-                .clamp(offset, self.bytes()));
+            let cx = self.cx;
+            let found =
+                disk.session.ask(cx, inode, |ext4, file| ext4.seek(cx, file, offset, region));
+            return Ok(found?.clamp(offset, self.bytes()));
         }
         let first = offset / PAGE;
         let mut present = self.state.pages.present_from(first);

@@ -67,7 +67,9 @@ impl Contents<'_> {
             .take_while(|&page| self.is_on_disk(page) && self.state.pages.get(page).is_none())
             .count();
         let buffer = &mut disk.read_buffer.lock(self.cx)[..count * PAGE_BYTES];
-        disk.service.read(self.cx, inode, first * PAGE, buffer.into())?;
+        disk.session.ask(self.cx, inode, |ext4, file| {
+            ext4.read(self.cx, file, first * PAGE, (&mut *buffer).into())
+        })?;
         self.state.disk.window = first..first + count as u64;
         for (page, bytes) in (first..).zip(buffer.chunks(PAGE_BYTES)) {
             match self.add_page(page) {
@@ -96,8 +98,10 @@ impl Contents<'_> {
             return Ok(bytes);
         }
         (self.state.disk.reserved, self.state.disk.sectors) = (true, None);
+        // The write-back that follows a restart of the volume must wait for these pages too.
+        self.node.mark(Mark::Dirty);
         let reserve =
-            |bytes| disk.service.reserve(self.cx, inode, offset, bytes as u64).map(|()| bytes);
+            |bytes| disk.session.reserve(self.cx, inode, offset, bytes as u64).map(|()| bytes);
         let first_page = PAGE_BYTES - (offset % PAGE) as usize;
         match reserve(bytes) {
             Err(Error::NOSPC) if first_page < bytes => reserve(first_page),
@@ -121,7 +125,9 @@ impl Contents<'_> {
         for (page, bytes) in run.clone().zip(buffer.chunks_mut(PAGE_BYTES)) {
             self.state.pages.get(page).map(|frame| self.cx.copy(bytes, Source::frame(frame)));
         }
-        match disk.service.write(self.cx, inode, first * PAGE, buffer[..].into()) {
+        let (cx, from) = (self.cx, buffer[..].into());
+        match disk.session.change(cx, inode, |ext4, file| ext4.write(cx, file, first * PAGE, from))
+        {
             Ok(()) => {
                 let bytes = end.max(self.state.disk.bytes);
                 self.state.disk.note_length(bytes);
@@ -176,7 +182,7 @@ impl Contents<'_> {
             changed: Some(file.changed),
             ..Update::default()
         };
-        match disk.service.update(self.cx, inode, update) {
+        match disk.session.change(self.cx, inode, |ext4, file| ext4.update(self.cx, file, update)) {
             // A read can race with a remount, and leave a time that has nowhere to go.
             Ok(()) | Err(Error::ROFS) => {}
             Err(error) => self.note_failure(error),

@@ -5,7 +5,7 @@ use crate::entry::Entry;
 use crate::node::{Attributes, Role};
 use linux_raw_sys::ioctl;
 use mortise_fallible::{Arc, Vec};
-use mortise_interfaces::disks::{Disk, Disks, Geometry, SECTOR_BYTES};
+use mortise_interfaces::disks::{Disk, Disks, Geometry, Retrying, SECTOR_BYTES};
 use mortise_interfaces::files::{DeviceNumber, FileKind};
 use mortise_service::{Context, Error, Result, Sink, Source};
 
@@ -39,14 +39,14 @@ pub fn populate(cx: &Context, driver: &dyn Disks, root: &Arc<Entry>) -> Result<(
 
 /// An open block device.
 pub struct Device {
-    driver: &'static dyn Disks,
+    driver: Retrying,
     disk: Disk,
     geometry: Geometry,
 }
 
 impl Device {
     pub fn open(cx: &Context, driver: &'static dyn Disks, number: DeviceNumber) -> Result<Self> {
-        let disk = disk(number)?;
+        let (driver, disk) = (Retrying(driver), disk(number)?);
         Ok(Self { driver, disk, geometry: driver.geometry(cx, disk)? })
     }
 

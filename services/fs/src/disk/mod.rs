@@ -5,9 +5,11 @@
 
 pub mod device;
 mod names;
+mod session;
 mod table;
 mod upkeep;
 
+pub use session::Ext4;
 pub use table::Mark;
 pub use upkeep::Cache;
 
@@ -19,8 +21,9 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::SeqCst;
 use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::files::{MountFlags, VolumeUsage};
-use mortise_interfaces::volumes::{Inode, Mounted, Update, Volumes, Writability};
+use mortise_interfaces::volumes::{Update, Writability};
 use mortise_service::{Context, Error, Mutex, Result};
+use session::Session;
 use table::Table;
 
 /// The options of `mount` that ask for what is done anyway.
@@ -42,13 +45,12 @@ fn writability(flags: MountFlags) -> Writability {
 
 /// What a volume has if it is on a disk. Dropping it unmounts the disk.
 pub struct Disk {
-    pub service: &'static dyn Volumes,
+    pub session: Session,
     /// Transfers pass through these, so that write-back needs no memory.
     pub read_buffer: Mutex<Vec<u8>>,
     pub write_buffer: Mutex<Vec<u8>>,
     /// Why write-back failed, if it has since the last `syncfs`.
     pub failure: Mutex<Option<Error>>,
-    mounted: Mounted,
     writable: AtomicBool,
     table: Mutex<Table>,
     /// Held while using a node that was found in the table and not through a name, so that
@@ -61,7 +63,7 @@ pub struct Disk {
 impl Disk {
     pub fn mount(
         cx: &Context,
-        service: &'static dyn Volumes,
+        ext4: &Arc<Ext4>,
         disk: mortise_interfaces::disks::Disk,
         flags: MountFlags,
     ) -> Result<Self> {
@@ -70,17 +72,16 @@ impl Disk {
             bytes.resize_with((TRANSFER_PAGES * PAGE) as usize, || 0).map(|()| Mutex::new(bytes))
         };
         let (read_buffer, write_buffer, writability) = (buffer()?, buffer()?, writability(flags));
-        let mounted = match service.mount(cx, disk, writability) {
+        let session = match Session::mount(cx, ext4, disk, writability) {
             // The C library's `mount` tries again read-only.
             Err(Error::ROFS) => Err(Error::ACCES),
             outcome => outcome,
         }?;
         Ok(Self {
-            service,
+            session,
             read_buffer,
             write_buffer,
             failure: Mutex::new(None),
-            mounted,
             writable: AtomicBool::new(writability == Writability::Writable),
             table: Mutex::default(),
             sweeping: Mutex::new(()),
@@ -93,29 +94,29 @@ impl Disk {
     }
 
     pub fn max_file_bytes(&self) -> u64 {
-        self.mounted.max_file_bytes.min(MAX_FILE_BYTES)
+        self.session.mounted.max_file_bytes.min(MAX_FILE_BYTES)
     }
 
-    /// Makes all that has been handed to the volume durable.
-    pub fn commit(&self, cx: &Context) -> Result<()> {
-        self.service.sync(cx, self.mounted.root.volume)
+    /// The number of its root directory.
+    fn root(&self) -> u32 {
+        self.session.mounted.root.number
     }
 
     /// Serves `syncfs`.
     pub fn sync(&self, cx: &Context) -> Result<()> {
         self.write_back(cx);
         let failure = self.failure.lock(cx).take();
-        self.commit(cx).and(failure.map_or(Ok(()), Err))
+        self.session.commit(cx).and(failure.map_or(Ok(()), Err))
     }
 
     /// Follows the flags of a remount.
     pub fn remount(&self, cx: &Context, flags: MountFlags) -> Result<()> {
-        let (volume, new) = (self.mounted.root.volume, writability(flags));
+        let new = writability(flags);
         let _sweeping = self.sweeping.lock(cx);
         match (self.is_writable(), new) {
             (true, Writability::Writable) | (false, Writability::ReadOnly) => Ok(()),
             (false, Writability::Writable) => {
-                self.service.remount(cx, volume, new).map(|()| self.writable.store(true, SeqCst))
+                self.session.remount(cx, new).map(|()| self.writable.store(true, SeqCst))
             }
             (true, Writability::ReadOnly) => {
                 // A writer counts itself and then reads this, so one of us sees the other.
@@ -125,7 +126,7 @@ impl Disk {
                     Err(Error::BUSY)
                 } else {
                     self.write_back_sweeping(cx);
-                    self.service.remount(cx, volume, new)
+                    self.session.remount(cx, new)
                 };
                 outcome.inspect_err(|_| self.writable.store(true, SeqCst))
             }
@@ -134,7 +135,7 @@ impl Disk {
 
     /// Adds the counts to `usage`.
     pub fn usage(&self, cx: &Context, usage: VolumeUsage) -> Result<VolumeUsage> {
-        let counts = self.service.usage(cx, self.mounted.root.volume)?;
+        let counts = self.session.ask(cx, self.root(), |ext4, root| ext4.usage(cx, root.volume))?;
         let pages = |blocks: u64| blocks.saturating_mul(counts.block_bytes.into()) / PAGE;
         Ok(VolumeUsage {
             pages: pages(counts.blocks),
@@ -158,17 +159,17 @@ impl Disk {
     }
 
     fn leave(&self, cx: &Context) {
-        if let Err(error) = self.service.unmount(cx, self.mounted.root.volume) {
+        if let Err(error) = self.session.unmount(cx) {
             cx.log("fs", format_args!("cannot unmount a disk cleanly: {error}"));
         }
     }
 
     /// Tells the volume that the cache is done with a file.
-    pub fn forget(&self, cx: &Context, inode: Inode) {
+    pub fn forget(&self, cx: &Context, number: u32) {
         if self.kernel.lock(cx).is_some()
-            && let Err(error) = self.service.forget(cx, inode)
+            && let Err(error) = self.session.change(cx, number, |ext4, file| ext4.forget(cx, file))
         {
-            cx.log("fs", format_args!("cannot release inode {}: {error}", inode.number));
+            cx.log("fs", format_args!("cannot release inode {number}: {error}"));
         }
     }
 }
@@ -185,7 +186,8 @@ impl Tree {
     /// The tree of a volume that has just been mounted from a disk.
     pub fn on_disk(cx: &Context, volume: &Arc<Volume>) -> Result<Arc<Self>> {
         let disk = volume.disk.as_ref().ok_or(Error::INVAL)?;
-        let root = disk.node(cx, volume, || disk.service.attributes(cx, disk.mounted.root));
+        let describe = || disk.session.ask(cx, disk.root(), |ext4, root| ext4.attributes(cx, root));
+        let root = disk.node(cx, volume, describe);
         let root = root.and_then(|root| match root.is_directory() {
             true => Entry::new(root, None),
             false => Err(Error::UCLEAN),
@@ -196,10 +198,9 @@ impl Tree {
 }
 
 impl Node {
-    /// Its disk and its name there, if it has them.
-    pub fn on_disk(&self) -> Option<(&Disk, Inode)> {
-        let disk = self.volume.disk.as_ref()?;
-        Some((disk, Inode { number: self.number as u32, ..disk.mounted.root }))
+    /// Its disk and its number there, if it has them.
+    pub fn on_disk(&self) -> Option<(&Disk, u32)> {
+        Some((self.volume.disk.as_ref()?, self.number as u32))
     }
 
     /// Gives the file, whose state is `state`, new attributes.
@@ -214,7 +215,7 @@ impl Node {
                 modified: Some(new.modified),
                 changed: Some(new.changed),
             };
-            disk.service.update(cx, inode, update)?;
+            disk.session.change(cx, inode, |ext4, file| ext4.update(cx, file, update))?;
         }
         state.attributes = new;
         Ok(())
@@ -224,9 +225,11 @@ impl Node {
     /// directory, its length and links. Without an answer the old counts stay.
     pub fn recount(&self, cx: &Context, state: &mut State) {
         if let Some((disk, inode)) = self.on_disk()
-            && let Ok(stored) = disk.service.attributes(cx, inode)
+            && let Ok(stored) = disk.session.ask(cx, inode, |ext4, file| ext4.attributes(cx, file))
         {
-            state.disk.sectors = Some(stored.sectors);
+            // A file with data must not seem to be all holes while its reservations are unknown.
+            let unknown = if disk.session.is_unsettled(cx) { state.pages.dirty_count() } else { 0 };
+            state.disk.sectors = Some(stored.sectors.max(unknown * (PAGE / 512)));
             if self.is_directory() && state.attributes.links != 0 {
                 (state.bytes, state.attributes.links) = (stored.bytes, stored.links.max(1));
             }

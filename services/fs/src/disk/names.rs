@@ -32,7 +32,8 @@ impl Entry {
             return Ok(None);
         };
         let volume = &parent.node.volume;
-        let node = match disk.node(cx, volume, || disk.service.look_up(cx, inode, name)) {
+        let look_up = || disk.session.ask(cx, inode, |ext4, parent| ext4.look_up(cx, parent, name));
+        let node = match disk.node(cx, volume, look_up) {
             Err(Error::NOENT) => return Ok(None),
             node => node?,
         };
@@ -61,7 +62,10 @@ impl Entry {
             return Self::add(parent, directory, name, Node::new(volume, attributes, role)?);
         };
         let target = if let Role::Symlink(text) = &role { &text[..] } else { &[] };
-        let stored = disk.service.create(cx, inode, name, new_file(&attributes, &role), target)?;
+        let file = new_file(&attributes, &role);
+        let stored = disk
+            .session
+            .change(cx, inode, |ext4, parent| ext4.create(cx, parent, name, file, target))?;
         let node = disk.new_node(cx, volume, &stored);
         let entry = node.clone().and_then(|node| Self::add(parent, directory, name, node));
         entry.inspect_err(|_| {
@@ -70,9 +74,11 @@ impl Entry {
             } else {
                 Removal::File
             };
-            if disk.service.remove(cx, inode, name, what).is_ok() {
+            let removed =
+                disk.session.change(cx, inode, |ext4, at| ext4.remove(cx, at, name, what));
+            if removed.is_ok() {
                 node.iter().for_each(|node| disk.release_orphan(cx, node));
-                disk.forget(cx, stored.inode);
+                disk.forget(cx, stored.inode.number);
             }
         })
     }
@@ -85,10 +91,12 @@ impl Node {
         let Some((disk, inode)) = directory.on_disk() else {
             return Self::new(volume, attributes, Role::Stored);
         };
+        let file = new_file(&attributes, &Role::Stored);
         let stored =
-            disk.service.create_unnamed(cx, inode, new_file(&attributes, &Role::Stored))?;
-        let node =
-            disk.new_node(cx, volume, &stored).inspect_err(|_| disk.forget(cx, stored.inode))?;
+            disk.session.change(cx, inode, |ext4, near| ext4.create_unnamed(cx, near, file))?;
+        let node = disk
+            .new_node(cx, volume, &stored)
+            .inspect_err(|_| disk.forget(cx, stored.inode.number))?;
         node.mark(Mark::Orphan);
         Ok(node)
     }

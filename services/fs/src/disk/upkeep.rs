@@ -1,7 +1,8 @@
 //! Keeping the cache within bounds: few enough names, few enough dirty pages, and frames to spare.
 //!
 //! Whoever oversteps a bound does the work, with no node locked. `fs`'s own thread writes back
-//! before anybody has to, and makes room when other users of memory grow.
+//! before anybody has to, has changes committed in time, and makes room when other users of memory
+//! grow.
 
 use super::{Disk, Mark};
 use crate::contents::Contents;
@@ -215,6 +216,7 @@ impl Cache {
                 due = cx.now() + WRITE_BACK_PERIOD;
                 self.write_back(cx);
             }
+            self.for_each_disk(cx, |disk| disk.tend(cx));
             self.keep_frames_spare(cx);
         }
     }
@@ -223,7 +225,9 @@ impl Cache {
 impl Disk {
     /// Hands all that is dirty now to the volume.
     pub(super) fn write_back(&self, cx: &Context) {
-        self.sweep(cx, |node| node.is(Mark::Dirty), |node| node.write_back(cx, 0..u64::MAX));
+        self.session.settle_by(cx, || {
+            self.sweep(cx, |node| node.is(Mark::Dirty), |node| node.write_back(cx, 0..u64::MAX));
+        });
     }
 
     /// The same, for a caller that holds `sweeping`.
@@ -233,6 +237,13 @@ impl Disk {
             node.write_back(cx, 0..u64::MAX);
             end = slot;
         }
+    }
+
+    fn tend(&self, cx: &Context) {
+        if self.session.is_unsettled(cx) {
+            self.write_back(cx);
+        }
+        self.session.commit_if_due(cx);
     }
 
     fn trim_names(&self, cx: &Context) {

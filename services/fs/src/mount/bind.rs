@@ -128,9 +128,7 @@ impl Mounting for Server {
     ) -> Result<Handle> {
         self.check_root(cx)?;
         let tree = match device.map(|device| self.files.get(cx, device)).transpose()? {
-            Some(device) => {
-                self.volumes.open_disk(cx, self.peers.ext4, &device.at, flags, options)?
-            }
+            Some(device) => self.volumes.open_disk(cx, &self.ext4, &device.at, flags, options)?,
             None => self.volumes.create(cx, Kind::named(kind)?, options)?,
         };
         let mut serial = self.mounts.changes.lock(cx);

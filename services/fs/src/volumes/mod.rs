@@ -314,7 +314,7 @@ impl Volumes {
     pub fn open_disk(
         &self,
         cx: &Context,
-        service: &'static dyn mortise_interfaces::volumes::Volumes,
+        ext4: &Arc<disk::Ext4>,
         device: &Location,
         flags: MountFlags,
         options: &[u8],
@@ -327,7 +327,7 @@ impl Volumes {
         if device.mount.flags().contains(MountFlags::NO_DEVICES) {
             return Err(Error::ACCES);
         }
-        let disk = Some(Disk::mount(cx, service, disk::device::disk(number)?, flags)?);
+        let disk = Some(Disk::mount(cx, ext4, disk::device::disk(number)?, flags)?);
         let volume = Volume { disk, ..Volume::bare(cx, &self.census, Kind::Disk, number) };
         Tree::on_disk(cx, &Arc::new(volume)?)
     }

@@ -5,18 +5,19 @@ use crate::process::{CREATE, Process};
 use mortise_interfaces::files::*;
 use mortise_interfaces::pages::{Pages, Stores};
 use mortise_service::system::{Permissions, Sharing};
-use mortise_service::{Error, Result, Sink};
+use mortise_service::{Error, Result, Service, Sink};
 use mortise_testkit::Machine;
 use proptest::prelude::*;
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
 use zerocopy::IntoBytes;
 
-const FRAMES: u64 = 1024;
-const PAGE: usize = 4096;
+pub const FRAMES: u64 = 1024;
+pub const PAGE: usize = 4096;
 
 /// Runs a tool of e2fsprogs on a copy of `image`, which it must accept, and returns that copy.
-fn run(tool: &str, arguments: &[&str], image: &[u8]) -> Vec<u8> {
+pub fn run(tool: &str, arguments: &[&str], image: &[u8]) -> Vec<u8> {
     static SERIAL: AtomicU32 = AtomicU32::new(0);
     let (folder, serial) = (env!("CARGO_TARGET_TMPDIR"), SERIAL.fetch_add(1, Relaxed));
     let path = format!("{folder}/disk-{}-{serial}", std::process::id());
@@ -31,11 +32,11 @@ fn run(tool: &str, arguments: &[&str], image: &[u8]) -> Vec<u8> {
     image
 }
 
-fn formatted(mib: usize, block_bytes: &str) -> Vec<u8> {
+pub fn formatted(mib: usize, block_bytes: &str) -> Vec<u8> {
     run("mke2fs", &["-q", "-t", "ext4", "-b", block_bytes, "-N", "4096"], &vec![0; mib << 20])
 }
 
-fn mount(process: &Process, point: &str, flags: MountFlags) -> Result<()> {
+pub fn mount(process: &Process, point: &str, flags: MountFlags) -> Result<()> {
     let _ = process.mkdir(point);
     let [point, device] =
         [point, "/dev/vda"].map(|path| process.open(path, OpenFlags::empty()).unwrap());
@@ -45,7 +46,7 @@ fn mount(process: &Process, point: &str, flags: MountFlags) -> Result<()> {
 }
 
 /// A system with `image` mounted at `/d`.
-fn boot(image: Vec<u8>) -> (Process, &'static Drive) {
+pub fn boot(image: Vec<u8>) -> (Process, &'static Drive) {
     let (machine, drive) = (Machine::new(), Drive::holding(image));
     machine.set_frames(FRAMES);
     let process =
@@ -56,14 +57,14 @@ fn boot(image: Vec<u8>) -> (Process, &'static Drive) {
 }
 
 /// Unmounts, checks what is left on the disk, and mounts it with an empty cache.
-fn cycle(process: &Process, drive: &Drive) {
+pub fn cycle(process: &Process, drive: &Drive) {
     process.unmount("/d", Unmount::IfIdle).unwrap();
     assert_eq!(process.frames(), 0);
     run("e2fsck", &["-fn"], &drive.durable());
     mount(process, "/d", MountFlags::empty()).unwrap();
 }
 
-fn pattern(seed: usize, bytes: usize) -> Vec<u8> {
+pub fn pattern(seed: usize, bytes: usize) -> Vec<u8> {
     (0..bytes).map(|index| (seed + index % 251 + index / PAGE) as u8).collect()
 }
 
@@ -100,6 +101,21 @@ fn what_was_flushed_survives_a_loss_of_power() {
     assert_eq!(survivor.get("/d/folder/flushed").unwrap(), "first");
     assert_eq!(survivor.get("/d/synchronous").unwrap(), "second");
     assert_eq!(survivor.stat("/d/synchronous"), process.stat("/d/synchronous"));
+}
+
+#[test]
+fn the_thread_commits_a_change_within_seconds() {
+    let (process, drive) = boot(formatted(8, "4096"));
+    let thread = process.acting_as(0);
+    std::thread::spawn(move || thread.fs.run(&thread.cx));
+    process.put("/d/file", "text").unwrap();
+    let is_durable = || boot(drive.durable()).0.get("/d/file").is_ok_and(|text| text == "text");
+    assert!(!is_durable());
+    assert!((0..2000).any(|_| {
+        process.machine.advance(Duration::from_secs(5));
+        std::thread::sleep(Duration::from_millis(20));
+        is_durable()
+    }));
 }
 
 #[test]
@@ -179,7 +195,7 @@ fn a_disk_is_mounted_once_and_is_clean_while_read_only() {
     assert_eq!(mount(&process, "/again", MountFlags::empty()), Err(Error::BUSY));
     let (point, file) = (process.open("/d", OpenFlags::empty()), process.open("/d/file", CREATE));
     let remount = |flags| process.fs.remount(&process.cx, point.unwrap(), flags, b"");
-    process.machine.advance(std::time::Duration::from_secs(1));
+    process.machine.advance(Duration::from_secs(1));
     process.write_at(file.unwrap(), 0, b"text").unwrap();
     assert_eq!(remount(MountFlags::READ_ONLY), Err(Error::BUSY));
     process.close(file.unwrap());

@@ -6,11 +6,13 @@ mod concurrency;
 mod contents;
 mod disk;
 mod drive;
+mod mortal;
 mod mounts;
 mod names;
 mod oracle;
 mod permissions;
 mod process;
+mod restarts;
 mod special;
 
 use proptest::test_runner::{Config, RngSeed};

@@ -2,10 +2,12 @@
 
 use crate::drive::Drive;
 use mortise_image::root;
+use mortise_interfaces::disks::Disks;
 use mortise_interfaces::files::*;
 use mortise_interfaces::pages::{Backing, Pages};
 use mortise_interfaces::processes::{Pid, Processes};
 use mortise_interfaces::stream::{Position, Stream};
+use mortise_interfaces::volumes::Volumes;
 use mortise_service::system::Frame;
 use mortise_service::{Context, Handle, Identity, Result, Service, Wire};
 use mortise_testkit::Machine;
@@ -51,12 +53,22 @@ impl Process {
         archive: &[u8],
         disks: &'static Drive,
     ) -> Result<Self> {
+        let system = machine.context(Identity::default());
+        let ext4 = mortise_ext4::Server::start(&system, mortise_ext4::Peers { disks })?;
+        Self::boot_on(machine, archive, Box::leak(Box::new(ext4)), disks)
+    }
+
+    pub fn boot_on(
+        machine: &'static Machine,
+        archive: &[u8],
+        ext4: &'static dyn Volumes,
+        disks: &'static dyn Disks,
+    ) -> Result<Self> {
         machine.set_root(archive);
         let system = machine.context(Identity::default());
         let proc =
             Box::leak(Box::new(mortise_proc::Server::start(&system, mortise_proc::Peers {})?));
-        let ext4 = mortise_ext4::Server::start(&system, mortise_ext4::Peers { disks })?;
-        let peers = mortise_fs::Peers { proc, ext4: Box::leak(Box::new(ext4)), disks };
+        let peers = mortise_fs::Peers { proc, ext4, disks };
         let fs = Box::leak(Box::new(mortise_fs::Server::start(&system, peers)?));
         let cx = machine.context(Identity { client: proc.fork(&system)?.0, ..Identity::default() });
         let root = fs.root(&cx)?;
@@ -210,7 +222,7 @@ impl Process {
     /// Every name in a directory but `.` and `..`, sorted.
     pub fn list(&self, path: &str) -> Result<Vec<String>> {
         let directory = self.open(path, OpenFlags::READ | OpenFlags::DIRECTORY)?;
-        let batches = std::iter::repeat_with(|| self.list_some(directory, 64).unwrap());
+        let batches = std::iter::repeat_with(|| self.list_some(directory, 280).unwrap());
         let mut names: Vec<_> = batches.take_while(|batch| !batch.is_empty()).flatten().collect();
         self.close(directory);
         assert_eq!(names.drain(..2).as_slice(), [".", ".."]);
