@@ -1,7 +1,7 @@
 //! Journals and orphans that pass between this service and e2fsprogs.
 
 use crate::image::Image;
-use crate::rig::{Host, Rig, new_file, noise};
+use crate::rig::{DISK, Event, Host, Rig, new_file, noise};
 use crate::workload::{Model, Workload};
 use mortise_interfaces::files::{FileKind, Removal};
 use mortise_interfaces::volumes::{Volumes, Writability};
@@ -122,6 +122,22 @@ fn orphans_in_an_orphan_file_are_freed() {
     let rig = Rig::mount(image);
     assert_eq!(rig.free_blocks(), free);
     rig.unmount().assert_consistent();
+}
+
+#[test]
+fn without_a_journal_a_commit_that_no_log_could_mend_is_not_resumed() {
+    let rig = Rig::format(8, "-t ext2");
+    let (mut image, before) = (rig.image(), rig.events());
+    rig.make(rig.root, "uncopied", FileKind::Regular).unwrap();
+    rig.sync();
+    let Event::Write(offset, bytes) = &rig.disk.0.lock().unwrap().history[before] else {
+        panic!("the commit did not begin with a write");
+    };
+    image.write(*offset, bytes);
+    let Host { ext4, cx, machine, .. } = Host::new(image);
+    let resumed = ext4.resume(&cx, DISK, Writability::Writable, Default::default(), b""[..].into());
+    assert_eq!(resumed, Err(Error::IO));
+    assert!(machine.log().contains("cut short; run e2fsck"));
 }
 
 #[test]

@@ -126,9 +126,10 @@ impl Session {
         let answer =
             self.logged(cx, &mut log, |volume| call(self.ext4.service, Inode { volume, number }));
         let mut current = self.current.lock(cx);
-        if current.commit_due == Instant::NEVER {
-            current.commit_due = cx.now() + COMMIT_DELAY;
-        }
+        current.commit_due = current.commit_due.min(cx.now() + COMMIT_DELAY);
+        drop((current, log));
+        // `fs`'s thread sees to this too, but not during a long write-back.
+        self.commit_if_due(cx);
         answer
     }
 

@@ -157,7 +157,7 @@ fn compare(options: &str, seed: u64) -> BTreeMap<&'static str, u32> {
     let mut programs = [calm, process].map(|process| Program::new(process, seed));
     for step in 0..2500 {
         let [expected, found] = programs.each_mut().map(|program| {
-            program.process.machine.advance(Duration::from_secs(1));
+            program.process.machine.advance(Duration::from_millis(10));
             program.step()
         });
         assert_eq!(found, expected, "{options}, seed {seed}, step {step}");
@@ -295,7 +295,7 @@ fn more_changes_than_the_log_holds_survive() {
     let inode = process.stat("/d/0").unwrap().inode;
     let writes = mortal.drive.platter().writes;
     for index in 0..5000 {
-        process.machine.advance(Duration::from_millis(1));
+        process.machine.advance(Duration::from_micros(1));
         let (old, new) = (format!("/d/{index}"), format!("/d/{}", index + 1));
         process.rename(&old, &new, Collision::Refuse).unwrap();
     }
