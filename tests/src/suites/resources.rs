@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use mortise::arch::Arch;
 use tempfile::TempDir;
 
-const COUNTS: [&str; 6] =
+pub const COUNTS: [&str; 6] =
     ["tokens", "frames.programs", "stacks.kernel", "stacks.service", "capabilities", "threads"];
 
 /// Prints the counts, and a blank line. The pause lets the last threads finish dying on other cores.
@@ -14,7 +14,8 @@ const COUNTS: [&str; 6] =
 ///
 /// A service's timer can be in the middle of a call at any one moment, so there are three samples
 /// and the quietest counts. A leak is in every sample.
-const SAMPLE: &str = "for pause in 1 0.3 0.4; do sleep $pause; linux64 -R svcctl stats; done; echo";
+pub const SAMPLE: &str =
+    "for pause in 1 0.3 0.4; do sleep $pause; linux64 -R svcctl stats; done; echo";
 
 /// What may stay with heaps, pools of stacks and the tables that map them, in hundredths.
 const KEPT_PERCENT: u64 = 2;
@@ -47,7 +48,7 @@ fn sample(system: &System, program: &str, rounds: &[&str]) -> Result<Outcome> {
 }
 
 /// One of the counts, after the last round but one and after the last.
-fn last_two(run: &Outcome, key: &str) -> Result<[u64; 2]> {
+pub fn last_two(run: &Outcome, key: &str) -> Result<[u64; 2]> {
     let count = |round: &str| {
         let value = |line: &str| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok();
         let samples = round.lines().filter_map(value);
@@ -57,7 +58,7 @@ fn last_two(run: &Outcome, key: &str) -> Result<[u64; 2]> {
     counts.last_chunk().copied().with_context(|| format!("{key} is not reported"))
 }
 
-fn check_unchanged(run: &Outcome, keys: &[&str]) -> Result<()> {
+pub fn check_unchanged(run: &Outcome, keys: &[&str]) -> Result<()> {
     keys.iter().try_for_each(|key| {
         let [before, after] = last_two(run, key)?;
         run.check(before == after, &format!("{key} went from {before} to {after}"))

@@ -1,12 +1,14 @@
-//! `--disk`: what is written persists, is sound to e2fsprogs, and survives a crash.
+//! `--disk`: what is written persists, is sound to e2fsprogs, and survives a crash of the
+//! machine or of a service.
 
+use super::resources;
 use crate::{
     Set, Suite,
     disk::Disk,
     guest,
     running::{FIRST_LINE_LIMIT, Running},
     system::System,
-    xtask::{Xtask, tail},
+    xtask::{Outcome, Xtask, tail},
 };
 use anyhow::{Context, Result, ensure};
 use mortise::{arch::Arch, tool};
@@ -60,6 +62,20 @@ pub fn add(suite: &mut Suite) {
     });
     suite.add_on(Set::Full, usual(), "it_replays_the_journal_of_linux", |system| {
         crashes(3, &System::linux(system.arch), system)
+    });
+
+    let small = |system: System| system.memory_mib(128);
+    suite.add_on(Set::Default, usual().map(small), "programs_notice_none_of_30_kills", |system| {
+        kills(system, 30).map(drop)
+    });
+    let name = "programs_notice_none_of_1000_kills";
+    suite.add_on(Set::Full, System::boards().map(small), name, |system| {
+        let run = kills(system, 1000)?;
+        let mut replays = run.stderr.split("vdb: replayed the journal").skip(1);
+        let cut_short = replays.any(|rest| {
+            rest.split("vdb: resumed").next().is_some_and(|during| during.contains("ext4 killed"))
+        });
+        run.check(cut_short, "no kill came while the disk was being resumed")
     });
 }
 
@@ -159,4 +175,23 @@ fn crashes(rounds: u32, writer: &System, reader: &System) -> Result<()> {
         verified.and_then(|_| disk.check()).with_context(|| format!("in round {round}"))?;
     }
     Ok(())
+}
+
+/// Kills `ext4` and the driver under load. A short round first fills the pools and the heaps.
+fn kills(system: &System, count: u32) -> Result<Outcome> {
+    /// What may stay with heaps. A page lost for each of 1,000 kills would be four times as much.
+    const KEPT_KIB: u64 = 1000;
+    let (disk, program) = (Disk::new(256)?, guest::compile("storage/kills", system.arch)?);
+    let run = system.run_long().args(["--packages", "sqlite3"]).path("--disk", &disk.path);
+    let run = run.copy(&program, "/kills").copy(&guest::file("storage/kills.sh"), "/");
+    let round =
+        |seed, count| format!("sh -e /kills.sh {seed} {count} || exit; {}\n", resources::SAMPLE);
+    let run = run.shell(&(round(1, 10) + &round(2, count)))?.exits(0)?;
+    // Programs' frames include the root's cache, which the load has evicted and refilled.
+    let counts: Vec<_> =
+        resources::COUNTS.into_iter().filter(|&it| it != "frames.programs").collect();
+    resources::check_unchanged(&run, &counts)?;
+    let [before, after] = resources::last_two(&run, "held.kib")?;
+    run.check(after <= before + KEPT_KIB, &format!("{before} KiB were held, and now {after}"))?;
+    disk.check().map(|()| run)
 }
