@@ -28,6 +28,7 @@ pub fn rows() -> Vec<Row> {
         (Group::Applications, applications()),
         (Group::System, system()),
         (Group::Experiments, experiments()),
+        (Group::Experiments, storage_restarts()),
         (Group::Experiments, tee()),
     ] {
         rows.extend(list.into_iter().map(|row| Row { group, ..row }));
@@ -289,6 +290,17 @@ fn experiments() -> Vec<Row> {
     let faults = [anonymous_fault(), anonymous_read_fault()];
     rows.extend(faults.map(|row| vary(row, "no kernel paging", no_paging)));
     rows
+}
+
+/// Each counts from the kill until a request that needs the service has been answered.
+fn storage_restarts() -> Vec<Row> {
+    let on_disk = Setup { has_disk: true, ..Setup::default() };
+    let rows = [
+        operation("virtio-blk, kill to service", "kill-disk-driver", 8, 0),
+        operation("ext4, kill to service", "kill-ext4", 8, 1),
+        operation("ext4 after 500 changes, kill to service", "kill-ext4", 8, 500),
+    ];
+    rows.map(|row| row.on(on_disk)).into()
 }
 
 /// As a client in the normal world sees them, with Linux's share.

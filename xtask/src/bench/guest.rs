@@ -23,6 +23,7 @@ use tempfile::TempDir;
 const SETTLE_SECONDS: u32 = 10;
 /// For one boot.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(900);
+const DISK_BYTES: u64 = 256 << 20;
 /// Comes before each row's output.
 const BEGINNING: &str = "--- row\n";
 /// Comes after it, and before its exit status.
@@ -161,6 +162,14 @@ impl<'a> Guest<'a> {
         file.to_str().map(String::from).context("the temporary folder's path is not UTF-8")
     }
 
+    fn empty_disk(&self) -> Result<PathBuf> {
+        let path = self.scratch.path().join("data.img");
+        fs::File::create(&path)?.set_len(DISK_BYTES)?;
+        let mut mke2fs = Command::new(setup::e2fsprogs("mke2fs")?);
+        tool::run(mke2fs.args(["-q", "-t", "ext4", "-b", "4096"]).arg(&path))?;
+        Ok(path)
+    }
+
     /// This tool's own `run`, with the user's options.
     fn run(&self, kernel: Kernel, setup: Setup) -> Result<Command> {
         let options = self.options;
@@ -177,6 +186,9 @@ impl<'a> Guest<'a> {
         run.arg(format!("--timeout={}", timeout.as_secs_f64()));
         for argument in &options.qemu_args {
             run.arg("--qemu-arg").arg(argument);
+        }
+        if setup.has_disk {
+            run.arg("--disk").arg(self.empty_disk()?);
         }
         let mut copy = |host: &Path, guest: &str| {
             run.arg("--copy").arg([host.as_os_str(), guest.as_ref()].join(&OsString::from(":")));

@@ -53,6 +53,8 @@ pub struct Setup {
     pub memory_mib: Option<u32>,
     /// The machine has a NIC, through which the host sends or receives one stream.
     pub stream: Option<Direction>,
+    /// An empty ext4 is mounted at `/data`.
+    pub has_disk: bool,
     /// The board is a TEE, which gets the tests' trusted application. Such a board has no other rows.
     pub is_tee: bool,
 }
