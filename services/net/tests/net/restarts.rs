@@ -104,7 +104,7 @@ impl Links for Liar {
         let packets = [(); MAX_BATCH].map(|()| Packet::plain(self.number() as u32 >> 20));
         cx.copy(list, packets.as_bytes());
         cx.copy(into, [(); 512].map(|()| self.number()).as_bytes());
-        Ok(Arrivals { count: self.number(), dropped: self.number(), more: self.number() % 2 == 0 })
+        Ok(Arrivals { count: self.number(), dropped: self.number(), more: self.number() > 255 })
     }
 }
 
