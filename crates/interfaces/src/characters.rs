@@ -9,6 +9,8 @@ use mortise_service::{Context, Handle, Result, Short, Source, Wire, interface};
 pub struct DeviceNode {
     /// The name.
     pub name: Short<24>,
+    /// The directory of `/sys` that lists its kind, such as `class/misc`.
+    pub listed_in: Short<24>,
     /// What opening it leads to.
     pub number: DeviceNumber,
 }

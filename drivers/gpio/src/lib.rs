@@ -158,7 +158,8 @@ fn operate(
 
 impl Characters for Server {
     fn node(&self, _: &Context, index: usize) -> Result<Option<DeviceNode>> {
-        let node = DeviceNode { name: Short::new(NODE), number: NUMBER };
+        let (name, listed_in) = (Short::new(NODE), Short::new(b"bus/gpio/devices"));
+        let node = DeviceNode { name, listed_in, number: NUMBER };
         Ok((index == 0 && self.chip.is_some()).then_some(node))
     }
 

@@ -71,7 +71,8 @@ impl Service for Server {
 
 impl Characters for Server {
     fn node(&self, _: &Context, index: usize) -> Result<Option<DeviceNode>> {
-        let node = DeviceNode { name: Short::new(b"watchdog"), number: NUMBER };
+        let (name, listed_in) = (Short::new(b"watchdog"), Short::new(b"class/misc"));
+        let node = DeviceNode { name, listed_in, number: NUMBER };
         Ok((index == 0 && self.registers.is_some()).then_some(node))
     }
 

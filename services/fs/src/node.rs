@@ -51,6 +51,8 @@ pub enum Role {
     MountTable,
     /// `/proc/filesystems`.
     KindTable,
+    /// A device's `dev` in `/sys`.
+    NumberOf(DeviceNumber),
     /// `/proc`.
     Processes,
     /// `/proc/PID`, or a directory of one of its threads.

@@ -9,7 +9,7 @@ use crate::node::{Node, Role};
 use crate::volumes::{self, devices};
 use crate::walk::{Stop, Walk};
 use core::fmt::Write;
-use mortise_fallible::Arc;
+use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::files::{
     Access, Events, FileKind, Lookup, MountFlags, OpenFlags, OpenedFile, Target,
 };
@@ -162,6 +162,11 @@ impl Walk<'_> {
                 here(Data::Text(self.server.mounts.table(self.client.cx, self.root())?))
             }
             (_, Role::KindTable) => here(Data::Text(volumes::kind_table()?)),
+            (_, Role::NumberOf(number)) => {
+                let mut text = Vec::new();
+                writeln!(text, "{}:{}", number.major, number.minor).map_err(Error::from)?;
+                here(Data::Text(text))
+            }
             (FileKind::Regular, _) => here(Data::Regular),
             (FileKind::Directory, _) => here(Data::Directory),
             (FileKind::Fifo, _) => {

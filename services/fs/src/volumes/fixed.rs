@@ -98,7 +98,11 @@ impl Nodes for Server {
         Entry::populate(cx, &self.volumes.terminals.root, &name, attributes, role).map(drop)
     }
 
-    fn add_character(&self, cx: &Context, DeviceNode { name, number }: DeviceNode) -> Result<()> {
+    fn add_character(&self, cx: &Context, node: DeviceNode) -> Result<()> {
+        let DeviceNode { name, listed_in, number } = node;
+        let text = |bytes| str::from_utf8(bytes).map_err(|_| Error::INVAL);
+        let kind = directory(cx, &self.volumes.system.root, text(&listed_in)?)?;
+        add_file(cx, &directory(cx, &kind, text(&name)?)?, "dev", 0o444, Role::NumberOf(number))?;
         let attributes = Attributes::new(FileKind::Character, 0o600, cx.date().into());
         Entry::populate(cx, &self.volumes.devices.root, &name, attributes, Role::Device(number))
             .map(drop)
