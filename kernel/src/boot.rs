@@ -5,14 +5,14 @@ use crate::memory::{PhysAddr, frames, window};
 use crate::report::refuse;
 use crate::thread::{self, Role, scheduler};
 use crate::unit::{self, life};
-use crate::{arch, clock, log, requests};
+use crate::{arch, clock, hardening, log, requests};
 use core::ops::Range;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 use mortise_abi::layout::MAX_CORES;
 use mortise_fallible::try_box;
-use mortise_image::{Board, Header, Placement};
+use mortise_image::{Board, Header};
 use mortise_service::Result;
 use zerocopy::FromBytes;
 
@@ -99,18 +99,13 @@ pub fn first_core(core: &'static Core, ram: &Ram) -> ! {
     };
     let board = Board::decode(encoded)
         .unwrap_or_else(|error| refuse(format_args!("the image is damaged: {error}")));
-    if let Some(domain) =
-        board.units.iter().find(|unit| matches!(unit.placement, Placement::Domain(_)))
-    {
-        arch::enable_domains().unwrap_or_else(|feature| {
-            refuse(format_args!(
-                "{0} is placed in a domain, but this CPU lacks {feature}; try --place {0}=process",
-                domain.name
-            ))
-        });
-    }
+    hardening::enable(&board);
     log::note(format_args!("Mortise {} on board {}", env!("CARGO_PKG_VERSION"), board.name));
+    let has_monitor = board.hardening.monitor;
     or_refuse(unit::init(board));
+    if has_monitor {
+        or_refuse(hardening::approve_code());
+    }
     or_refuse(requests::set_root_archive(
         payload_start() + header.root_offset,
         header.total_bytes - header.root_offset,
@@ -122,6 +117,7 @@ pub fn first_core(core: &'static Core, ram: &Ram) -> ! {
 /// Runs on each other core, on the boot code's stack, which the first core has left.
 pub fn later_core(core: &'static Core) -> ! {
     arch::init_core(core);
+    arch::monitor::seal_core();
     match or_refuse(scheduler::start(core, || cpu::mark_online(arch::core()))) {}
 }
 
@@ -137,6 +133,7 @@ fn start_system() {
             arch::pause();
         }
     }
+    arch::monitor::seal_core();
     log::note(format_args!(
         "{} cores, {} MiB",
         cpu::online().len(),

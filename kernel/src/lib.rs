@@ -19,6 +19,7 @@ mod capability;
 mod clock;
 mod cpu;
 mod device;
+mod hardening;
 mod log;
 mod memory;
 mod programs;

@@ -41,7 +41,7 @@ fn backtrace(unit: &'static Unit, site: Site) -> impl Iterator<Item = Caller> {
     let mut next = site.frame_pointer;
     let returns = core::iter::from_fn(move || {
         // One less than a return address is within the call, even one that never returns.
-        let address = word(next.wrapping_add(8))?.checked_sub(1)?;
+        let address = arch::without_signature(word(next.wrapping_add(8))?).checked_sub(1)?;
         // The outermost frame was entered by the kernel, not called.
         next = word(next).filter(|&outer| outer != 0)?;
         Some((address, next))

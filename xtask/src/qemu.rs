@@ -36,6 +36,9 @@ fn arguments(machine: &Machine, options: &Options) -> Vec<String> {
         // It must be given 2 GiB, though it reports less.
         (Platform::Rpi4, _) => ("raspi4b", machine.cores, 2048),
         (Platform::Qemu, Arch::X86_64) => ("q35", cores, memory_mib),
+        (Platform::Qemu, Arch::Aarch64) if machine.hardening.monitor => {
+            ("virt,gic-version=2,virtualization=on", cores, memory_mib)
+        }
         (Platform::Qemu, Arch::Aarch64) => ("virt,gic-version=2", cores, memory_mib),
     };
     let (cores, memory) = (cores.to_string(), format!("{memory_mib}M"));
@@ -110,6 +113,7 @@ mod tests {
             cpu: "max".into(),
             cores: 2,
             memory_mib: 64,
+            hardening: Default::default(),
         };
         Ok(arguments(&machine, &options).join(" "))
     }

@@ -56,6 +56,8 @@ pub struct Board<'a> {
     pub services: Vec<Service<'a>>,
     /// Which of the kernel's short cuts are on.
     pub mechanisms: Mechanisms,
+    /// Which further protections are on.
+    pub hardening: Hardening,
     /// What each core draws while it runs a thread, in milliwatts.
     pub power_mw: [u32; 8],
 }
@@ -67,6 +69,15 @@ pub struct Mechanisms {
     pub address_tokens: bool,
     /// The kernel serves anonymous faults itself. It needs address tokens.
     pub kernel_paging: bool,
+}
+
+/// The protections that a manifest can turn on, on AArch64.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hardening {
+    /// A monitor at EL2 guards the code of the kernel and of domains.
+    pub monitor: bool,
+    /// Domains sign their return addresses, and have landing pads for indirect branches.
+    pub branch_protection: bool,
 }
 
 /// The size of a unit's pool of stacks.

@@ -22,6 +22,7 @@ fn a_payload_holds_its_board_and_a_page_aligned_root() {
         units: Vec::new(),
         services: vec![service],
         mechanisms: Default::default(),
+        hardening: Default::default(),
         power_mw: [7; 8],
     };
     let payload = board.payload(b"archive", 1).unwrap();

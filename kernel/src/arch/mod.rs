@@ -8,6 +8,7 @@
 //! | Memory | `direct_map_offset`, `direct_map_end`, `reach`, `zero_page`, `copy_page`, `copy_bytes`, `sync_instructions` |
 //! | Threads | `Context`, `switch`, `save_fp`, `load_untrusted_fp`, `thread_pointer`, `set_thread_pointer` |
 //! | Leaving the kernel | `run_program`, `enter_process`, `Domain`, `prepare_domain`, `enter_domain`, `can_hide_programs` |
+//! | Hardening | `enable_branch_protection`, `without_signature`, `monitor` |
 //! | Devices | `Line`, `Ports`, `sync_device`, `pci_host`, `kick`, `counter`, `set_timer`, `log_byte`, `entropy`, `can_reboot`, `shut_down` |
 //!
 //! In turn it calls `boot::first_core`, `boot::later_core`, `call::from_domain`,

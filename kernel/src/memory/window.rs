@@ -49,14 +49,19 @@ pub fn image_end() -> u64 {
     __image_end.as_ptr() as u64
 }
 
+/// The addresses of the kernel's code.
+pub fn code() -> Range<u64> {
+    KERNEL_BASE..__code_end.as_ptr() as u64
+}
+
 /// Builds the tables that replace the boot code's.
 pub fn init(ram: &[Range<u64>]) -> Result<()> {
     let top = frames::allocate(Kind::Table)?;
     let space = SPACE.call_once(|| AddressSpace::kernel(top));
-    let (code_end, constants_end) = (__code_end.as_ptr() as u64, __constants_end.as_ptr() as u64);
+    let constants_end = __constants_end.as_ptr() as u64;
     let parts = [
-        (KERNEL_BASE..code_end, READ_EXECUTE),
-        (code_end..constants_end, Permissions::READ),
+        (code(), READ_EXECUTE),
+        (code().end..constants_end, Permissions::READ),
         (constants_end..image_end(), READ_WRITE),
     ];
     for (part, permissions) in parts {

@@ -15,7 +15,7 @@ use core::ptr::{from_ref, null_mut};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 use mortise_abi::call::{Descriptor, Head};
-use mortise_abi::layout::{OBJECTS_OFFSET, PAGE_BYTES, STACKS_OFFSET, TOKENS_OFFSET};
+use mortise_abi::layout::{OBJECTS_OFFSET, PAGE_BYTES, STACKS_OFFSET};
 use mortise_fallible::{Arc, try_box};
 use mortise_image::{Grants, Segment, SegmentKind};
 use mortise_service::glue::Transport;
@@ -87,6 +87,21 @@ impl Unit {
         Ok(())
     }
 
+    fn segments(&self) -> impl Iterator<Item = &'static Segment<'static>> {
+        self.image().into_iter().flat_map(|image| &image.segments)
+    }
+
+    /// Loads what every instance shares. It stays in place, so the monitor can keep it read-only.
+    pub(super) fn load_code(&self) -> Result<()> {
+        let mut code = self.segments().filter(|segment| segment.kind == SegmentKind::Code);
+        code.try_for_each(|segment| self.load_segment(segment))
+    }
+
+    /// What each instance has a copy of.
+    fn statics(&self) -> impl Iterator<Item = &'static Segment<'static>> {
+        self.segments().filter(|segment| segment.kind != SegmentKind::Code)
+    }
+
     /// Frees what a dead unit had. Its token pages stay, since waiters may still look at them.
     fn unload(&self) -> Result<()> {
         self.pool.clear()?;
@@ -96,7 +111,9 @@ impl Unit {
         if self.require(Grants::FRAMES).or(self.require(Grants::ROOT)).is_ok() {
             frames::let_go_all(self.index());
         }
-        self.space().unmap(self.base()..self.base() + TOKENS_OFFSET)?;
+        for Segment { address, bytes, .. } in self.statics() {
+            self.space().unmap(*address..(address + bytes).next_multiple_of(PAGE))?;
+        }
         self.space().unmap(self.base() + STACKS_OFFSET..self.base() + OBJECTS_OFFSET)
     }
 
@@ -107,10 +124,7 @@ impl Unit {
             self.unload()?;
         }
         self.generation.store(generation, SeqCst);
-        self.image()
-            .iter()
-            .flat_map(|image| &image.segments)
-            .try_for_each(|segment| self.load_segment(segment))?;
+        self.statics().try_for_each(|segment| self.load_segment(segment))?;
         self.heap_bytes.store(0, SeqCst);
         self.pool.open(self)?;
         self.dead.store(false, SeqCst);

@@ -30,7 +30,8 @@ pub enum Protection {
     None,
     Domain {
         domain: arch::Domain,
-        /// An empty address space to load, where the processor cannot hide a program's memory.
+        /// An empty address space to load, where the processor cannot hide a program's memory, or
+        /// the key that signs return addresses goes with it.
         cover: Option<Root>,
     },
     Process(AddressSpace),
@@ -169,14 +170,15 @@ pub fn reachable(caller: &Unit, index: u8) -> Result<&'static Unit> {
     }
 }
 
-/// Sets up the units of `board`, and loads none. It runs once, on the first core alone.
+/// Sets up the units of `board`, and loads only their code. It runs once, on the first core alone.
 pub fn init(board: Board<'static>) -> Result<()> {
     let board = BOARD.call_once(|| board);
     for ((index, unit), image) in (0..).zip(&UNITS).zip(&board.units) {
         let (protection, base) = match image.placement {
             Placement::Kernel => (Protection::None, 0),
             Placement::Domain(slot) => {
-                let cover = (!arch::can_hide_programs()).then(arch::empty_root);
+                let needs_cover = !arch::can_hide_programs() || board.hardening.branch_protection;
+                let cover = needs_cover.then(arch::empty_root);
                 (
                     Protection::Domain { domain: arch::Domain::new(slot), cover },
                     layout::domain_base(slot),
@@ -212,6 +214,7 @@ pub fn init(board: Board<'static>) -> Result<()> {
         };
         if !unit.is_kernel() {
             token::map_facts(unit)?;
+            unit.load_code()?;
         }
     }
     kernel().generation.store(1, Relaxed);

@@ -5,6 +5,7 @@ mod build;
 mod busybox;
 mod command;
 mod conformance;
+mod hardening;
 mod installed;
 mod isolation;
 mod ltp;
@@ -51,6 +52,7 @@ pub fn all() -> Vec<Trial> {
         suite("recovery", recovery::add),
         suite("mechanisms", mechanisms::add),
         suite("resources", resources::add),
+        suite("hardening", hardening::add),
         suite("installed", installed::add),
         suite("tee", tee::add),
         suite("build", build::add),

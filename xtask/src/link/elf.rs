@@ -1,5 +1,7 @@
 //! Reads a linked unit: its segments, checked against the room that it was given, and its symbols.
 
+use super::scan::{self, Offence};
+use crate::arch::Arch;
 use anyhow::{Context, Result, bail, ensure};
 use goblin::container::Ctx;
 use goblin::elf::{Elf, ProgramHeader, program_header::PT_LOAD};
@@ -41,8 +43,23 @@ impl Program {
         let (offset, count) = (header.e_phoff as usize, header.e_phnum.into());
         let loads = loads(&ProgramHeader::parse(&file, offset, count, context)?, room)?;
         ensure!(loads.iter().all(|load| load.file.end <= file.len()), "it is cut short");
-        let symbols = cached(path, || symbol_table(&file, libraries))?;
+        let symbols = cached(path, "symbols", || symbol_table(&file, libraries))?;
         Ok(Program { entry: header.e_entry, symbols, file, loads })
+    }
+
+    /// Refuses code that a domain may not hold. `path` is the file that this was read from.
+    pub fn scan(&self, path: &Path, arch: Arch) -> Result<()> {
+        let scan = || {
+            let mut code = self.segments().filter(|segment| segment.kind == SegmentKind::Code);
+            let offence = code.find_map(|it| scan::first_offence(arch, it.address, it.data));
+            let Some(Offence { address, instruction }) = offence else { return Ok(Vec::new()) };
+            let symbol = symbols::find(&self.symbols, address).map_or("its code", |it| it.name);
+            bail!(
+                "it is a domain, and {symbol} holds {instruction} at {address:#x}\n  \
+                 fix: remove that, or place the service in a process"
+            )
+        };
+        cached(path, "scanned", scan).map(drop)
     }
 
     /// What the kernel maps.
@@ -97,13 +114,17 @@ fn loads(headers: &[ProgramHeader], room: Range<u64>) -> Result<Vec<Load>> {
     Ok(loads)
 }
 
-/// What `derive` makes of the file at `path`, kept beside that file until it changes.
-fn cached(path: &Path, derive: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
+/// What `derive` makes of the file at `path`, kept under `extension` until that file changes.
+fn cached(
+    path: &Path,
+    extension: &str,
+    derive: impl FnOnce() -> Result<Vec<u8>>,
+) -> Result<Vec<u8>> {
     // A new build of this tool may derive something else.
     let times =
         [path, &std::env::current_exe()?].map(|p| p.metadata().and_then(|m| m.modified()).ok());
     let stamp = format!("{times:?}\n");
-    let cache = path.with_added_extension("symbols");
+    let cache = path.with_added_extension(extension);
     if let Some(kept) = fs::read(&cache).unwrap_or_default().strip_prefix(stamp.as_bytes()) {
         return Ok(kept.to_vec());
     }

@@ -1,9 +1,10 @@
 //! The image builder: links each unit of a board at its final address, and packs them in one file.
 //!
-//! `source` writes a unit's crate, `workspace` has Cargo build the crates, and `elf` reads what
-//! comes out.
+//! `source` writes a unit's crate, `workspace` has Cargo build the crates, `elf` reads what
+//! comes out, and `scan` searches the domains for privileged instructions.
 
 mod elf;
+mod scan;
 mod secure;
 mod source;
 mod workspace;
@@ -40,8 +41,15 @@ pub fn build(board: &Board) -> Result<System> {
             name: &board.services[index].package.library,
             service: index as u8,
         });
-        elf::Program::read(path, room(unit.placement), &libraries.collect::<Vec<_>>())
-            .with_context(|| format!("cannot use the unit `{}` in {}", unit.name, path.display()))
+        let read = || {
+            let program =
+                elf::Program::read(path, room(unit.placement), &Vec::from_iter(libraries))?;
+            if matches!(unit.placement, Placement::Domain(_)) {
+                program.scan(path, board.machine.arch)?;
+            }
+            anyhow::Ok(program)
+        };
+        read().with_context(|| format!("cannot use the unit `{}` in {}", unit.name, path.display()))
     });
     Ok(System { board: board.clone(), programs: programs.collect::<Result<_>>()?, elves })
 }
@@ -103,6 +111,7 @@ impl System {
             units: units.collect(),
             services: services.collect(),
             mechanisms: self.board.mechanisms,
+            hardening: self.board.machine.hardening,
             power_mw: self.board.power_mw,
         }
     }

@@ -4,6 +4,7 @@
 //! building one board never undoes the build of another.
 
 use crate::manifest::{Board, Dependency, Package, Unit};
+use crate::setup::rust::Branches;
 use anyhow::{Context, Result};
 use mortise_image::{Grants, Placement};
 use std::{
@@ -20,6 +21,7 @@ pub struct Crate {
     pub files: [(&'static str, String); 3],
     /// What its services, and the crates beside them, want from a registry.
     pub wanted: BTreeSet<String>,
+    pub branches: Branches,
 }
 
 impl Crate {
@@ -35,8 +37,11 @@ impl Crate {
              [[bin]]\nname = \"{name}\"\npath = \"main.rs\"\n\n\
              [dependencies]\n{dependencies}"
         );
+        let is_guarded = board.machine.hardening.branch_protection
+            && matches!(unit.placement, Placement::Domain(_));
         Ok(Crate {
             name,
+            branches: if is_guarded { Branches::Guarded } else { Branches::Plain },
             wanted: wanted(board, unit)?,
             files: [("Cargo.toml", manifest), ("build.rs", build), ("main.rs", main)],
         })

@@ -6,7 +6,8 @@
 use super::source::Crate;
 use crate::{
     arch::Arch,
-    setup::{self, cache},
+    manifest::Dependency,
+    setup::{self, cache, rust::Branches},
     tool,
 };
 use anyhow::{Context, Result};
@@ -38,15 +39,24 @@ impl Workspace {
         Ok(Workspace { _lock: cache::lock(&folder)?, folder })
     }
 
-    /// Builds `crates` in one run of Cargo, and returns the path of each one's ELF file.
+    /// Builds `crates`, and returns the path of each one's ELF file.
     pub fn build(&self, arch: Arch, crates: &[Crate]) -> Result<Vec<PathBuf>> {
         self.write(crates).with_context(|| format!("cannot write {}", self.folder.display()))?;
-        let output = self.folder.join("target");
-        let mut cargo = setup::rust::cargo(arch, "build")?;
-        cargo.arg("--release").arg("--manifest-path").arg(self.folder.join("Cargo.toml"));
-        tool::run(cargo.arg("--target-dir").arg(&output)).context("the units did not build")?;
-        let binaries = output.join(arch.rust_target()).join("release");
-        Ok(crates.iter().map(|unit| binaries.join(&unit.name)).collect())
+        let output = |branches| match branches {
+            Branches::Plain => self.folder.join("target"),
+            Branches::Guarded => self.folder.join("target/guarded"),
+        };
+        for branches in BTreeSet::from_iter(crates.iter().map(|unit| unit.branches)) {
+            let mut cargo = setup::rust::cargo_with(arch, branches, "build")?;
+            cargo.arg("--release").arg("--manifest-path").arg(self.folder.join("Cargo.toml"));
+            let others = crates.iter().filter(|unit| unit.branches != branches);
+            cargo.arg("--workspace").args(others.map(|unit| format!("--exclude={}", unit.name)));
+            cargo.arg("--target-dir").arg(output(branches));
+            tool::run(&mut cargo).context("the units did not build")?;
+        }
+        let binaries =
+            |unit: &Crate| output(unit.branches).join(arch.rust_target()).join("release");
+        Ok(crates.iter().map(|unit| binaries(unit).join(&unit.name)).collect())
     }
 
     fn write(&self, crates: &[Crate]) -> Result<()> {
@@ -78,10 +88,11 @@ impl Workspace {
 /// Stands Mortise's own crates in for those that outside services name by version.
 fn patches(crates: &[Crate]) -> Result<String> {
     let names = BTreeSet::from_iter(crates.iter().flat_map(|unit| &unit.wanted));
-    let own = names.into_iter().filter_map(|name| {
-        let folder = crate::workspace().join("crates").join(name.strip_prefix("mortise-")?);
-        folder.is_dir().then_some((name, folder))
-    });
+    let own =
+        names.into_iter().filter_map(|name| match Dependency::Fetched(name.clone()).or_own() {
+            Dependency::Local(folder) => Some((name, folder)),
+            Dependency::Fetched(_) => None,
+        });
     let line = |(name, folder): (_, PathBuf)| {
         Ok(format!("{name}.path = {}\n", toml::Value::try_from(folder)?))
     };

@@ -3,6 +3,7 @@
 //! Whatever can be judged from one value is checked here; whatever needs the whole board, in
 //! `resolve`.
 
+use super::hardening::HardeningTable;
 use super::network::NetTables;
 use super::origin::{At, Origin, suggest};
 use super::platform::{Platform, PlatformKeys};
@@ -39,6 +40,7 @@ pub struct Draft {
     pub memory_mib: u32,
     pub power_mw: [u32; MAX_CORES],
     pub mechanisms: MechanismsTable,
+    pub hardening: HardeningTable,
     /// In order of first mention.
     pub services: Vec<Entry>,
     pub root: RootTable,
@@ -58,6 +60,8 @@ pub struct Entry {
     pub provides: Option<String>,
     pub calls: Vec<At<String>>,
     pub grants: Grants,
+    /// Crates that may bring `unsafe` into its domain.
+    pub approved: Vec<String>,
     pub restartable: bool,
     pub stacks: StackKeys,
     /// Whether it is under `[tas]`.
@@ -87,6 +91,7 @@ impl Draft {
             memory_mib: 1024,
             power_mw: [0; MAX_CORES],
             mechanisms: MechanismsTable::default(),
+            hardening: HardeningTable::default(),
             services: Vec::new(),
             root: RootTable::default(),
             programs: Vec::new(),
@@ -151,6 +156,7 @@ impl Draft {
                 }
                 "secure" => SecureTable::merge(&mut self.secure, entry)?,
                 "mechanisms" => self.mechanisms.merge(entry)?,
+                "hardening" => self.hardening.merge(entry)?,
                 "net" => entry.table()?.into_iter().try_for_each(|nic| self.net.merge(nic))?,
                 "root" => self.root.merge(entry)?,
                 "partitions" => entry
@@ -167,6 +173,7 @@ impl Draft {
                         "extends",
                         "machine",
                         "mechanisms",
+                        "hardening",
                         "services",
                         "root",
                         "partitions",
@@ -236,6 +243,10 @@ impl Draft {
                     let grants = entry.list()?.into_iter().map(|item| item.choice(&GRANTS));
                     service.grants = grants.collect::<Result<_>>()?;
                 }
+                "approved" => {
+                    let names = entry.list()?.into_iter().map(|item| Ok(item.text()?.to_owned()));
+                    service.approved = names.collect::<Result<_>>()?;
+                }
                 "uuid" if section == "tas" => service.uuid = Some(secure::uuid(entry)?),
                 "registers" => service.registers = Some(secure::registers(entry)?),
                 "stacks" | "max_stacks" => service.stacks.merge(entry)?,
@@ -250,6 +261,7 @@ impl Draft {
                         "provides",
                         "calls",
                         "grants",
+                        "approved",
                         "restart",
                         "stacks",
                         "max_stacks",
@@ -282,6 +294,7 @@ impl Draft {
             provides: None,
             calls: Vec::new(),
             grants: Grants::empty(),
+            approved: Vec::new(),
             restartable: true,
             stacks: StackKeys::default(),
             is_application: false,

@@ -3,7 +3,9 @@
 //! `draft` merges the files, remembering where each value was written; `resolve` checks the
 //! result as a whole. The rest of the tool may assume that a `Board` is consistent.
 
+mod audit;
 mod draft;
+mod hardening;
 mod network;
 mod origin;
 mod package;
@@ -65,6 +67,8 @@ pub struct Machine {
     pub cores: u8,
     /// How much RAM it has.
     pub memory_mib: u32,
+    /// The protections that it must be able to give.
+    pub hardening: mortise_image::Hardening,
 }
 
 /// A `[services.NAME]` table.

@@ -30,6 +30,16 @@ pub enum Dependency {
     Fetched(String),
 }
 
+impl Dependency {
+    /// Mortise's own crate, if this names one by version: the image builder stands it in.
+    pub fn or_own(self) -> Dependency {
+        let Dependency::Fetched(name) = &self else { return self };
+        let own =
+            name.strip_prefix("mortise-").map(|it| crate::workspace().join("crates").join(it));
+        own.filter(|folder| folder.is_dir()).map_or(self, Dependency::Local)
+    }
+}
+
 impl Package {
     /// Reads the crate in `folder`.
     pub fn read(folder: &Path) -> Result<Package> {
@@ -53,7 +63,8 @@ impl Package {
             input.parse::<proc_macro2::TokenStream>()?;
             Ok(attributes)
         };
-        let attributes = inner_attributes.parse_str(source.trim_start_matches('\u{feff}'))?;
+        let attributes = inner_attributes.parse_str(source.trim_start_matches('\u{feff}'));
+        let attributes = attributes.with_context(|| self.root.display().to_string())?;
         Ok(attributes
             .iter()
             .filter(|attribute| attribute.path().is_ident("forbid"))
@@ -90,7 +101,10 @@ impl Package {
             let (base, entry) = inherited.unwrap_or((&self.folder, entry));
             match entry.get("path").and_then(Value::as_str) {
                 Some(path) => Dependency::Local(base.join(path)),
-                None => Dependency::Fetched(name.clone()),
+                None => {
+                    let renamed = entry.get("package").and_then(Value::as_str);
+                    Dependency::Fetched(renamed.unwrap_or(name).to_owned())
+                }
             }
         });
         Ok(dependencies.collect())

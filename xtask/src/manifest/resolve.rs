@@ -1,5 +1,6 @@
 //! Checks a [`Draft`] as a whole, puts its services in starting order and groups them in units.
 
+use super::audit::Audit;
 use super::draft::{Draft, Entry, Home};
 use super::origin::{At, Origin, suggest};
 use super::platform::{self, Platform};
@@ -41,6 +42,10 @@ pub fn board(draft: &Draft) -> Result<Board> {
     check_crate_names(&nodes)?;
     let secure = super::secure::resolve(draft)?;
     nodes.iter().try_for_each(check_placement)?;
+    let mut audit = Audit::new(machine.arch);
+    for node in nodes.iter().filter(|node| node.placement == Placement::Domain) {
+        audit.service(node.entry, &node.package, node.placed_by)?;
+    }
     check_domain_count(&nodes, machine.arch)?;
 
     let mut position = vec![0; order.len()];
@@ -96,17 +101,20 @@ fn machine(draft: &Draft) -> Result<Machine> {
             "start with `extends = \"qemu-x86_64\"`, or set `arch` under [machine]",
         )
     })?;
+    let hardening = draft.hardening.resolve(arch)?;
     if let Some(machine) = platform::fixed_machine(draft, arch)? {
-        return Ok(machine);
+        return Ok(Machine { hardening, ..machine });
     }
     let default_cpu = match arch {
         Arch::X86_64 => "max",
+        Arch::Aarch64 if hardening.branch_protection => "max",
         Arch::Aarch64 => "cortex-a76",
     };
     let cpu = draft.cpu.as_deref().unwrap_or(default_cpu).to_owned();
     Ok(Machine {
         arch,
         platform: Platform::Qemu,
+        hardening,
         cpu,
         cores: draft.cores,
         memory_mib: draft.memory_mib,
@@ -260,7 +268,7 @@ fn check_crate_names(nodes: &[Node]) -> Result<()> {
 }
 
 fn check_placement(node: &Node) -> Result<()> {
-    let (name, root) = (&node.entry.name, node.package.root.display());
+    let name = &node.entry.name;
     if node.is_shim() && node.placement != Placement::Kernel {
         return Err(node.placed_by.refuse(
             format!(
@@ -270,20 +278,7 @@ fn check_placement(node: &Node) -> Result<()> {
             format!("leave `{name}` with `placement = \"kernel\"`"),
         ));
     }
-    if node.placement != Placement::Domain {
-        return Ok(());
-    }
-    match node.package.forbids_unsafe() {
-        Ok(true) => Ok(()),
-        Ok(false) => Err(node.placed_by.refuse(
-            format!("`{name}` is in a domain, but {root} lacks `#![forbid(unsafe_code)]`"),
-            "add that line, or place the service in a process: unsafe code can leave a domain",
-        )),
-        Err(error) => Err(node.placed_by.refuse(
-            format!("`{name}` is in a domain, but {root} cannot be checked: {error}"),
-            "mend the file; `cargo check` in its crate shows where",
-        )),
-    }
+    Ok(())
 }
 
 fn check_domain_count(nodes: &[Node], arch: Arch) -> Result<()> {

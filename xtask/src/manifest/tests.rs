@@ -201,7 +201,14 @@ fn changing_the_architecture_drops_the_inherited_cpu() {
     let cpu = "cortex-a76".to_owned();
     assert_eq!(
         board.machine,
-        Machine { arch: Arch::Aarch64, platform: Platform::Qemu, cpu, cores: 8, memory_mib: 1024 }
+        Machine {
+            arch: Arch::Aarch64,
+            platform: Platform::Qemu,
+            cpu,
+            cores: 8,
+            memory_mib: 1024,
+            hardening: Default::default()
+        }
     );
 }
 
@@ -244,6 +251,8 @@ fn each_mistake_is_refused_at_its_line() {
         ("[services.kernel]", &[":2:", "is reserved"]),
         ("[services.abcdefghijklmnopqrstuvwxy]", &[":2:", "longer than 24"]),
         ("[services.a-b]\n[services.a_b]", &[":3:", "differs from `a-b`"]),
+        ("[hardening]\nmonitor = true", &[":3:", "x86_64 has no monitor"]),
+        ("[hardening]\nbranch_protektion = true", &[":3:", "`branch_protection`?"]),
         ("[machine]\ncores = 9", &[":3:", "from 1 to 8"]),
         ("[machine]\nmemory_mib = -1", &[":3:", "from 16 to 65536"]),
         ("[machine]\ncpu = \"max,-pks\"", &[":3:", "not the name of a CPU"]),
@@ -251,6 +260,28 @@ fn each_mistake_is_refused_at_its_line() {
     for (text, parts) in cases {
         assert_refused(folder.extend(text), &[&["b.toml:"], *parts].concat());
     }
+}
+
+#[test]
+fn a_domain_links_unsafe_code_only_if_it_is_approved() {
+    let folder = Folder::new();
+    let load = |dependency: &str, keys: &str| {
+        let manifest = format!("package.name = \"safe-crate\"\n[dependencies]\n{dependency}");
+        folder.write("safe/Cargo.toml", manifest);
+        folder.extend(&format!("[services.x]\npath = \"safe\"\n{keys}"))
+    };
+    let domain = "placement = \"domain\"";
+    for (dependency, name) in [
+        ("raw-crate.path = \"../raw\"", "raw-crate"),
+        ("heapless = \"0.9\"", "heapless"),
+        ("spin = { package = \"libc\", version = \"0.2\" }", "libc"),
+    ] {
+        assert_refused(load(dependency, domain), &["b.toml:4:", &format!("safe-crate -> {name}")]);
+        load(dependency, &format!("{domain}\napproved = [\"{name}\"]")).unwrap();
+        load(dependency, "placement = \"process\"").unwrap();
+    }
+    load("mortise-service = \"0.1\"\nmortise-abi = \"0.1\"\nzerocopy = \"0.8\"", domain).unwrap();
+    assert_refused(load("mortise-guest = \"0.1\"", domain), &["safe-crate -> mortise-guest"]);
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! Rust's bare-metal targets.
 //!
 //! They come from the toolchain, or else from rustup. Where rustup cannot reach its server, `core`
-//! and `alloc` are built from source, once, into a sysroot in the cache.
+//! and `alloc` are built from source, once, into a sysroot in the cache. So they are for
+//! branch protection, which the toolchain's lack.
 
 use super::cache;
 use crate::{arch::Arch, tool};
@@ -21,13 +22,34 @@ const FRAME_POINTERS: &str = "-Cforce-frame-pointers=yes";
 const RUSTUP_PATIENCE: Duration = Duration::from_secs(20);
 const RUSTUP_LIMIT: Duration = Duration::from_secs(600);
 
+/// Whether code signs its return addresses and has landing pads.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Branches {
+    /// It does not.
+    Plain,
+    /// It does, on AArch64.
+    Guarded,
+}
+
 /// `cargo SUBCOMMAND` at the root of the workspace, ready for the bare-metal target of `arch`.
 ///
 /// Flags given to [`add_rustflags`] join those set here. The user's `RUSTFLAGS` are meant for the
 /// host and would replace both, so they are dropped.
 pub fn cargo(arch: Arch, subcommand: &str) -> Result<Command> {
-    let mut cargo = target_cargo(arch, subcommand);
-    if let Some(sysroot) = fallback_sysroot(arch)? {
+    cargo_with(arch, Branches::Plain, subcommand)
+}
+
+/// [`cargo`], for code with such `branches`.
+pub fn cargo_with(arch: Arch, branches: Branches, subcommand: &str) -> Result<Command> {
+    let mut cargo = target_cargo(arch, branches, subcommand);
+    let sysroot = match branches {
+        Branches::Plain => fallback_sysroot(arch)?,
+        Branches::Guarded => {
+            let build = |sysroot: &Path| build_sysroot(arch, branches, sysroot);
+            Some(cache::entry(&format!("sysroot-{RELEASE}-{arch}-guarded"), build)?)
+        }
+    };
+    if let Some(sysroot) = sysroot {
         let sysroot = sysroot.to_str().context("cargo needs a cache whose path is UTF-8")?;
         add_rustflags(&mut cargo, arch, &["--sysroot", sysroot]);
     }
@@ -41,11 +63,15 @@ pub fn add_rustflags(cargo: &mut Command, arch: Arch, flags: &[&str]) {
     cargo.arg("--config").arg(format!("target.{}.rustflags={flags}", arch.rust_target()));
 }
 
-fn target_cargo(arch: Arch, subcommand: &str) -> Command {
+fn target_cargo(arch: Arch, branches: Branches, subcommand: &str) -> Command {
     let mut cargo = tool::cargo(subcommand);
     cargo.args(["--target", arch.rust_target()]);
     cargo.env_remove("RUSTFLAGS").env_remove("CARGO_ENCODED_RUSTFLAGS");
     add_rustflags(&mut cargo, arch, &[FRAME_POINTERS]);
+    if branches == Branches::Guarded {
+        add_rustflags(&mut cargo, arch, &["-Zbranch-protection=bti,pac-ret,b-key"]);
+        cargo.env("RUSTC_BOOTSTRAP", "1");
+    }
     cargo
 }
 
@@ -61,24 +87,25 @@ fn fallback_sysroot(arch: Arch) -> Result<Option<PathBuf>> {
         let _lock = cache::lock(&cache::path("rustup")?)?;
         // The source is in the cache only if rustup has failed before.
         if !installed() && !cache::path(&source_entry())?.exists() {
-            try_rustup(arch)?;
+            try_rustup("target", arch.rust_target())?;
             if !installed() {
-                library_source(arch)?;
+                fetched_source(&format!("target add {}", arch.rust_target()))?;
             }
         }
     }
     if installed() {
         return Ok(None);
     }
-    cache::entry(&name, |sysroot| build_sysroot(arch, sysroot)).map(Some)
+    cache::entry(&name, |sysroot| build_sysroot(arch, Branches::Plain, sysroot)).map(Some)
 }
 
-fn try_rustup(arch: Arch) -> Result<()> {
+/// Has rustup add the target or the component called `name`.
+fn try_rustup(kind: &str, name: &str) -> Result<()> {
     let Some(rustup) = tool::find("rustup") else { return Ok(()) };
     let limit = if tool::find("micromamba").is_some() { RUSTUP_PATIENCE } else { RUSTUP_LIMIT };
-    eprintln!("setup: adding the Rust target {} with rustup", arch.rust_target());
+    eprintln!("setup: adding the Rust {kind} {name} with rustup");
     let mut rustup = Command::new(rustup);
-    rustup.args(["target", "add", arch.rust_target(), "--toolchain"]);
+    rustup.args([kind, "add", name, "--toolchain"]);
     rustup.args(Path::new(env!("RUST_SYSROOT")).file_name());
     let mut child = rustup.stdin(Stdio::null()).stdout(io::stderr()).spawn()?;
     if child.wait_timeout(limit)?.is_none() {
@@ -93,11 +120,21 @@ fn source_entry() -> String {
     format!("rust-src-{RELEASE}")
 }
 
-fn library_source(arch: Arch) -> Result<PathBuf> {
+/// The source of `core` and `alloc`.
+fn library_source() -> Result<PathBuf> {
+    let installed = Path::new(env!("RUST_SYSROOT")).join("lib/rustlib/src/rust/library");
+    if !installed.exists() && !cache::path(&source_entry())?.exists() {
+        let _lock = cache::lock(&cache::path("rustup")?)?;
+        try_rustup("component", "rust-src")?;
+    }
+    if installed.exists() { Ok(installed) } else { fetched_source("component add rust-src") }
+}
+
+/// The same from conda-forge. `failed` is what rustup could not do.
+fn fetched_source(failed: &str) -> Result<PathBuf> {
     let entry = cache::entry(&source_entry(), |folder| {
         let micromamba = tool::find("micromamba").with_context(|| {
-            let target = arch.rust_target();
-            format!("run `rustup target add {target}`, or install micromamba to build it here")
+            format!("run `rustup {failed}`, or install micromamba to fetch Rust's source")
         })?;
         eprintln!("setup: fetching the source of Rust {RELEASE}'s library with micromamba");
         let mut create = Command::new(micromamba);
@@ -121,15 +158,15 @@ workspace = {}
 profile.release = { opt-level = 3, debug = "line-tables-only", panic = "abort" }
 "#;
 
-fn build_sysroot(arch: Arch, sysroot: &Path) -> Result<()> {
-    let source = library_source(arch)?;
+fn build_sysroot(arch: Arch, branches: Branches, sysroot: &Path) -> Result<()> {
+    let source = library_source()?;
     eprintln!("setup: building core and alloc for {}", arch.rust_target());
     let build = sysroot.join("build");
     fs::create_dir(&build)?;
     fs::write(build.join("Cargo.toml"), EMPTY_CRATE)?;
     fs::write(build.join("lib.rs"), "#![no_std]\n")?;
 
-    let mut cargo = target_cargo(arch, "build");
+    let mut cargo = target_cargo(arch, branches, "build");
     // Link-time optimisation needs the bitcode.
     add_rustflags(&mut cargo, arch, &["-Cembed-bitcode=yes"]);
     cargo.arg("--manifest-path").arg(build.join("Cargo.toml")).arg("--target-dir").arg(&build);

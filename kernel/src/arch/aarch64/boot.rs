@@ -1,6 +1,6 @@
 //! Bringing up the machine and each of its cores.
 
-use super::{board, context, domain, entry, gic, paging, power, secure};
+use super::{board, branches, context, domain, entry, gic, monitor, paging, power, secure};
 use crate::boot;
 use crate::cpu::{self, Core};
 use crate::memory::{PhysAddr, window};
@@ -24,7 +24,7 @@ pub fn image_start() -> PhysAddr {
     PhysAddr(IMAGE_START.load(Relaxed))
 }
 
-extern "C" fn main(device_tree: u64, image_start: u64) -> ! {
+extern "C" fn main(device_tree: u64, image_start: u64, level: u64) -> ! {
     let core = cpu::next_to_start();
     TPIDR_EL1.set(core::ptr::from_ref(core) as u64);
     entry::init_core();
@@ -33,6 +33,7 @@ extern "C" fn main(device_tree: u64, image_start: u64) -> ! {
         boot::later_core(core);
     }
     IMAGE_START.store(image_start, Relaxed);
+    monitor::entered_at(level);
     paging::set_direct_map(PhysAddr(image_start));
     let discover = || board::discover(PhysAddr(device_tree), boot::header().log_port);
     let ram = secure::layout().map_or_else(discover, secure::ram);
@@ -73,6 +74,7 @@ pub fn init_machine() -> Result<()> {
 pub fn init_core(core: &Core) {
     context::init_core();
     domain::init_core();
+    branches::init_core();
     if secure::is_here() { secure::init_core() } else { gic::init_core(core) }
 }
 

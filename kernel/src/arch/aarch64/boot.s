@@ -66,11 +66,16 @@ _start:
 .global mortise_any_core
 mortise_any_core:                   // X0 is zero on a later core.
     msr daifset, #0xf
-    mrs x2, CurrentEL
-    cmp x2, #2 << 2
+    mrs x10, CurrentEL
+    cmp x10, #2 << 2
     b.ne 1f
-    mov x2, #1 << 31                // At EL2: give EL1 the timer and FP, and go down to it.
+    mov x2, #1 << 31                // At EL2: give EL1 the timer, FP and PAC, and go down to it.
+    orr x2, x2, #3 << 40
     msr hcr_el2, x2
+    ldr x2, =0x30c51830             // The monitor has no MMU, and only its instructions are cached.
+    msr sctlr_el2, x2
+    mortise_address x2, mortise_el2_vectors
+    msr vbar_el2, x2
     mov x2, #3
     msr cnthctl_el2, x2
     msr cntvoff_el2, xzr
@@ -118,8 +123,9 @@ mortise_any_core:                   // X0 is zero on a later core.
     mov sp, x2
     mov x29, #0
     mov x30, #0
-    ldr x2, ={main}
-    br x2
+    lsr x2, x10, #2
+    ldr x3, ={main}
+    br x3
 
 // Called at its physical address, so that no translation is in use while the upper half changes.
 .global mortise_replace_upper_half

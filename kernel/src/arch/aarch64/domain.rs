@@ -136,15 +136,16 @@ pub fn prepare_domain(core: &Core, domain: &Domain) {
 #[inline(always)]
 pub unsafe fn enter_domain(_: &Domain, entry: u64, inbox: u64, sp: u64) -> u16 {
     let status: u64;
-    // SAFETY: the domain comes back to the address that is pushed here, as `entry.s` describes.
+    // SAFETY: the domain comes back to the address that is pushed here, as `entry.s` describes. A
+    // jump through X16 may land where a call may.
     unsafe {
         clobbering_all!(
             [
                 "adr x30, 2f", "str x30, [sp, #-16]!",
-                "msr sp_el0, {sp}", "mov x29, #0", "msr spsel, #0", "msr daifclr, #0b1010", "br {entry}",
+                "msr sp_el0, {sp}", "mov x29, #0", "msr spsel, #0", "msr daifclr, #0b1010", "br x16",
                 "2:",
             ],
-            sp = in(reg) sp, entry = in(reg) entry, inlateout("x0") inbox => status, out("x30") _,
+            sp = in(reg) sp, in("x16") entry, inlateout("x0") inbox => status, out("x30") _,
         );
     }
     status as u16

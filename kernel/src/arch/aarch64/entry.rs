@@ -1,7 +1,7 @@
 //! The Rust side of `entry.s`.
 
 use super::context::clobbering_all;
-use super::gic;
+use super::{gic, monitor};
 use crate::call::{self, Next};
 use crate::report::Site;
 use crate::trap::{self, Cause};
@@ -62,6 +62,12 @@ fn exception(syndrome: u64) -> Cause {
         (0x34 | 0x35, _) => return fault(Permissions::READ | Permissions::WRITE),
         (0x24 | 0x25, ALIGNMENT) | (0x22 | 0x26, _) => Exception::Misaligned,
         (0x20 | 0x21 | 0x24 | 0x25, _) => Exception::Protection,
+        (monitor::REFUSED, class) => {
+            monitor::report(class);
+            Exception::Protection
+        }
+        // A branch that missed its landing pad, or an address with the wrong signature.
+        (0x0d | 0x1c, _) => Exception::Protection,
         (0x2c, _) => Exception::FloatingPoint,
         (0x30..=0x33 | 0x3c, _) => Exception::Breakpoint,
         _ => Exception::IllegalInstruction,

@@ -5,17 +5,20 @@
 mod bcm2711;
 mod board;
 mod boot;
+mod branches;
 mod context;
 mod copy;
 mod domain;
 mod entry;
 mod gic;
+pub mod monitor;
 mod paging;
 mod power;
 mod secure;
 
 pub use board::{device_tree, entropy, pci_host};
 pub use boot::{image_start, init_core, init_machine, start_core};
+pub use branches::{enable as enable_branch_protection, without_signature};
 pub use context::{
     Context, load_untrusted_fp, save_fp, set_thread_pointer, switch, thread_pointer,
 };

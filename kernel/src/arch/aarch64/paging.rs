@@ -4,6 +4,7 @@
 //! the direct map holds only the first gigabyte of RAM, in the upper half of the kernel's window.
 //! Programs' frames may lie beyond it; a core reaches those through two pages of its own.
 
+use super::branches;
 use crate::cpu;
 use crate::memory::account::Payer;
 use crate::memory::frames::{self, Kind};
@@ -26,6 +27,8 @@ const READ_ONLY: u64 = 1 << 7;
 const SHAREABLE_ACCESSED: u64 = 7 << 8;
 const TAGGED: u64 = 1 << 11;
 const ADDRESS: u64 = 0x0000_ffff_ffff_f000;
+/// An indirect branch into the page must land on a pad.
+const GUARDED: u64 = 1 << 50;
 const KERNEL_NO_EXECUTE: u64 = 1 << 53;
 const USER_NO_EXECUTE: u64 = 1 << 54;
 const NO_EXECUTE: u64 = KERNEL_NO_EXECUTE | USER_NO_EXECUTE;
@@ -58,7 +61,8 @@ impl Entry {
     pub fn page(frame: PhysAddr, owner: Owner, permissions: Permissions) -> Self {
         let bit = |condition, bit| if condition { bit } else { 0 };
         let owner = match owner {
-            Owner::Kernel | Owner::Domain(_) => USER_NO_EXECUTE,
+            Owner::Kernel => USER_NO_EXECUTE,
+            Owner::Domain(_) => USER_NO_EXECUTE | bit(branches::in_use(), GUARDED),
             Owner::Device => DEVICE,
             Owner::User(sharing) => {
                 USER | TAGGED | KERNEL_NO_EXECUTE | bit(sharing == Sharing::Shared, SHARED)
@@ -173,9 +177,12 @@ pub fn empty_root() -> Root {
 
 #[inline]
 pub fn load_root(root: Root) {
-    // SAFETY: the kernel uses nothing in the lower half.
+    if branches::in_use() {
+        branches::load_key(root);
+    }
+    // SAFETY: the kernel uses nothing in the lower half. The monitor allows this write only from X0.
     unsafe {
-        asm!("dsb ishst", "msr ttbr0_el1, {}", "isb", in(reg) root.bits(), options(nostack, preserves_flags))
+        asm!("dsb ishst", "msr ttbr0_el1, x0", "isb", in("x0") root.bits(), options(nostack, preserves_flags))
     }
 }
 

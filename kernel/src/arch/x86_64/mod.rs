@@ -97,3 +97,27 @@ pub fn halt() -> ! {
         x86_64::instructions::hlt();
     }
 }
+
+pub fn enable_branch_protection() -> Result<(), &'static str> {
+    Err("PAC and BTI")
+}
+
+/// Return addresses are not signed.
+pub fn without_signature(address: u64) -> u64 {
+    address
+}
+
+/// There is no monitor, and a board that asks for one is refused.
+pub mod monitor {
+    use mortise_service::{Error, Result};
+
+    pub fn missing_feature() -> Option<&'static str> {
+        Some("EL2")
+    }
+
+    pub fn prepare(_: impl Iterator<Item = core::ops::Range<u64>>) -> Result<()> {
+        Err(Error::NOSYS)
+    }
+
+    pub fn seal_core() {}
+}
