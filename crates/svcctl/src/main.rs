@@ -27,7 +27,7 @@ usage: svcctl list
        svcctl fault NAME stray-read|stray-write [TARGET]
        svcctl ping NAME [COUNT]
        svcctl probe read|write|checked-write [COUNT]
-TARGET is kernel (the default), a service, direct:kernel, direct:SERVICE or direct:top.";
+TARGET is kernel (the default), a service, or direct: and then kernel, a service, top or tables.";
 
 const SERVICES: &CStr = c"/proc/mortise/services";
 const STATS: &CStr = c"/proc/mortise/stats";

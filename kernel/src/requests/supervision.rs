@@ -1,7 +1,7 @@
 //! The supervisor's requests.
 
 use super::{Kernel, asker, notification, store};
-use crate::memory::window::THREAD_STACKS;
+use crate::memory::window::{self, THREAD_STACKS};
 use crate::memory::{PhysAddr, frames};
 use crate::unit::{self, Protection, Unit, life};
 use crate::{cpu, log, thread};
@@ -33,6 +33,7 @@ fn stray_address(offender: &Unit, target: StrayTarget) -> Result<u64> {
         StrayTarget::DirectKernel => direct(unit::kernel()),
         StrayTarget::DirectService(victim) => direct(other(victim)?),
         StrayTarget::DirectTop => Ok(alias(frames::top())),
+        StrayTarget::DirectTables => Ok(alias(window::space().root().table())),
     }
 }
 

@@ -143,6 +143,7 @@ fn stray_target<'a>(
         None => StrayTarget::Service(other(target)?),
         Some("kernel") => StrayTarget::DirectKernel,
         Some("top") => StrayTarget::DirectTop,
+        Some("tables") => StrayTarget::DirectTables,
         Some(service) => StrayTarget::DirectService(other(service)?),
     })
 }

@@ -106,6 +106,7 @@ fn each_fault_reaches_the_kernel_and_its_error_is_the_answer() {
         ("stray-read direct:kernel", "StrayRead(DirectKernel)"),
         ("stray-read direct:supervisor", "StrayRead(DirectService(ServiceId(0)))"),
         ("stray-write direct:top", "StrayWrite(DirectTop)"),
+        ("stray-write direct:tables", "StrayWrite(DirectTables)"),
     ] {
         let system = System::new();
         let answer = system.command(&format!("fault pipe {words}"));

@@ -18,6 +18,9 @@ pub fn add(suite: &mut Suite) {
         suite.add_on(Set::Full, [process_among_domains, domain_among_processes], name, stray);
     }
 
+    let large = Arch::ALL.map(|arch| System::fast(arch).memory_mib(3072));
+    suite.add_on(Set::Full, large, "every_domain_is_kept_from_all_the_rest", confined);
+
     suite.add_on(Set::Default, System::boards(), "a_panic_is_named_and_traced", panic);
     let name = "a_command_keeps_its_streams_when_pipe_restarts";
     suite.add_on(Set::Default, System::boards(), name, streams);
@@ -54,6 +57,30 @@ fn stray(system: &System) -> Result<()> {
         faults.len(),
         tail(&log)
     );
+    Ok(())
+}
+
+fn confined(system: &System) -> Result<()> {
+    /// Few enough to keep clear of the back-off in a crash loop.
+    const PER_BOOT: usize = 4;
+    let hosts = "svcctl list | awk '$2 == \"domain\" && $1 == $5 { print $1 }'";
+    let listed = system.run().shell(hosts)?.exits(0)?.text();
+    let domains: Vec<_> = listed.lines().collect();
+    ensure!(domains.len() >= 7, "too few domains: {listed}");
+    for name in &domains {
+        let others = domains.iter().copied().filter(|other| other != name);
+        let targets = others.chain(["kernel", "direct:kernel", "direct:tables", "direct:top"]);
+        let fault = |target, how| format!("svcctl fault {name} stray-{how} {target}");
+        let mut faults: Vec<_> =
+            targets.flat_map(|target| ["read", "write"].map(|how| fault(target, how))).collect();
+        while !faults.is_empty() {
+            // The death of a vital service ends a run early. One that gets through ends it with 1.
+            let run = system.run().shell(&faults[..PER_BOOT.min(faults.len())].join(" && "))?;
+            let stopped = run.stderr.matches(&format!("kernel: {name} faulted:")).count();
+            run.check(stopped > 0, &format!("`{}` did not fault", faults[0]))?;
+            faults.drain(..stopped);
+        }
+    }
     Ok(())
 }
 

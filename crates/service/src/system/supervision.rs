@@ -104,6 +104,8 @@ pub enum StrayTarget {
     DirectService(ServiceId),
     /// The highest frame of the machine, through the direct map.
     DirectTop,
+    /// The kernel's top page table, through the direct map.
+    DirectTables,
 }
 
 /// A failure to provoke.
