@@ -6,9 +6,10 @@ use mortise::arch::Arch;
 use std::{fs, path::Path};
 
 /// Every service that can be placed.
-pub const SERVICES: [&str; 11] = [
+pub const SERVICES: [&str; 12] = [
     "supervisor",
     "proc",
+    "iommu",
     "devices",
     "virtio-blk",
     "ext4",

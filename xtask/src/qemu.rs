@@ -45,6 +45,15 @@ fn arguments(machine: &Machine, options: &Options) -> Vec<String> {
     let mut arguments = vec!["-M", model, "-cpu", &machine.cpu, "-smp", &cores, "-m", &memory];
     // TCG is QEMU's default. Naming it would stop a later `-accel` from taking effect.
     arguments.extend(["-nodefaults", "-no-reboot", "-display", "none"]);
+    // Linux maps each request's buffers anew, a cost that is not to show in comparisons with it.
+    if machine.iommu && !options.linux {
+        arguments.extend(match machine.arch {
+            Arch::X86_64 => ["-device", "intel-iommu,intremap=off"],
+            Arch::Aarch64 => ["-M", "iommu=smmuv3"],
+        });
+        // Otherwise virtio devices go around it.
+        arguments.extend(["-global", "virtio-device.iommu_platform=on"]);
+    }
     if options.icount {
         arguments.extend(["-icount", "shift=0,sleep=off"]);
     }
@@ -114,6 +123,7 @@ mod tests {
             cores: 2,
             memory_mib: 64,
             hardening: Default::default(),
+            iommu: true,
         };
         Ok(arguments(&machine, &options).join(" "))
     }
@@ -128,6 +138,12 @@ mod tests {
     fn counting_instructions_means_one_core_unless_more_are_asked_for() {
         assert!(line(&["--icount"]).unwrap().contains("-smp 1"));
         assert!(line(&["--icount", "--smp=4"]).unwrap().contains("-smp 4"));
+    }
+
+    #[test]
+    fn the_iommu_is_left_out_for_linux() {
+        assert!(line(&[]).unwrap().contains("intel-iommu"));
+        assert!(!line(&["--linux"]).unwrap().contains("iommu"));
     }
 
     #[test]

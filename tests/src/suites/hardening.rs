@@ -1,4 +1,5 @@
 //! What stops a domain that has more than a stray pointer: the scan, the monitor, PAC and BTI.
+//! And what stops a device.
 
 use crate::{Set, Suite, system::System, xtask::tail};
 use anyhow::{Context, Result, ensure};
@@ -15,14 +16,20 @@ pub fn add(suite: &mut Suite) {
     suite.add(Set::Default, "the_monitor_stops_a_rogue_domain", monitor);
     suite.add(Set::Default, "services_run_and_restart_under_the_monitor", || works(MONITOR));
     suite.add(Set::Default, "a_protection_that_the_cpu_lacks_is_refused", lacking);
+    suite.add_on(Set::Default, fast(), "a_device_reaches_only_its_buffers", stray_dma);
     suite.add(Set::Full, "a_forged_return_or_call_faults", branches);
     let both = format!("{MONITOR}\n{BRANCHES}");
     suite.add(Set::Full, "services_run_and_restart_with_both_protections", move || works(&both));
 }
 
+/// The folder of the test service `name`, quoted for a manifest.
+fn service(name: &str) -> Result<String> {
+    Ok(serde_json::to_string(&mortise::workspace().join("tests/services").join(name))?)
+}
+
 /// A manifest's line for the test service `name`, as a domain whose death stops the system.
 fn domain(name: &str) -> Result<String> {
-    let path = serde_json::to_string(&mortise::workspace().join("tests/services").join(name))?;
+    let path = service(name)?;
     let keys =
         format!("placement = \"domain\", restart = \"never\", approved = [\"mortise-{name}\"]");
     Ok(format!("services.{name} = {{ path = {path}, {keys} }}"))
@@ -33,6 +40,26 @@ fn planted(system: &System) -> Result<()> {
     let system = system.extended(&folder.path().join("a.toml"), &domain("planted")?)?;
     let run = system.run().guest(&["echo", "started"])?.exits(125)?.prints("")?;
     run.logs("mortise_planted::mask_interrupts holds the privileged instruction").map(drop)
+}
+
+fn stray_dma(system: &System) -> Result<()> {
+    let folder = TempDir::new()?;
+    let driver = format!("services.virtio-blk.path = {}", service("stray-dma")?);
+    let system = system.extended(&folder.path().join("a.toml"), &driver)?;
+    let devices = ["--qemu-arg=-device", "--qemu-arg=edu,dma_mask=0xffffffff"].repeat(2);
+    let run = system.run().args(devices).guest(&["echo", "started"])?.exits(0)?;
+    for (what, outcome) in [
+        ("its buffer", "written"),
+        ("other memory", "unchanged"),
+        ("another device's buffer", "unchanged"),
+        ("its former buffer", "unchanged"),
+        ("a secret", "kept"),
+    ] {
+        let says = |line: &str| line.contains(&format!(": {what} at")) && line.ends_with(outcome);
+        run.check(run.stderr.lines().any(says), &format!("expected {what} to be {outcome}"))?;
+    }
+    let run = run.logs("was refused a write to page")?.logs("was refused a read of page")?;
+    run.logs("pinned true, refuses a frame true, a disguise true").map(drop)
 }
 
 fn works(keys: &str) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use super::{list, table};
 use crate::arch::Arch;
-use crate::manifest::{Board, Dependency, Package, Placement};
+use crate::manifest::{Board, Dependency, Package, Placement, Service};
 use anyhow::Result;
 use mortise_image::Grants;
 use std::{
@@ -18,6 +18,8 @@ enum Trust {
     Domain,
     /// In a process that maps frames into programs.
     Memory,
+    /// In a process that sets devices up, or drives one with no IOMMU in its way.
+    Devices,
 }
 
 impl Trust {
@@ -26,6 +28,7 @@ impl Trust {
             Trust::Kernel => "Trusted code in the kernel, where a bug can break anything",
             Trust::Domain => "Trusted code in domains, which contain bugs but not hostile code",
             Trust::Memory => "Trusted code in processes that can reach programs' memory",
+            Trust::Devices => "Trusted code in processes that can aim a device at any memory",
         }
     }
 }
@@ -36,10 +39,15 @@ pub fn report(board: &Board) -> Result<String> {
     for unit in &board.units {
         let services = unit.services.iter().map(|&index| &board.services[index]);
         let maps_frames = services.clone().any(|service| service.grants.contains(Grants::SPACES));
+        let owns_devices = |service: &Service| service.grants.contains(Grants::DEVICES);
+        let is_driver = |it: &Service| it.calls.iter().any(|&at| owns_devices(&board.services[at]));
+        let aims_devices =
+            services.clone().any(|it| owns_devices(it) || is_driver(it) && !board.machine.iommu);
         let (trust, base) = match Placement::from(unit.placement) {
             Placement::Kernel => (Trust::Kernel, "kernel"),
             Placement::Domain => (Trust::Domain, "crates/runtime"),
             Placement::Process if maps_frames => (Trust::Memory, "crates/runtime"),
+            Placement::Process if aims_devices => (Trust::Devices, "crates/runtime"),
             Placement::Process => continue,
         };
         let folders = services.map(|service| service.package.folder.clone());
@@ -129,5 +137,18 @@ mod tests {
         assert!(kernel.contains("mortise-kernel") && kernel.contains("mortise-tty"), "{report}");
         assert!(memory.contains("mortise-mem") && !kernel.contains("mortise-mem"), "{report}");
         assert!(!report.contains("mortise-pipe"), "{report}");
+    }
+
+    #[test]
+    fn a_driver_is_trusted_only_without_an_iommu() {
+        let mut board = Board::load("qemu-x86_64-isolated", &[]).unwrap();
+        let confined = report(&board).unwrap();
+        assert!(confined.contains("mortise-iommu") && !confined.contains("virtio"), "{confined}");
+        board.machine.iommu = false;
+        let free = report(&board).unwrap();
+        assert!(
+            free.split_once(Trust::Devices.title()).unwrap().1.contains("virtio-blk"),
+            "{free}"
+        );
     }
 }

@@ -10,7 +10,7 @@ use super::platform::{Platform, PlatformKeys};
 use super::secure::{self, SecureTable};
 use super::tuning::{self, MechanismsTable, StackKeys};
 use super::value::{Source, Value};
-use super::{GRANTS, Place, Placement, Program, RootTable, roles};
+use super::{GRANTS, Place, Placement, Program, RootTable, iommu, roles};
 use crate::arch::Arch;
 use anyhow::Result;
 use mortise_abi::layout::{MAX_CORES, MAX_NAME_BYTES, MAX_SERVICES};
@@ -38,6 +38,8 @@ pub struct Draft {
     pub cpu: Option<String>,
     pub cores: u8,
     pub memory_mib: u32,
+    /// Where it asks for an IOMMU, if it does.
+    pub iommu: Option<Origin>,
     pub power_mw: [u32; MAX_CORES],
     pub mechanisms: MechanismsTable,
     pub hardening: HardeningTable,
@@ -89,6 +91,7 @@ impl Draft {
             cpu: None,
             cores: 2,
             memory_mib: 1024,
+            iommu: None,
             power_mw: [0; MAX_CORES],
             mechanisms: MechanismsTable::default(),
             hardening: HardeningTable::default(),
@@ -207,9 +210,11 @@ impl Draft {
                 "cpu" => cpu = Some(cpu_model(entry)?),
                 "cores" => self.cores = entry.number(1..=MAX_CORES as u8)?,
                 "memory_mib" => self.memory_mib = entry.number(MEMORY_MIB)?,
+                "iommu" => iommu::merge(self, entry)?,
                 "power_mw" => self.power_mw = tuning::power_model(entry)?,
                 _ => {
-                    let known = ["arch", "platform", "cpu", "cores", "memory_mib", "power_mw"];
+                    let known =
+                        ["arch", "platform", "cpu", "cores", "memory_mib", "iommu", "power_mw"];
                     return Err(entry.unknown_key("in [machine]", &known));
                 }
             }
@@ -275,7 +280,7 @@ impl Draft {
     }
 
     /// The service that `table` describes, added with the least authority if it is new.
-    fn entry(&mut self, table: Value) -> Result<&mut Entry> {
+    pub fn entry(&mut self, table: Value) -> Result<&mut Entry> {
         if let Some(index) = self.services.iter().position(|entry| entry.name == table.key) {
             return Ok(&mut self.services[index]);
         }

@@ -6,6 +6,7 @@
 mod audit;
 mod draft;
 mod hardening;
+mod iommu;
 mod network;
 mod origin;
 mod package;
@@ -69,6 +70,8 @@ pub struct Machine {
     pub memory_mib: u32,
     /// The protections that it must be able to give.
     pub hardening: mortise_image::Hardening,
+    /// Whether its PCI devices are behind an IOMMU.
+    pub iommu: bool,
 }
 
 /// A `[services.NAME]` table.

@@ -28,7 +28,15 @@ impl Machine {
     /// The Raspberry Pi 4, as QEMU has it.
     pub fn rpi4() -> Self {
         let (arch, platform, cpu) = (Arch::Aarch64, Platform::Rpi4, "cortex-a72".to_owned());
-        Self { arch, platform, cpu, cores: 4, memory_mib: 960, hardening: Default::default() }
+        Self {
+            arch,
+            platform,
+            cpu,
+            cores: 4,
+            memory_mib: 960,
+            hardening: Default::default(),
+            iommu: false,
+        }
     }
 }
 

@@ -102,6 +102,7 @@ fn machine(draft: &Draft) -> Result<Machine> {
         )
     })?;
     let hardening = draft.hardening.resolve(arch)?;
+    super::iommu::check(draft)?;
     if let Some(machine) = platform::fixed_machine(draft, arch)? {
         return Ok(Machine { hardening, ..machine });
     }
@@ -118,6 +119,7 @@ fn machine(draft: &Draft) -> Result<Machine> {
         cpu,
         cores: draft.cores,
         memory_mib: draft.memory_mib,
+        iommu: draft.iommu.is_some(),
     })
 }
 

@@ -207,9 +207,25 @@ fn changing_the_architecture_drops_the_inherited_cpu() {
             cpu,
             cores: 8,
             memory_mib: 1024,
-            hardening: Default::default()
+            hardening: Default::default(),
+            iommu: true
         }
     );
+}
+
+#[test]
+fn one_key_adds_or_removes_the_iommu_and_its_service() {
+    let folder = Folder::new();
+    let with = folder.extend("services.iommu.placement = \"domain\"").unwrap();
+    assert_eq!(service(&with, "devices").calls, [usize::from(index(&with, "iommu"))]);
+    assert!(with.machine.iommu && matches!(slot(&with, "iommu"), Slot::Domain(_)));
+    let without = folder.extend("machine.iommu = false").unwrap();
+    assert!(!without.machine.iommu && without.services.iter().all(|it| it.name != "iommu"));
+    assert_refused(
+        folder.load("extends = \"rpi4\"\nmachine.iommu = true"),
+        &["b.toml:2", "no IOMMU"],
+    );
+    assert_refused(folder.extend("services.devices.calls = []"), &["behind the IOMMU"]);
 }
 
 #[test]
