@@ -3,10 +3,10 @@
 use crate::task::Task;
 use crate::user::UserAddr;
 use crate::{NAME, Server};
+use chacha20::ChaCha20Rng;
+use chacha20::rand_core::{Rng, SeedableRng};
 use mortise_service::programs::Programs;
 use mortise_service::{Context, Mutex, Result};
-use rand_chacha::ChaCha20Rng;
-use rand_chacha::rand_core::{Rng, SeedableRng};
 
 /// The most that one syscall returns, as on Linux.
 const MAX_REQUEST_BYTES: usize = 0x7fff_f000;
