@@ -30,6 +30,8 @@ pub fn add(suite: &mut Suite) {
     on_all("a_thousand_deaths_in_mid_call_leak_nothing", |system| system.memory_mib(128), deaths);
     on_all("bombs_and_hogs_are_contained", |system| system.memory_mib(128), hogs);
     on_all("scribbled_tokens_harm_nobody_else", |system| system.cores(1), scribbles);
+    let name = "a_million_fuzzed_syscalls_do_no_harm";
+    suite.add_on(Set::Full, Arch::ALL.map(System::fast), name, fuzzed);
     let together_and_apart = [System::fast, System::isolated].map(|board| board(Arch::X86_64));
     let small = together_and_apart.map(|system| system.memory_mib(128));
     suite.add_on(Set::Default, small, "the_page_cache_makes_way", reclaim);
@@ -122,4 +124,18 @@ fn scribbles(system: &System) -> Result<()> {
     let run = system.extended(&folder.path().join("a.toml"), &service)?.run().args(["--icount"]);
     let run = run.copy(&program, "/program").shell("/program && svcctl list")?;
     run.exits(0)?.logs("has scribbled").map(drop)
+}
+
+/// One worker is on a tmpfs, and one on ext4. A short round fills pools and caches first.
+fn fuzzed(system: &System) -> Result<()> {
+    let (disk, program) = (Disk::new(256)?, guest::compile("fuzz/main", system.arch)?);
+    let script = format!(
+        "mkdir /t; mount -t tmpfs -o mode=755 t /t; /fuzz 1 20000 /t /data > /dev/null; {SAMPLE}
+        /fuzz 2 1000000 /t /data >&2; {SAMPLE}; svcctl list | awk '$3 != 1 {{ exit 1 }}'"
+    );
+    let run = system.run_long().path("--disk", &disk.path).copy(&program, "/fuzz");
+    let run = run.guest(&["sh", "-ec", &script])?.exits(0)?.logs("made 1000000 calls")?;
+    let gaps = ["never worked", "not in the list"];
+    run.check(!gaps.iter().any(|gap| run.stderr.contains(gap)), "the fuzzer misses syscalls")?;
+    check_recovered(&run).and(disk.check())
 }

@@ -108,7 +108,11 @@ impl mortise_partitions::Drive for NoDrive {
     const MEDIUM: Medium = Medium::Virtual;
     const MAX_REQUEST_BYTES: usize = PAGE_BYTES;
 
-    fn start_each(cx: &Context, bus: &'static dyn Bus, _: impl FnMut(Option<Self>) -> Result<()>) -> Result<()> {
+    fn start_each(
+        cx: &Context,
+        bus: &'static dyn Bus,
+        _: impl FnMut(Option<Self>) -> Result<()>,
+    ) -> Result<()> {
         stray(cx, bus)
     }
 
