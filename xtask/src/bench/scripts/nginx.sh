@@ -7,8 +7,7 @@ http { access_log off; sendfile on; server { listen 127.0.0.1:8080; root /tmp; }
 END
 nginx -e stderr -c /tmp/nginx.conf &
 trap "kill $!; wait" EXIT
-sleep 2
-ab -q $options -n 50 -c 10 http://127.0.0.1:8080/page > /dev/null
+until sleep 2 && ab -q $options -n 50 -c 10 http://127.0.0.1:8080/page > /dev/null 2>&1; do :; done
 /operations run ab -q $options -n "$count" -c 10 http://127.0.0.1:8080/page > output
 grep -q "^HTML transferred: *$((4096 * count)) bytes" output
 grep -q '^Failed requests: *0$' output

@@ -2,7 +2,8 @@
 cd /tmp
 redis-server --bind 127.0.0.1 --save '' > /dev/null &
 trap "kill $!; wait" EXIT
-sleep 2
+# redis-benchmark spins for ever if it is refused.
+until sleep 2 && redis-cli ping > /dev/null 2>&1; do :; done
 redis-benchmark -q -t set,get -c 10 -n 50 > /dev/null
 redis-cli config resetstat > /dev/null
 /operations run redis-benchmark -q -t set,get -c 10 -n $((count / 2)) > output
