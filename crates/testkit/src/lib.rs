@@ -13,8 +13,12 @@
 //! Every service on a machine shares one unit and has every grant. There are no devices.
 
 mod basics;
+mod fuzz;
 mod memory;
 mod supervision;
+
+#[doc(hidden)]
+pub use fuzz::fuzz;
 
 use mortise_abi::call::TokenCell;
 use mortise_service::glue::Unit;

@@ -126,6 +126,23 @@ fn a_closed_session_is_gone() {
     assert_eq!(result(&rig.call(START, message(1, 0, &[])).1), Failure::BAD_PARAMETERS.0.get());
 }
 
+/// An input is the shared memory, and its last two bytes say where the message is.
+#[test]
+fn fuzzed_messages_get_an_answer() {
+    let buffer = [11, START + BUFFERS as u64, 64, 0];
+    let samples = [
+        message(0, 0, &[[0x101, 0, 0, 0], [0x101, 0, 0, 0], buffer]),
+        message(1, 0, &[[3, 1, 2, 3], buffer]),
+        message(2, 0, &[]),
+    ];
+    mortise_testkit::fuzz(&samples.map(Vec::from), 20_000, |input| {
+        let before: Memory = core::array::from_fn(|at| input.get(at).copied().unwrap_or(0));
+        let offset = u16::from_le_bytes(*before.last_chunk().unwrap());
+        let (answer, after) = Rig::new().call(START + u64::from(offset), before);
+        assert!(answer == 0 || after == before, "a call that was refused has changed memory");
+    });
+}
+
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 

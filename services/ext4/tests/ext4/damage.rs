@@ -104,8 +104,9 @@ fn exercise(rig: &Rig, parent: Inode, name: &str, budget: &mut u32) -> usize {
         ])
 }
 
-/// Without checksums, damage gets as far as the code that interprets it.
-fn survives_corruption(options: &str) {
+/// A used disk as a crash leaves it and when it is clean, and its kibibytes that hold metadata.
+/// Without checksums, damage to those gets as far as the code that interprets it.
+fn used_disk(options: &str) -> ([Image; 2], Vec<u64>) {
     let blank = Image::format(8, options);
     let mut work = Workload::new(Rig::mount(blank), 6);
     (0..150).for_each(|_| work.step());
@@ -122,8 +123,25 @@ fn survives_corruption(options: &str) {
             Event::Flush => 0..0,
         })
         .collect();
-    let clean = work.rig.unmount();
+    ([crashed, work.rig.unmount()], blocks)
+}
 
+/// Mounts the disk and does everything to it. Returns how many calls met damage.
+fn survive(host: Host) -> usize {
+    let Ok(rig) = host.mount(Writability::Writable) else {
+        assert_ne!(host.machine.log(), "");
+        return 0;
+    };
+    let names = rig.names(rig.root).unwrap_or_default();
+    let met: usize = names.iter().map(|name| exercise(&rig, rig.root, name, &mut 50)).sum();
+    assert!(met == 0 || !rig.machine.log().is_empty());
+    assert!(matches!(rig.ext4.unmount(&rig.cx, rig.root.volume), Ok(()) | Err(Error::IO)));
+    rig.disk.0.lock().unwrap().history.clear();
+    met
+}
+
+fn survives_corruption(options: &str) {
+    let ([crashed, clean], blocks) = used_disk(options);
     let (mut rng, mut failures) = (Rng::with_seed(7), 0);
     for round in 0..400 {
         let mut image = if round % 4 == 0 { crashed.clone() } else { clean.clone() };
@@ -136,17 +154,7 @@ fn survives_corruption(options: &str) {
                 &[[0, 0xff, old ^ 1, old.wrapping_add(4), rng.u8(..)][rng.usize(..5)]],
             );
         }
-        let host = Host::new(image);
-        let Ok(rig) = host.mount(Writability::Writable) else {
-            assert_ne!(host.machine.log(), "");
-            continue;
-        };
-        let names = rig.names(rig.root).unwrap_or_default();
-        let met: usize = names.iter().map(|name| exercise(&rig, rig.root, name, &mut 50)).sum();
-        assert!(met == 0 || !rig.machine.log().is_empty());
-        failures += met;
-        assert!(matches!(rig.ext4.unmount(&rig.cx, rig.root.volume), Ok(()) | Err(Error::IO)));
-        rig.disk.0.lock().unwrap().history.clear();
+        failures += survive(Host::new(image));
     }
     assert!(failures > 100, "only {failures} calls met damage");
 }
@@ -159,4 +167,23 @@ fn corruption_of_ext4_never_panics_or_hangs() {
 #[test]
 fn corruption_of_ext3_never_panics_or_hangs() {
     survives_corruption("-t ext3 -b 1024");
+}
+
+/// An input picks an image, and then has a block, an offset and two new bytes for each change.
+#[test]
+fn fuzzed_metadata_never_panics_or_hangs() {
+    let disks = ["-t ext4 -b 1024 -O ^metadata_csum", "-t ext3 -b 1024"].map(used_disk);
+    let samples = [0, 1, 2, 3].map(|image| vec![image, 1, 0, 2, 0, 3, 4]);
+    mortise_testkit::fuzz(&samples, 4000, |input| {
+        let Some((&choice, changes)) = input.split_first() else { return };
+        let (images, blocks) = &disks[usize::from(choice % 2)];
+        let mut image = images[usize::from(choice / 2 % 2)].clone();
+        for &[a, b, c, d, ref bytes @ ..] in changes.as_chunks::<6>().0 {
+            let block = blocks[usize::from(u16::from_le_bytes([a, b])) % blocks.len()];
+            image.write(block * 1024 + u64::from(u16::from_le_bytes([c, d]) % 1023), bytes);
+        }
+        let host = Host::new(image);
+        survive(host);
+        host.disk.0.lock().unwrap().image = Image::default();
+    });
 }

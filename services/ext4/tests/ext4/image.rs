@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 const CHUNK_BYTES: usize = 4096;
 
 /// The bytes of a disk. Zeros take no room, and copies share what they have in common.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct Image {
     pub bytes: u64,
     chunks: HashMap<u64, Arc<[u8; CHUNK_BYTES]>>,

@@ -43,6 +43,26 @@ fn elf(file: &[u8]) -> Result<Elf> {
     })
 }
 
+fn check_refused_or_safe(file: &[u8]) {
+    let elf = match elf(file) {
+        Ok(elf) => elf,
+        Err(error) => return assert_eq!(error, Error::NOEXEC),
+    };
+    assert!(elf.extent.end <= Space::END);
+    for segment in &elf.segments {
+        let (stored, zeroed) = (segment.stored(), segment.zeroed());
+        let bounds = [elf.extent.start, stored.start, stored.end, zeroed.end, elf.extent.end];
+        assert!(bounds.is_sorted() && bounds.iter().all(|at| at % PAGE == 0));
+    }
+    let inner = [elf.code().end, elf.data().end].into_iter().chain(elf.tails());
+    assert!(inner.max() <= Some(elf.extent.end));
+}
+
+#[test]
+fn fuzzed_files_are_refused_or_safe_to_map() {
+    mortise_testkit::fuzz(&[sample().to_vec()], 2_000_000, check_refused_or_safe);
+}
+
 fn head(text: &[u8]) -> [u8; HEAD_BYTES] {
     core::array::from_fn(|index| text.get(index).copied().unwrap_or(0))
 }
@@ -160,17 +180,7 @@ proptest! {
         for (word, base, distance) in damage {
             put(&mut file, 8 * word, 8, base + distance);
         }
-        match elf(&file) {
-            Err(error) => prop_assert_eq!(error, Error::NOEXEC),
-            Ok(elf) => {
-                prop_assert!(elf.extent.end <= Space::END);
-                for segment in &elf.segments {
-                    let (stored, zeroed) = (segment.stored(), segment.zeroed());
-                    let bounds = [elf.extent.start, stored.start, stored.end, zeroed.end, elf.extent.end];
-                    prop_assert!(bounds.is_sorted() && bounds.iter().all(|at| at % PAGE == 0));
-                }
-            }
-        }
+        check_refused_or_safe(&file);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Packets that are wrong are dropped and counted, and none stops the service.
 
 use crate::cable::Cable;
-use crate::host::{ETH0, Host, at};
+use crate::host::{ETH0, Host, Open, at};
 use crate::streams::exchange;
 use fastrand::Rng;
 use mortise_interfaces::sockets::Kind;
@@ -93,26 +93,32 @@ fn each_kind_of_damage_is_counted_and_nothing_is_delivered() {
     assert_eq!(server.receive(10).unwrap(), b"intact");
 }
 
+/// Has every kind of packet cross the cable.
+fn converse(cable: &Cable) -> Vec<Open<'_>> {
+    let mut sockets = Vec::new();
+    for (address, icmp, echo) in [("10.0.0.2:7000", 1, 8), ("[fd00::2]:7000", 58, 128)] {
+        let ([client, server], address) = (&cable.hosts, at(address));
+        sockets.extend(cable.connect(address));
+        sockets.iter().rev().take(2).for_each(|end| assert_eq!(end.send(&[1; 4000]), Ok(4000)));
+        let [udp, ping] =
+            [0, icmp].map(|protocol| client.open(address, Kind::Datagram, protocol).unwrap());
+        udp.send_to(address, &[2; 20]).unwrap();
+        udp.send_to(address, &[2; 2000]).unwrap();
+        ping.send_to(address, &[echo, 0, 0, 0, 0, 0, 0, 0]).unwrap();
+        let listener = server.listen((address.ip(), 7001).into(), 5);
+        sockets.extend([udp, ping, listener, client.dial((address.ip(), 7001).into())]);
+        sockets.push(server.open(address, Kind::Raw, icmp).unwrap());
+    }
+    cable.hosts[0].call().start_dhcp(ETH0).unwrap();
+    cable.run(Duration::from_millis(100));
+    sockets
+}
+
 #[test]
 fn the_service_outlives_random_changes_to_every_kind_of_packet() {
     for seed in 0..8 {
         let (cable, mut random) = (Cable::new(seed), Rng::with_seed(seed));
-        let mut sockets = Vec::new();
-        for (address, icmp, echo) in [("10.0.0.2:7000", 1, 8), ("[fd00::2]:7000", 58, 128)] {
-            let ([client, server], address) = (&cable.hosts, at(address));
-            sockets.extend(cable.connect(address));
-            sockets.iter().rev().take(2).for_each(|end| assert_eq!(end.send(&[1; 4000]), Ok(4000)));
-            let [udp, ping] =
-                [0, icmp].map(|protocol| client.open(address, Kind::Datagram, protocol).unwrap());
-            udp.send_to(address, &[2; 20]).unwrap();
-            udp.send_to(address, &[2; 2000]).unwrap();
-            ping.send_to(address, &[echo, 0, 0, 0, 0, 0, 0, 0]).unwrap();
-            let listener = server.listen((address.ip(), 7001).into(), 5);
-            sockets.extend([udp, ping, listener, client.dial((address.ip(), 7001).into())]);
-            sockets.push(server.open(address, Kind::Raw, icmp).unwrap());
-        }
-        cable.hosts[0].call().start_dhcp(ETH0).unwrap();
-        cable.run(Duration::from_millis(100));
+        let sockets = converse(&cable);
         let samples = cable.record.take();
         for _ in 0..10_000 {
             let (sender, mut frame) = random.choice(&samples).unwrap().clone();
@@ -140,4 +146,33 @@ fn the_service_outlives_random_changes_to_every_kind_of_packet() {
         exchange(&cable, &cable.connect(at("10.0.0.2:7002")), 10_000, seed);
         assert!(cable.hosts[1].count(Counter::IpInHdrErrors) > 100);
     }
+}
+
+/// An input is frames. Each follows its length, and a byte that has its sender and a pause.
+#[test]
+fn fuzzed_frames_never_stop_the_service() {
+    let recorded = Cable::new(0);
+    drop(converse(&recorded));
+    let sample = |(sender, frame): &(usize, Vec<u8>)| {
+        let frame = &frame[..frame.len().min(255)];
+        [&[frame.len() as u8, *sender as u8], frame].concat()
+    };
+    let samples: Vec<_> = recorded.record.take().iter().map(sample).collect();
+    mortise_testkit::fuzz(&samples, 8000, |mut input| {
+        let cable = Cable::new(0);
+        let sockets = converse(&cable);
+        while let [length, choice, rest @ ..] = input {
+            let frame;
+            (frame, input) = rest.split_at(rest.len().min((*length).into()));
+            let mut frame = frame.to_vec();
+            reseal(&mut frame);
+            inject(&cable.hosts[usize::from(!choice % 2)], frame);
+            cable.run(Duration::from_millis(u64::from(choice / 2).pow(2)));
+        }
+        for socket in sockets {
+            let _ = (socket.send(&[3; 100]), socket.receive(4000));
+        }
+        cable.run(Duration::from_secs(200));
+        cable.record.take();
+    });
 }
