@@ -35,8 +35,6 @@ const PYTHON_MODULES: &[&str] = &[
     "test_threading",
     "test_time",
 ];
-/// Mortise has no UDP-Lite, and these cases do not ask before they use it.
-const ABSENT_PROTOCOLS: &str = "*UDPLITE*";
 const PJDFSTEST_VERSION: &str = "0.2.2";
 
 pub fn add(suite: &mut Suite) {
@@ -57,8 +55,7 @@ fn cpython(system: &System, module: &str) -> Result<()> {
     let script = guest::file("suites/cpython.py");
     let run = |system: &System, left_out: &str| {
         let run = system.run_long().args(["--icount", "--packages", PYTHON_PACKAGES]);
-        let run =
-            run.copy(&script, "/").input(format!("{ABSENT_PROTOCOLS}\n{left_out}").as_bytes());
+        let run = run.copy(&script, "/").input(left_out.as_bytes());
         run.guest(&["python3", "/cpython.py", module])?.exits(0)
     };
     let passed = |run: &Outcome| run.text().lines().map(String::from).collect::<Passed>();
@@ -66,7 +63,7 @@ fn cpython(system: &System, module: &str) -> Result<()> {
     let here = passed(&outcome);
     outcome.check(!here.is_empty(), "no case passed")?;
     let left_out = Vec::from_iter(here.iter().skip(1).map(String::as_str)).join("\n");
-    let inputs = (PYTHON_PACKAGES, ABSENT_PROTOCOLS, fs::read(&script)?, &left_out);
+    let inputs = (PYTHON_PACKAGES, fs::read(&script)?, &left_out);
     let linux = on_linux(system.arch, module, inputs, |linux| Ok(passed(&run(linux, &left_out)?)))?;
     compare(system, module, &outcome.stderr, &here, &linux)
 }
