@@ -3,6 +3,7 @@
 
 use core::net::IpAddr;
 use smoltcp::wire::IpProtocol;
+use zerocopy::FromBytes;
 
 /// A one's complement sum, of words in the machine's byte order.
 #[derive(Clone, Copy, Default)]
@@ -23,17 +24,21 @@ impl Sum {
         self.word((number as u16).to_be().into())
     }
 
-    /// Adds `bytes`, which start at an even offset.
-    pub fn bytes(mut self, bytes: &[u8]) -> Self {
-        let (words, tail) = bytes.as_chunks::<8>();
+    /// Adds `bytes`, which start at an even offset. On AArch64 the compiler loads a word a byte at
+    /// a time unless it is aligned, so the bulk is taken from where it is.
+    pub fn bytes(self, bytes: &[u8]) -> Self {
+        let (head, rest) = bytes.split_at(bytes.as_ptr().align_offset(8).min(bytes.len()));
+        let (words, tail) = <[u64]>::ref_from_prefix(rest).unwrap_or((&[], rest));
         let (blocks, words) = words.as_chunks::<16>();
-        self = blocks.iter().fold(self, |sum, block| sum.block(block));
-        let (pairs, words) = words.as_chunks::<2>();
-        self = pairs.iter().fold(self, |sum, pair| sum.block(pair));
-        if let [word] = words {
-            self = self.word(u64::from_ne_bytes(*word));
-        }
-        let (halves, odd) = tail.as_chunks::<2>();
+        let sum = blocks.iter().fold(Self::default(), |sum, block| sum.block(block));
+        let Self(sum) = words.iter().fold(sum, |sum, &word| sum.word(word)).few(tail);
+        // After an odd head, each byte has been added in the other half of its pair.
+        self.few(head).word(sum.rotate_left(8 * head.len() as u32))
+    }
+
+    /// Adds less than a word.
+    fn few(self, bytes: &[u8]) -> Self {
+        let (halves, odd) = bytes.as_chunks::<2>();
         let odd = odd.first().map_or(0, |&byte| u16::from_ne_bytes([byte, 0]));
         self.word(
             halves.iter().fold(odd.into(), |sum, &half| sum + u64::from(u16::from_ne_bytes(half))),
@@ -42,10 +47,9 @@ impl Sum {
 
     /// One chain of additions with carry.
     #[inline(always)]
-    fn block<const N: usize>(self, words: &[[u8; 8]; N]) -> Self {
-        let (sum, carry) = words.iter().fold((self.0, false), |(sum, carry), &word| {
-            sum.carrying_add(u64::from_ne_bytes(word), carry)
-        });
+    fn block<const N: usize>(self, words: &[u64; N]) -> Self {
+        let (sum, carry) =
+            words.iter().fold((self.0, false), |(sum, carry), &word| sum.carrying_add(word, carry));
         Self(sum).word(carry.into())
     }
 
@@ -77,11 +81,12 @@ mod tests {
     use super::Sum;
 
     #[test]
-    fn it_agrees_with_smoltcp_at_every_length() {
+    fn it_agrees_with_smoltcp_at_every_length_and_alignment() {
         let (mut random, mut noise) = (fastrand::Rng::with_seed(1), [0; 600]);
         random.fill(&mut noise);
         for bytes in [noise, [0xff; 600], [0; 600]] {
-            for bytes in (0..bytes.len()).map(|length| &bytes[..length]) {
+            let ranges = (0..8).flat_map(|start| (start..bytes.len()).map(move |end| start..end));
+            for bytes in ranges.map(|range| &bytes[range]) {
                 assert_eq!(
                     Sum::default().bytes(bytes).folded(),
                     smoltcp::wire::checksum::data(bytes)
