@@ -47,6 +47,7 @@ impl Definition<'_> {
 }
 
 #[cfg(test)]
+#[allow(clippy::disallowed_types, reason = "tests use the collections of `std`")]
 mod tests {
     extern crate std;
 

@@ -86,6 +86,7 @@ impl Tables {
 }
 
 #[cfg(test)]
+#[allow(clippy::disallowed_types, reason = "tests use the collections of `std`")]
 mod tests {
     extern crate std;
 
