@@ -102,8 +102,9 @@ fn machine(draft: &Draft) -> Result<Machine> {
         )
     })?;
     let hardening = draft.hardening.resolve(arch)?;
+    let fixed = platform::fixed_machine(draft, arch)?;
     super::iommu::check(draft)?;
-    if let Some(machine) = platform::fixed_machine(draft, arch)? {
+    if let Some(machine) = fixed {
         return Ok(Machine { hardening, ..machine });
     }
     let default_cpu = match arch {

@@ -77,7 +77,7 @@ fn ordinary_table(start: PhysAddr, level: u32) -> Result<Table> {
     let table = Table::new(Payer::System)?;
     let kind = if level == 0 { NOT_BLOCK } else { 0 };
     for (index, slot) in (0..).zip(table.open(0..table::ENTRIES)) {
-        slot.set(Entry(start.0 + index * span(level) | ORDINARY | kind));
+        slot.set(Entry((start.0 + index * span(level)) | ORDINARY | kind));
     }
     Ok(table)
 }
