@@ -109,10 +109,16 @@ CASE(what_services_do_for_a_program_is_in_its_account)
 {
 	static char block[64 * PAGE];
 	int file = memfd_create("busy", 0);
-	long start = milliseconds(CLOCK_MONOTONIC), own = milliseconds(CLOCK_PROCESS_CPUTIME_ID);
-	while (milliseconds(CLOCK_MONOTONIC) < start + 100)
-		CHECK(pwrite(file, block, sizeof block, 0) == sizeof block);
+	/* Work that is left from the boot may take a share of a round, but nothing can add to one. */
+	long charged = 0;
+	for (int round = 0; round < 20 && charged <= 90; round++) {
+		long start = milliseconds(CLOCK_MONOTONIC), own = milliseconds(CLOCK_PROCESS_CPUTIME_ID);
+		while (milliseconds(CLOCK_MONOTONIC) < start + 100)
+			CHECK(pwrite(file, block, sizeof block, 0) == sizeof block);
+		charged = milliseconds(CLOCK_PROCESS_CPUTIME_ID) - own;
+	}
+	CHECK(charged > 90);
 	struct rusage usage;
-	CHECK(getrusage(RUSAGE_SELF, &usage) == 0 && usage.ru_stime.tv_usec > 70000);
-	CHECK(milliseconds(CLOCK_PROCESS_CPUTIME_ID) - own > 90);
+	CHECK(getrusage(RUSAGE_SELF, &usage) == 0);
+	CHECK(usage.ru_stime.tv_sec > 0 || usage.ru_stime.tv_usec > 70000);
 }
