@@ -1,7 +1,8 @@
 //! Moving pages between the cache and a disk: read-ahead, write-back and eviction.
 //!
 //! Space is reserved before a page becomes dirty, so write-back never finds the disk full. A page
-//! that cannot be written becomes clean all the same, and the next `fsync` of each open file fails.
+//! that cannot be written fails the next `fsync` of each open file. It becomes clean all the same,
+//! unless only memory was lacking.
 
 use super::{Contents, PAGE};
 use crate::disk::Mark;
@@ -131,6 +132,10 @@ impl Contents<'_> {
             Ok(()) => {
                 let bytes = end.max(self.state.disk.bytes);
                 self.state.disk.note_length(bytes);
+            }
+            Err(Error::NOMEM) => {
+                self.note_failure(Error::NOMEM);
+                return Some(run.end);
             }
             Err(error) => self.note_failure(error),
         }

@@ -30,6 +30,8 @@ pub struct Fate {
     pub points_left: Option<u32>,
     /// How many there have been, by the call that `ext4` was serving, or as `driver`.
     pub deaths: BTreeMap<&'static str, u32>,
+    /// New instances have no memory in which to resume a volume.
+    pub is_starved: bool,
     /// Instances before this one have died.
     living: u32,
 }
@@ -91,6 +93,9 @@ impl Mortal {
         name: &'static str,
         call: impl FnOnce(&Server) -> Result<T>,
     ) -> Result<T> {
+        if name == "resume" && self.fate.lock().unwrap().is_starved {
+            return Err(Error::NOMEM);
+        }
         let living = || self.fate.lock().unwrap().living;
         let is_stale = |it: &Option<(u32, _)>| it.as_ref().is_none_or(|it| it.0 != living());
         if is_stale(&self.instance.read().unwrap())

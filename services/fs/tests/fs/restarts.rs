@@ -329,6 +329,22 @@ fn space_that_was_promised_to_a_write_stays_promised() {
 }
 
 #[test]
+fn dirty_pages_outlast_a_lack_of_memory_for_resuming() {
+    let (process, mortal) = boot_mortal(formatted(8, "4096"));
+    let file = process.open("/d/file", CREATE).unwrap();
+    process.write_at(file, 0, &pattern(1, 100 * PAGE)).unwrap();
+    mortal.kill_ext4();
+    mortal.fate.lock().unwrap().is_starved = true;
+    assert_eq!(process.fs.flush(&process.cx, file), Err(Error::NOMEM));
+    mortal.fate.lock().unwrap().is_starved = false;
+    process.fs.flush(&process.cx, file).unwrap();
+    process.close(file);
+    cycle(&process, mortal.drive);
+    let file = process.open("/d/file", OpenFlags::READ).unwrap();
+    assert!(process.read_at(file, 0, 1 << 20).unwrap() == pattern(1, 100 * PAGE));
+}
+
+#[test]
 fn space_that_was_promised_to_a_removed_file_comes_back() {
     let (process, mortal) = boot_mortal(formatted(8, "4096"));
     let free = process.usage("/d").free_pages;
