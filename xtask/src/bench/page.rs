@@ -82,6 +82,13 @@ fn variations(boards: &[Results]) -> String {
     })
 }
 
+fn recoveries(boards: &[Results]) -> String {
+    let is_recovery = |row: &Measured| row.name.ends_with("kill to service");
+    experiments(boards, ["ms"], is_recovery, |_, row| {
+        [format!("{:.1}", row.mortise.unwrap().figure() / 1e6)]
+    })
+}
+
 #[test]
 fn the_page_shows_the_recorded_results() {
     let file = |board| crate::workspace().join(format!("{FOLDER}/{board}.json"));
@@ -92,6 +99,6 @@ fn the_page_shows_the_recorded_results() {
     }
     let mut parts = vec![means(&boards)];
     parts.extend(boards.iter().map(comparison));
-    parts.extend([calls(&boards), variations(&boards)]);
+    parts.extend([calls(&boards), variations(&boards), recoveries(&boards)]);
     generated::check_page(PAGE, &parts, "bench");
 }
