@@ -126,11 +126,13 @@ fn scribbles(system: &System) -> Result<()> {
     run.exits(0)?.logs("has scribbled").map(drop)
 }
 
-/// One worker is on a tmpfs, and one on ext4. A short round fills pools and caches first.
+/// One worker is on a tmpfs, and one on ext4. Short rounds come first, as for [`cycles`].
 fn fuzzed(system: &System) -> Result<()> {
     let (disk, program) = (Disk::new(256)?, guest::compile("fuzz/main", system.arch)?);
     let script = format!(
-        "mkdir /t; mount -t tmpfs -o mode=755 t /t; /fuzz 1 20000 /t /data > /dev/null; {SAMPLE}
+        "mkdir /t; mount -t tmpfs -o mode=755 t /t
+        /fuzz 0 10000 /t /data > /dev/null; {SAMPLE}
+        /fuzz 1 10000 /t /data > /dev/null; {SAMPLE}
         /fuzz 2 1000000 /t /data >&2; {SAMPLE}; svcctl list | awk '$3 != 1 {{ exit 1 }}'"
     );
     let run = system.run_long().path("--disk", &disk.path).copy(&program, "/fuzz");
