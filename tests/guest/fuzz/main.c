@@ -107,6 +107,11 @@ static int is_one_of(long number, const char *names)
 	return strstr(names, word) != NULL;
 }
 
+static int is_ending(long number)
+{
+	return number >= 0 && number < NUMBERS && known[number].kind == ENDS;
+}
+
 static char splits[NUMBERS], only_waits[NUMBERS];
 static volatile int was_signalled;
 
@@ -179,8 +184,10 @@ static void work(int worker)
 		long number = BELOW(NUMBERS), arguments[6];
 		if (known[number].kind != ORDINARY && BELOW(known[number].kind == IS_FUTILE ? 4 : 40) != 0)
 			continue;
-		/* It ends a call that blocks, and a call may have cancelled it. */
-		if (made++ % 64 == 0 || only_waits[number])
+		/* The timer ends a call that blocks. A call may cancel it, and it would kill a new program. */
+		if (is_ending(number))
+			alarm(0);
+		else if (made++ % 64 == 0 || only_waits[number])
 			setitimer(ITIMER_REAL, &(struct itimerval){ { 0, 20000 }, { 0, 1000 } }, NULL);
 		choose(number, arguments);
 		score->last[worker] = number, score->calls[worker]++;
@@ -212,7 +219,8 @@ static void remove_objects(void)
 	syscall(SYS_mq_unlink, QUEUE_NAME);
 }
 
-/* Waits for a round to end. If its calls stop, it is signalled, and at last killed. */
+/* Waits for a round to end. If its calls stop, it is signalled, and at last killed. A new program
+ * gets longer. */
 static void supervise(int worker, pid_t pid)
 {
 	int status, stalls = 0, ended = syscall(SYS_pidfd_open, pid, 0);
@@ -220,12 +228,12 @@ static void supervise(int worker, pid_t pid)
 		stalls = seen == score->calls[worker] ? stalls + 1 : 0;
 		seen = score->calls[worker];
 		if (stalls > 0)
-			kill(pid, stalls < 4 ? SIGCONT : SIGKILL);
+			kill(pid, stalls < (is_ending(score->last[worker]) ? 100 : 4) ? SIGCONT : SIGKILL);
 	}
 	close(ended);
 	while (waitpid(pid, &status, __WALL) == pid && WIFSTOPPED(status)) {}
 	long last = score->last[worker];
-	if (WIFEXITED(status) && last >= 0 && last < NUMBERS && known[last].kind == ENDS)
+	if (WIFEXITED(status) && is_ending(last))
 		score->worked[last] = 1;
 }
 
