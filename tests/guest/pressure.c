@@ -102,6 +102,8 @@ static void keep_calling(int kind, const char *self)
 
 CASE(a_thousand_deaths_in_mid_call)
 {
+	/* Init outlives the test, and must keep nothing for this. */
+	CHECK(close(syscall(SYS_pidfd_open, 1, 0)) == 0);
 	int started[2], quiet = open("/dev/null", O_WRONLY);
 	pid_t victims[8];
 	CHECK(pipe(started) == 0 && prctl(PR_SET_CHILD_SUBREAPER, 1) == 0);

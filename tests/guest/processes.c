@@ -68,6 +68,7 @@ CASE(a_pidfd_signals_polls_and_waits_for_its_process)
 	while (child == 0)
 		pause();
 	struct pollfd end = { syscall(SYS_pidfd_open, child, O_NONBLOCK), POLLIN, 0 };
+	CHECK(close(syscall(SYS_pidfd_open, child, 0)) == 0);
 	CHECK(poll(&end, 1, 0) == 0);
 	FAILS(waitid(P_PIDFD, end.fd, &info, WEXITED), EAGAIN);
 	CHECK(fcntl(syscall(SYS_pidfd_getfd, pidfd, 1, 0), F_GETFD) == FD_CLOEXEC);

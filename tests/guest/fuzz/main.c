@@ -274,8 +274,6 @@ int main(int argc, char **argv)
 		splits[number] = is_one_of(number, " clone clone3 fork vfork ");
 		only_waits[number] = is_one_of(number, " pause rt_sigsuspend ");
 	}
-	/* A process keeps the token of its first pidfd, so a chance one for init would look like a leak. */
-	close(syscall(SYS_pidfd_open, 1, 0));
 	for (int worker = 0; worker < argc - 3; worker++)
 		if (fork() == 0)
 			setsid(), run_rounds(worker, argv[3 + worker], atol(argv[1]), atol(argv[2]));

@@ -1,15 +1,16 @@
 //! A pidfd: an open file that stands for one process, whoever has its pid later.
 
 use super::Process;
+use crate::Server;
 use crate::descriptor::{Fd, Kind, Label, OpenFlags};
 use crate::io::watch::Beacon;
 use crate::task::Task;
 use mortise_fallible::Arc;
-use mortise_service::{Error, Readiness, Result, Token};
+use mortise_service::{Context, Error, Readiness, Result, Token};
 
 struct ProcessHandle {
     process: Arc<Process>,
-    /// That of the process's `ending`, which lasts as long as the process is referred to.
+    /// That of the process's `ending`.
     token: Token,
 }
 
@@ -21,6 +22,13 @@ impl Kind for ProcessHandle {
     fn token(&self, _: &Task) -> Option<Token> {
         Some(self.token)
     }
+
+    fn close(&self, _: &'static Server, cx: &Context) {
+        self.process.signals.lock(cx).ending.take_if(|(_, handles)| {
+            *handles -= 1;
+            *handles == 0
+        });
+    }
 }
 
 impl Task {
@@ -28,10 +36,12 @@ impl Task {
     pub fn open_process(&self, process: &Arc<Process>, flags: OpenFlags) -> Result<Fd> {
         let mut signals = process.signals.lock(&self.cx);
         let readiness = if signals.zombie { Readiness::READABLE } else { Readiness::empty() };
-        let token = match &signals.ending {
-            Some(beacon) => beacon.token(),
-            None => signals.ending.insert(Beacon::new(&self.cx, readiness)?).token(),
+        let (beacon, handles) = match &mut signals.ending {
+            Some(ending) => ending,
+            none => none.insert((Beacon::new(&self.cx, readiness)?, 0)),
         };
+        *handles += 1;
+        let token = beacon.token();
         drop(signals);
         let flags = flags | OpenFlags::READ_WRITE | OpenFlags::CLOSE_ON_EXEC;
         self.install_new(ProcessHandle { process: process.clone(), token }, flags)

@@ -36,7 +36,7 @@ impl Signals {
 
     pub fn become_zombie(&mut self, cx: &Context) {
         self.zombie = true;
-        self.ending.as_ref().inspect(|beacon| beacon.publish(Readiness::READABLE));
+        self.ending.as_ref().inspect(|(beacon, _)| beacon.publish(Readiness::READABLE));
         self.arrivals.take().inspect(|&token| cx.token_free(token));
     }
 }

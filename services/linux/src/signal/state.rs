@@ -94,8 +94,8 @@ pub struct Signals {
     pub unannounced_stop: Option<Signal>,
     /// Changes whenever a signal becomes pending. It is made when somebody first asks.
     pub arrivals: Option<Token>,
-    /// What its pidfds wait on, once there has been one.
-    pub ending: Option<Beacon>,
+    /// What its pidfds wait on, while there are any, and how many there are.
+    pub ending: Option<(Beacon, usize)>,
     pub timers: Timers,
     /// Whether it has said that it will call `membarrier`.
     pub uses_barriers: bool,
