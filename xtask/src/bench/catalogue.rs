@@ -38,7 +38,8 @@ pub fn rows() -> Vec<Row> {
 
 fn row(name: &str, script: impl Into<String>, reading: Reading) -> Row {
     let (name, script, setup) = (name.to_owned(), script.into(), Setup::default());
-    Row { name, group: Group::Operations, family: None, versus: None, setup, script, reading }
+    let group = Group::Operations;
+    Row { name, group, family: None, versus: None, setup, script, reading, is_difference: false }
 }
 
 /// `count` repeats of one of the operations in `operations/`. Most take a size as `argument`.
@@ -78,6 +79,10 @@ impl Row {
     /// It does not enter the OS, so it has no place in a mean.
     fn outside_the_os(self) -> Self {
         Self { family: None, ..self }
+    }
+
+    fn difference(self) -> Self {
+        Self { is_difference: true, ..self }
     }
 
     fn after(self, preparation: &str) -> Self {
@@ -120,7 +125,7 @@ fn paper() -> Vec<Row> {
         bandwidth("bw_mmap_rd 8m mmap_only").with_file().outside_the_os(),
         latency("lat_mmap 8m", "* {}").with_file(),
         latency("lat_pagefault", "Pagefaults on * {} microseconds").with_file(),
-        latency("lat_ctx -s 16 8", "\"size=16k * 8 {}"),
+        latency("lat_ctx -s 16 8", "\"size=16k * 8 {}").difference(),
         operation("pipe round trip", "pipe-trip", 2_000, 1).family("pipe"),
         process("fork", "Process fork+exit: {} microseconds"),
         process("exec", "Process fork+execve: {} microseconds").after(LMBENCH_HELLO),
@@ -145,8 +150,8 @@ fn more_lmbench() -> Vec<Row> {
         simple("open").with_file(),
         latency("lat_select -n 100 file", "Select on 100 fd's: {} microseconds"),
         latency("lat_sig install", "Signal handler installation: {} microseconds"),
-        latency("lat_sig catch", "Signal handler overhead: {} microseconds"),
-        latency("lat_sig prot", "Protection fault: {} microseconds").with_file(),
+        latency("lat_sig catch", "Signal handler overhead: {} microseconds").difference(),
+        latency("lat_sig prot", "Protection fault: {} microseconds").with_file().difference(),
         files("1k", "create", "1k * {} *"),
         files("10k", "create", "10k * {} *"),
         files("1k", "delete", "1k * * {}"),

@@ -17,6 +17,8 @@ pub struct Row {
     /// For `sh -e`. It fails unless the operation has worked.
     pub script: String,
     pub reading: Reading,
+    /// Its figure is one measurement less another. In wall time, noise can leave nothing of that.
+    pub is_difference: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -118,7 +120,7 @@ impl Row {
 
     /// Whether its wall time is worth setting beside Linux's.
     pub fn is_timed(&self) -> bool {
-        self.is_work() && self.is_on_linux() && self.setup.stream.is_none()
+        self.is_work() && self.is_on_linux() && self.setup.stream.is_none() && !self.is_difference
     }
 
     /// Whether it is a piece of work, which can be profiled.
