@@ -173,9 +173,12 @@ CASE(the_largest_in_a_full_group_is_killed_and_nobody_outside)
 	long used = count("memory.current", "");
 	CHECK(used >= 18 * MIB && used < 21 * MIB && count("memory.events", "oom_kill ") == 0);
 	pid_t modest = resident("cgroup.procs", 10 * MIB, "0");
-	CHECK(finish(large) == -SIGKILL && count("memory.events", "oom_kill ") == 1);
+	CHECK(finish(large) == -SIGKILL);
+	/* Linux can choose a second victim while the first one's memory is on its way back. */
+	long kills = count("memory.events", "oom_kill ");
+	CHECK(kills == 1 ? dismiss(modest) == 0 : kills == 2 && access("/proc/mortise", F_OK) != 0);
 	CHECK(count("memory.events", "max ") > 0 && count("memory.peak", "") <= 25 * MIB);
-	CHECK(dismiss(modest) == 0 && dismiss(outside) == 0);
+	CHECK(dismiss(outside) == 0);
 	CHECK(count("memory.current", "") < 3 * MIB);
 	end("small");
 }
