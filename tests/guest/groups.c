@@ -55,12 +55,13 @@ static void touch(long bytes)
 		memory[at] = 1;
 }
 
-/* Starts a child in a group, and returns once it has taken `bytes` there. */
+/* Starts a child in a group, and returns once it has taken `bytes` there or been killed. Linux can
+ * choose a second victim while the first one's memory is on its way back. */
 static pid_t resident(const char *procs, long bytes, const char *adjustment)
 {
 	pid_t child = SPAWN(join(procs); CHECK(put("/proc/self/oom_score_adj", adjustment) == 0);
 			    touch(bytes); raise(SIGSTOP));
-	CHECK(waitpid(child, NULL, WUNTRACED) == child);
+	CHECK(waitid(P_PID, child, &(siginfo_t){}, WSTOPPED | WEXITED | WNOWAIT) == 0);
 	return child;
 }
 
@@ -174,11 +175,10 @@ CASE(the_largest_in_a_full_group_is_killed_and_nobody_outside)
 	CHECK(used >= 18 * MIB && used < 21 * MIB && count("memory.events", "oom_kill ") == 0);
 	pid_t modest = resident("cgroup.procs", 10 * MIB, "0");
 	CHECK(finish(large) == -SIGKILL);
-	/* Linux can choose a second victim while the first one's memory is on its way back. */
 	long kills = count("memory.events", "oom_kill ");
-	CHECK(kills == 1 ? dismiss(modest) == 0 : kills == 2 && access("/proc/mortise", F_OK) != 0);
+	CHECK(kills == 1 || (kills == 2 && access("/proc/mortise", F_OK) != 0));
 	CHECK(count("memory.events", "max ") > 0 && count("memory.peak", "") <= 25 * MIB);
-	CHECK(dismiss(outside) == 0);
+	CHECK(dismiss(modest) == (kills == 1 ? 0 : -SIGKILL) && dismiss(outside) == 0);
 	CHECK(count("memory.current", "") < 3 * MIB);
 	end("small");
 }
