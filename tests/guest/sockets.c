@@ -221,7 +221,7 @@ CASE(a_datagram_says_where_it_came_from)
 	FAILS(write(inbox, "x", 1), ENOTCONN);
 }
 
-static void ignore(int signal) {}
+static void ignore(int) {}
 
 CASE(a_time_out_ends_the_wait_and_forbids_a_restart)
 {

@@ -13,7 +13,8 @@ pub fn file(name: &str) -> PathBuf {
 pub fn compile(name: &str, arch: Arch) -> Result<TempPath> {
     let program = NamedTempFile::new()?.into_temp_path();
     let mut compiler = Command::new(setup::c_compiler(arch)?);
-    compiler.args(["-static", "-std=gnu2x", "-O1", "-Wall", "-Wextra", "-o"]).arg(&program);
+    compiler.args(["-static", "-std=gnu2x", "-O1", "-Wall", "-Wextra"]);
+    compiler.args(["-Wno-missing-field-initializers", "-o"]).arg(&program);
     tool::run(compiler.arg(file(&format!("{name}.c"))).arg("-lm"))?;
     Ok(program)
 }
