@@ -64,6 +64,8 @@ impl Volume {
             journal.prepare(&self.device, &self.layout)?;
         }
         (self.state, self.has_old_orphans) = (State::Writable, false);
+        // What the last instance wrote can be read back, but may not have been flushed.
+        self.data_in_flight = true;
         self.reservations.inherited = Some(progress.reserved_blocks.min(self.layout.blocks));
         // After any later commit, the disk has all that is in the log.
         if self.log.follows == Commit(progress.commit) {

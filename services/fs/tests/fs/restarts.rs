@@ -247,6 +247,24 @@ fn what_would_fail_a_second_time_is_done_once_whenever_ext4_dies() {
 }
 
 #[test]
+fn a_sync_is_durable_whenever_ext4_dies() {
+    for image in ["ext4", "ext2"].map(|kind| run("mke2fs", &["-q", "-t", kind], &vec![0; 3 << 20]))
+    {
+        for point in 0.. {
+            let (process, mortal) = boot_mortal(image.clone());
+            process.put("/d/file", "text").unwrap();
+            mortal.fate.lock().unwrap().points_left = Some(point);
+            process.fs.flush_volumes(&process.cx, None).unwrap();
+            let (rebooted, _) = boot(mortal.drive.durable());
+            assert_eq!(rebooted.get("/d/file").as_deref(), Ok("text"), "at point {point}");
+            if mortal.fate.lock().unwrap().points_left.is_some() {
+                break;
+            }
+        }
+    }
+}
+
+#[test]
 fn a_disk_is_remounted_unmounted_and_mounted_whenever_ext4_dies() {
     at_every_point(&formatted(3, "1024"), |process, arm| {
         let point = process.open("/d", OpenFlags::empty()).unwrap();
