@@ -32,8 +32,15 @@ pub fn run(tool: &str, arguments: &[&str], image: &[u8]) -> Vec<u8> {
     image
 }
 
+/// A new file system. Its seeds are fixed, so that each run fills its directories alike.
+pub fn made_with(mib: usize, options: &str) -> Vec<u8> {
+    const SEED: &str = "6d6f7274-6973-4500-8000-000000000001";
+    let options = format!("-q -U {SEED} -E hash_seed={SEED} {options}");
+    run("mke2fs", &options.split(' ').collect::<Vec<_>>(), &vec![0; mib << 20])
+}
+
 pub fn formatted(mib: usize, block_bytes: &str) -> Vec<u8> {
-    run("mke2fs", &["-q", "-t", "ext4", "-b", block_bytes, "-N", "4096"], &vec![0; mib << 20])
+    made_with(mib, &format!("-t ext4 -b {block_bytes} -N 4096"))
 }
 
 pub fn mount(process: &Process, point: &str, flags: MountFlags) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Deaths of `ext4` and of the driver, which no caller of `fs` may notice.
 
-use crate::disk::{FRAMES, PAGE, boot, cycle, formatted, mount, pattern, run};
+use crate::disk::{FRAMES, PAGE, boot, cycle, formatted, made_with, mount, pattern};
 use crate::drive::Drive;
 use crate::mortal::Mortal;
 use crate::process::{CREATE, FOLLOW, Process, done};
@@ -24,11 +24,6 @@ fn boot_mortal(image: Vec<u8>) -> (Process, &'static Mortal) {
     process.mount("devtmpfs", "/dev", MountFlags::empty(), "").unwrap();
     mount(&process, "/d", MountFlags::empty()).unwrap();
     (process, mortal)
-}
-
-fn image(options: &str) -> Vec<u8> {
-    let options: Vec<_> = ["-q"].into_iter().chain(options.split(' ')).collect();
-    run("mke2fs", &options, &vec![0; 16 << 20])
 }
 
 fn digest(bytes: Vec<u8>) -> (usize, u64) {
@@ -151,7 +146,7 @@ impl Program {
 
 /// Runs a program on a system that keeps dying and on one that does not, and counts the deaths.
 fn compare(options: &str, seed: u64) -> BTreeMap<&'static str, u32> {
-    let image = image(options);
+    let image = made_with(16, options);
     let ((calm, _), (process, mortal)) = (boot(image.clone()), boot_mortal(image));
     mortal.doom(seed);
     let mut programs = [calm, process].map(|process| Program::new(process, seed));
@@ -248,8 +243,7 @@ fn what_would_fail_a_second_time_is_done_once_whenever_ext4_dies() {
 
 #[test]
 fn a_sync_is_durable_whenever_ext4_dies() {
-    for image in ["ext4", "ext2"].map(|kind| run("mke2fs", &["-q", "-t", kind], &vec![0; 3 << 20]))
-    {
+    for image in ["-t ext4", "-t ext2"].map(|options| made_with(3, options)) {
         for point in 0.. {
             let (process, mortal) = boot_mortal(image.clone());
             process.put("/d/file", "text").unwrap();
@@ -288,7 +282,7 @@ fn a_disk_is_remounted_unmounted_and_mounted_whenever_ext4_dies() {
 #[test]
 fn a_truncation_that_spans_commits_is_finished_whenever_ext4_dies() {
     // Each page has a table of blocks to itself, so freeing them all outgrows a transaction.
-    let (process, drive) = boot(image("-t ext3 -b 1024 -J size=1"));
+    let (process, drive) = boot(made_with(16, "-t ext3 -b 1024 -J size=1"));
     let file = process.open("/d/sparse", CREATE).unwrap();
     (0..300).for_each(|index| assert_eq!(process.write_at(file, index << 18, b"x"), Ok(1)));
     process.close(file);
