@@ -1,4 +1,4 @@
-/* A program that never enters the kernel cannot keep a core. A failure here is a hang. */
+/* No program can keep a core from the others. A failure here is a hang. */
 
 #include "check.h"
 #include <sched.h>
@@ -29,6 +29,27 @@ CASE(two_spinners_take_turns)
 			++*turn;
 		});
 	CHECK(finish(players[0]) == 0 && finish(players[1]) == 0 && *turn == 20);
+}
+
+static void spin_for(clock_t microseconds)
+{
+	for (clock_t start = clock(); clock() - start < microseconds;)
+		;
+}
+
+CASE(a_crowd_of_sleepers_leaves_time_for_a_spinner)
+{
+	cpu_set_t first;
+	CPU_ZERO(&first);
+	CPU_SET(0, &first);
+	CHECK(sched_setaffinity(0, sizeof first, &first) == 0);
+	/* Each sleeps far more than it runs, and together they want two cores. */
+	pid_t sleepers[24];
+	for (size_t i = 0; i < LENGTH(sleepers); i++)
+		sleepers[i] = SPAWN(for (;; usleep(5000)) spin_for(500));
+	spin_for(30000);
+	for (size_t i = 0; i < LENGTH(sleepers); i++)
+		CHECK(kill(sleepers[i], SIGKILL) == 0 && finish(sleepers[i]) == -SIGKILL);
 }
 
 CASE(a_spinner_can_be_stopped)

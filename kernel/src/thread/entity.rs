@@ -8,7 +8,6 @@ use core::cell::{Cell, RefCell};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 use intrusive_collections::RBTreeLink;
 use mortise_fallible::Arc;
-use mortise_service::Instant;
 use mortise_service::programs::Priority;
 
 /// How many locks a thread can have been lent a priority for. One more replaces the least urgent.
@@ -41,7 +40,8 @@ pub struct Entity {
     counted: Cell<u32>,
     /// Absolute while the thread is ready or running, and otherwise relative to the floor.
     pub virtual_ns: Cell<i64>,
-    pub slept_at: Cell<Instant>,
+    /// Its queue's floor when it fell asleep.
+    pub slept_at_ns: Cell<Option<i64>>,
     pub usage: RefCell<Usage>,
     pub key: Cell<(u8, i64)>,
     /// In its queue's `ready` or `sleepers`.
@@ -61,7 +61,7 @@ impl Entity {
             group: RefCell::new(None),
             counted: Cell::new(0),
             virtual_ns: Cell::new(0),
-            slept_at: Cell::new(Instant::NEVER),
+            slept_at_ns: Cell::new(None),
             usage: RefCell::default(),
             key: Cell::default(),
             link: RBTreeLink::new(),

@@ -144,10 +144,9 @@ impl Queue {
     }
 
     /// Adds a thread that slept, or that comes from another core.
-    pub fn admit(&mut self, thread: &Thread, now: Instant) {
+    pub fn admit(&mut self, thread: &Thread) {
         let entity = &thread.scheduling;
-        let slept_ns = now.0.saturating_sub(entity.slept_at.replace(Instant::NEVER).0) as i64;
-        entity.virtual_ns.update(|lag| self.floor_ns + (lag - slept_ns).max(-SLEEP_CREDIT_NS));
+        entity.virtual_ns.update(|lag| self.floor_ns + lag.max(-SLEEP_CREDIT_NS));
         entity.count_in_group(State::Ready);
         self.push(thread);
     }
@@ -175,18 +174,25 @@ impl Queue {
     }
 
     /// Puts the running thread to sleep until `deadline`.
-    pub fn sleep(&mut self, thread: &Thread, now: Instant, deadline: Instant) {
+    pub fn sleep(&mut self, thread: &Thread, deadline: Instant) {
         self.dismiss(thread, State::Sleeping);
-        thread.scheduling.slept_at.set(now);
+        thread.scheduling.slept_at_ns.set(Some(self.floor_ns));
         if let Ok(deadline) = deadline.0.try_into() {
             insert(&mut self.sleepers, &thread.scheduling, (0, deadline));
         }
     }
 
-    /// Forgets the deadline of a sleeping thread.
-    pub fn cancel_deadline(&mut self, thread: &Thread) {
-        if thread.scheduling.link.is_linked() {
-            remove(&mut self.sleepers, &thread.scheduling);
+    /// Ends a thread's sleep here, so that any queue can admit it.
+    ///
+    /// It gains what the floor has risen by, and not the time that it slept. Otherwise a crowd of
+    /// sleepers could fill the core and yet stay ahead of a thread that never sleeps.
+    pub fn rouse(&mut self, thread: &Thread) {
+        let entity = &thread.scheduling;
+        if entity.link.is_linked() {
+            remove(&mut self.sleepers, entity);
+        }
+        if let Some(then_ns) = entity.slept_at_ns.take() {
+            entity.virtual_ns.update(|lag| lag - (self.floor_ns - then_ns));
         }
     }
 
@@ -197,11 +203,9 @@ impl Queue {
             .map_or(Instant::NEVER, |entity| Instant(entity.key.get().1 as u64))
     }
 
-    /// Removes a sleeper whose deadline has passed.
-    pub fn pop_expired(&mut self, now: Instant) -> Option<&'static Thread> {
-        (self.next_deadline() <= now)
-            .then(|| self.sleepers.front_mut().remove())?
-            .map(|entity| entity.thread())
+    /// A sleeper whose deadline has passed.
+    pub fn expired(&self, now: Instant) -> Option<&'static Thread> {
+        self.sleepers.front().get().filter(|_| self.next_deadline() <= now).map(Entity::thread)
     }
 
     /// Whether a ready thread should interrupt `running`.

@@ -70,8 +70,8 @@ impl Locked {
             .store(self.core.waiting.load(Relaxed).wrapping_add_signed(change), Relaxed);
     }
 
-    fn admit(&mut self, thread: &Thread, now: Instant) {
-        self.queue.admit(thread, now);
+    fn admit(&mut self, thread: &Thread) {
+        self.queue.admit(thread);
         self.count_waiting(1);
     }
 
@@ -106,8 +106,8 @@ impl Locked {
 
     /// Takes in a thread that was asleep or on its way here, and unlocks the core.
     fn receive(mut self, thread: &Thread) {
-        let now = self.charge();
-        self.admit(thread, now);
+        self.charge();
+        self.admit(thread);
         self.unlock_for(thread);
     }
 
@@ -206,7 +206,7 @@ pub fn park(deadline: Instant) {
     let (mut local, now) = Locked::local(&masked);
     let thread = local.running();
     if !thread.scheduling.woken.swap(false, SeqCst) && deadline > now {
-        local.queue.sleep(thread, now, deadline);
+        local.queue.sleep(thread, deadline);
         local.switch(now);
         thread.scheduling.woken.swap(false, SeqCst);
     }
@@ -221,7 +221,7 @@ pub fn wake(thread: &Thread) {
     if entity.state.get() != State::Sleeping {
         return;
     }
-    home.queue.cancel_deadline(thread);
+    home.queue.rouse(thread);
     if let Some(target) = placement::for_waking(entity, home.core) {
         entity.state.set(State::Moving);
         entity.core.store(target.index, Relaxed);
@@ -277,8 +277,9 @@ pub fn tick(interrupted: Interrupted) {
     let (mut local, now) = Locked::local(&masked);
     let running = local.running();
     local.queue.sample(running, (interrupted == Interrupted::Program).into());
-    while let Some(sleeper) = local.queue.pop_expired(now) {
-        local.admit(sleeper, now);
+    while let Some(sleeper) = local.queue.expired(now) {
+        local.queue.rouse(sleeper);
+        local.admit(sleeper);
     }
     local.queue.alarm = Instant::NEVER;
     // A deadline of some other thread's does not end the turn.
