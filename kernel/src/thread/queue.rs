@@ -182,7 +182,7 @@ impl Queue {
         }
     }
 
-    /// Ends a thread's sleep here, so that any queue can admit it.
+    /// Ends a thread's sleep here, so that any queue can admit it. The caller has just charged.
     ///
     /// It gains what the floor has risen by, and not the time that it slept. Otherwise a crowd of
     /// sleepers could fill the core and yet stay ahead of a thread that never sleeps.

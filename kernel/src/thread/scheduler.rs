@@ -221,14 +221,16 @@ pub fn wake(thread: &Thread) {
     if entity.state.get() != State::Sleeping {
         return;
     }
+    home.charge();
     home.queue.rouse(thread);
     if let Some(target) = placement::for_waking(entity, home.core) {
         entity.state.set(State::Moving);
         entity.core.store(target.index, Relaxed);
         drop(home);
-        home = Locked::new(target, &masked);
+        return Locked::new(target, &masked).receive(thread);
     }
-    home.receive(thread);
+    home.admit(thread);
+    home.unlock_for(thread);
 }
 
 /// Gives the core to a more urgent thread, if one has asked. Interrupts are masked.
