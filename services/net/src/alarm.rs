@@ -1,4 +1,4 @@
-//! When the service's thread next has a timer to run.
+//! When the service next has a timer to run, and how its threads are woken.
 
 use crate::Call;
 use core::sync::atomic::AtomicU64;
@@ -6,42 +6,60 @@ use core::sync::atomic::Ordering::SeqCst;
 use mortise_service::system::{Capability, Notification};
 use mortise_service::{Context, Error, Instant, Result};
 
+/// The notification on which a thread sleeps.
+pub struct Bell(AtomicU64);
+
+impl Bell {
+    pub fn new(Notification(Capability(bell)): Notification) -> Self {
+        Self(bell.into())
+    }
+
+    /// Changes the notification, and gives up the old one.
+    pub fn replace(&self, cx: &Context, Notification(Capability(bell)): Notification) {
+        // A driver may have named one that is none.
+        let _ = cx.revoke(Capability(self.0.swap(bell, SeqCst)));
+    }
+
+    fn notification(&self) -> Notification {
+        Notification(Capability(self.0.load(SeqCst)))
+    }
+
+    /// Sleeps until `deadline` or a signal. It fails if the notification has been revoked.
+    pub fn sleep(&self, cx: &Context, deadline: Instant) -> Result<()> {
+        match cx.notification_wait(self.notification(), deadline) {
+            Err(Error::TIMEDOUT) => Ok(()),
+            outcome => outcome,
+        }
+    }
+}
+
 pub struct Alarm {
-    /// The notification on which the thread sleeps.
-    bell: AtomicU64,
+    /// Where the timers' thread sleeps if no driver has links.
+    pub bell: Bell,
     /// No timer is due earlier.
     due: AtomicU64,
 }
 
 impl Alarm {
-    pub fn new(Notification(Capability(bell)): Notification) -> Self {
-        Self { bell: bell.into(), due: Instant::NEVER.0.into() }
-    }
-
-    /// Changes the notification, and gives up the old one.
-    pub fn ring_through(&self, cx: &Context, Notification(Capability(bell)): Notification) {
-        // A driver may have named one that is none.
-        let _ = cx.revoke(Capability(self.bell.swap(bell, SeqCst)));
-    }
-
-    fn bell(&self) -> Notification {
-        Notification(Capability(self.bell.load(SeqCst)))
+    pub fn new(cx: &Context) -> Result<Self> {
+        Ok(Self { bell: Bell::new(cx.notification_new()?), due: Instant::NEVER.0.into() })
     }
 
     pub fn due(&self) -> Instant {
         Instant(self.due.load(SeqCst))
     }
 
-    /// Has the timers run at `deadline`, or before. It wakes the thread only if that is sooner
+    /// Has the timers run at `deadline`, or before. It wakes their thread only if that is sooner
     /// than it meant to.
-    pub fn set(&self, cx: &Context, deadline: Instant) {
+    pub fn set(&self, call: &Call, deadline: Instant) {
         if deadline.0 < self.due.fetch_min(deadline.0, SeqCst) {
+            let bell = call.net.drivers.first().map_or(&self.bell, |first| &first.bell);
             // If the driver has died, the thread is awake already.
-            let _ = cx.notification_signal(self.bell());
+            let _ = call.cx.notification_signal(bell.notification());
         }
     }
 
-    /// The same for the thread itself, which needs no waking.
+    /// The same for the timers' thread itself, which needs no waking.
     pub fn keep(&self, deadline: Instant) {
         self.due.fetch_min(deadline.0, SeqCst);
     }
@@ -53,13 +71,5 @@ impl Alarm {
             self.due.store(Instant::NEVER.0, SeqCst);
         }
         is_due
-    }
-
-    /// Sleeps until `deadline` or a signal. It fails if the notification has been revoked.
-    pub fn sleep(&self, cx: &Context, deadline: Instant) -> Result<()> {
-        match cx.notification_wait(self.bell(), deadline) {
-            Err(Error::TIMEDOUT) => Ok(()),
-            outcome => outcome,
-        }
     }
 }

@@ -61,7 +61,7 @@ enum Phase {
 /// What outlives the service of a client: its lease, and when that ends.
 #[derive(Wire)]
 pub(crate) struct SavedClient {
-    interface: u32,
+    pub interface: u32,
     lease: Option<(Lease, Instant)>,
 }
 
@@ -138,7 +138,7 @@ impl Client {
             self.transaction = call.net.secret.draw() as u32;
         }
         (self.phase, self.attempts, self.deadline) = (phase, 0, deadline);
-        call.net.alarm.set(call.cx, deadline);
+        call.net.alarm.set(call, deadline);
     }
 
     /// Sends the message that is due.
@@ -275,7 +275,7 @@ impl Call<'_> {
         if clients.iter().all(|client| client.interface != interface) {
             let (transaction, deadline) = (self.net.secret.draw() as u32, self.now());
             clients.push(Client { interface, transaction, phase, attempts: 0, deadline })?;
-            self.net.alarm.set(self.cx, deadline);
+            self.net.alarm.set(self, deadline);
             self.net.topology.note_change(self.cx);
         }
         Ok(())
@@ -294,7 +294,10 @@ impl Call<'_> {
 
     pub(crate) fn restore_dhcp(&self, clients: &[SavedClient]) -> Result<()> {
         for &SavedClient { interface, lease } in clients {
-            let bound = lease.map(|(lease, expiry)| Phase::Bound { lease, expiry });
+            let bound = lease.map(|(mut lease, expiry)| {
+                lease.address.interface = interface;
+                Phase::Bound { lease, expiry }
+            });
             match self.add_client(interface, bound.unwrap_or(Phase::Discovering)) {
                 Ok(()) | Err(Error::NODEV | Error::OPNOTSUPP) => {}
                 Err(error) => return Err(error),

@@ -1,7 +1,7 @@
 //! TCP/IP. `docs/network.md` describes the design.
 //!
 //! What a program sends is carried, on its own thread, to a link or to the socket that receives
-//! it. The service's one thread takes what links receive, and runs the timers.
+//! it. A thread for each driver takes what its links receive, and the first also runs the timers.
 //!
 //! Locks are taken in this order: a socket, a TCP connection, a listener, ports, flows, a device.
 //! Those of the topology, the timers and memory come last. A packet is delivered locally only by a
@@ -27,16 +27,12 @@ pub mod topology;
 
 use alarm::Alarm;
 use core::cell::Cell;
-use core::time::Duration;
 use counters::{Counter, Counters};
-use mortise_fallible::{Box, try_box};
-use mortise_interfaces::links::{Attachment, Link, Links};
+use mortise_fallible::{Box, Vec, try_box};
+use mortise_interfaces::links::Links;
 use mortise_interfaces::network::Network;
 use mortise_interfaces::processes::{Pid, Privileges, Processes};
 use mortise_service::{Context, Error, Instant, Mutex, Result, Service};
-
-/// How often a driver that has died is asked whether it is back.
-const ATTACH_INTERVAL: Duration = Duration::from_millis(2);
 
 /// The service.
 pub struct Server {
@@ -47,7 +43,7 @@ pub struct Server {
     topology: topology::Shared,
     /// What has happened to packets, on all interfaces.
     pub counters: Counters,
-    intake: Mutex<link::Intake>,
+    drivers: Vec<link::Driver>,
     fragments: Mutex<ip::Fragments>,
     errors: ip::ErrorBudget,
     dhcp: Mutex<dhcp::Clients>,
@@ -62,8 +58,8 @@ pub struct Server {
 pub struct Peers {
     /// For a caller's privileges.
     pub proc: &'static dyn Processes,
-    /// The driver of its links.
-    pub virtio_net: &'static dyn Links,
+    /// The drivers of its links, which are numbered in this order.
+    pub links: &'static [&'static dyn Links],
 }
 
 /// The service, as one call or one round of its thread sees it.
@@ -90,6 +86,17 @@ impl Call<'_> {
         caller.credentials.has(privileges).then_some(()).ok_or(Error::PERM)
     }
 
+    /// Runs the timers that are due, and returns when the next is.
+    fn run_timers(&self) -> Instant {
+        if self.net.alarm.take_due(self) {
+            self.expire_connections();
+            self.expire_neighbours();
+            self.expire_fragments();
+            self.expire_leases();
+        }
+        self.net.alarm.due()
+    }
+
     fn count(&self, counter: Counter) {
         self.net.counters.add(counter, 1);
     }
@@ -101,34 +108,11 @@ impl Server {
         Call { net: self, cx, now: Cell::new(Instant::NEVER) }
     }
 
-    /// One round of the service's thread: a batch from each link, then the timers that are due.
-    /// Returns when the next round is needed, if no packet arrives before.
+    /// One round of each of the service's threads. Returns when the next is needed, if no packet
+    /// arrives before.
     pub fn poll(&self, cx: &Context) -> Instant {
-        let call = self.call(cx);
-        let more = call.serve_links();
-        if self.alarm.take_due(&call) {
-            call.expire_connections();
-            call.expire_neighbours();
-            call.expire_fragments();
-            call.expire_leases();
-        }
-        if more { Instant(0) } else { self.alarm.due() }
-    }
-
-    /// Keeps the timers running until the driver is back.
-    fn reattach(&self, cx: &Context) -> Result<()> {
-        self.alarm.ring_through(cx, cx.notification_new()?);
-        loop {
-            let driver = self.peers.virtio_net;
-            let is_given_up = cx.peer_generation(driver) == Err(Error::IO);
-            let retry = if is_given_up { Instant::NEVER } else { cx.now() + ATTACH_INTERVAL };
-            // The pause comes first, or a driver whose notification is useless would have it spin.
-            self.alarm.sleep(cx, self.poll(cx).min(retry))?;
-            if let Ok(attachment) = driver.attach(cx, cx.unit()) {
-                self.alarm.ring_through(cx, attachment.events);
-                return Ok(());
-            }
-        }
+        let next = self.drivers.iter().map(|driver| driver.round(self, cx)).min();
+        next.unwrap_or(Instant::NEVER).min(self.call(cx).run_timers())
     }
 }
 
@@ -138,23 +122,16 @@ impl Service for Server {
     const HAS_THREAD: bool = true;
 
     fn start(cx: &Context, peers: Peers) -> Result<Self> {
-        let attachment = match peers.virtio_net.attach(cx, cx.unit()) {
-            // The driver has been given up, and loopback can do without it.
-            Err(Error::IO) => Attachment { events: cx.notification_new()?, links: 0 },
-            attachment => attachment?,
-        };
         let mut topology = topology::Topology::with_loopback()?;
-        for link in (0..attachment.links).map(Link) {
-            topology.add_link(link, peers.virtio_net.properties(cx, link)?)?;
-        }
+        let drivers = link::Driver::attach_all(cx, peers.links, &mut topology)?;
         Ok(Self {
             peers,
-            alarm: Alarm::new(attachment.events),
+            alarm: Alarm::new(cx)?,
             secret: secret::Secret::new(cx),
             memory: memory::Memory::new(cx)?,
             topology: topology::Shared::new(cx, topology)?,
             counters: Counters::default(),
-            intake: Mutex::new(link::Intake::new(attachment.links)?),
+            drivers,
             fragments: Mutex::default(),
             errors: ip::ErrorBudget::default(),
             dhcp: Mutex::default(),
@@ -166,10 +143,11 @@ impl Service for Server {
     }
 
     fn run(&'static self, cx: &Context) -> Result<()> {
+        if let Some(driver) = self.drivers.first() {
+            return driver.serve(self, cx);
+        }
         loop {
-            if self.alarm.sleep(cx, self.poll(cx)).is_err() {
-                self.reattach(cx)?;
-            }
+            self.alarm.bell.sleep(cx, self.poll(cx))?;
         }
     }
 }

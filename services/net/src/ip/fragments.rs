@@ -87,7 +87,7 @@ impl Call<'_> {
                 let (deadline, bytes, parts) = (self.now() + PATIENCE, Vec::new(), Vec::new());
                 all.push(Partial { key, deadline, bytes, parts, has_end: false })
                     .or(Err(FAILED))?;
-                self.net.alarm.keep(deadline);
+                self.net.alarm.set(self, deadline);
                 all.len() - 1
             }
         };

@@ -1,6 +1,6 @@
 //! Frames for one station, laid out as a driver takes them.
 
-use super::{Device, Hardware};
+use super::{Device, Hardware, Port};
 use crate::Call;
 use crate::memory::{Buffer, Shelf};
 use mortise_interfaces::links::{HEADER_BYTES, Packet};
@@ -97,10 +97,8 @@ impl Batch {
         let (first, end, unsent) = (self.first, self.end, self.unsent());
         let (table, frames) =
             (&self.buffer[first.entry..end.entry], &self.buffer[first.frame..end.frame]);
-        let driver = call.net.peers.virtio_net;
-        let link = device.link.ok_or(Error::NODEV);
-        let taken = match link.and_then(|link| driver.transmit(call.cx, link, table, frames.into()))
-        {
+        let transmit = |port: Port| port.peer.transmit(call.cx, port.link, table, frames.into());
+        let taken = match device.port.ok_or(Error::NODEV).and_then(transmit) {
             Ok(taken) => taken,
             // Those that it had when it died are not offered again, since one may be the cause.
             Err(Error::RESTARTED_UNDELIVERED) => return false,

@@ -146,7 +146,7 @@ impl Call<'_> {
             if let Some(hardware) = hardware {
                 device.learn(self, target_addr.into(), hardware, Reachability::Reachable);
             }
-        } else if device.link.is_some() && packet.arrival.is_own(target_addr.into()) {
+        } else if device.port.is_some() && packet.arrival.is_own(target_addr.into()) {
             let (mut flags, mut asker) =
                 (NdiscNeighborFlags::OVERRIDE, IPV6_LINK_LOCAL_ALL_NODES.into());
             if !source.is_unspecified() {

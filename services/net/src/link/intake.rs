@@ -1,6 +1,6 @@
 //! Taking frames from the links.
 
-use super::Device;
+use super::{Device, Driver};
 use crate::Call;
 use crate::counters::Counter;
 use crate::ip::{Arrival, Verdict};
@@ -22,24 +22,26 @@ pub struct Intake {
 }
 
 impl Intake {
-    pub fn new(links: u8) -> Result<Self> {
+    pub fn new() -> Result<Self> {
         let mut frames = Vec::new();
-        frames.resize_with(if links == 0 { 0 } else { INTAKE_BYTES }, || 0)?;
+        frames.resize_with(INTAKE_BYTES, || 0)?;
         Ok(Self { packets: [Packet::default(); MAX_BATCH], frames })
     }
 }
 
 impl Call<'_> {
-    /// Deals with one batch from each link, and says whether there are more.
-    pub(crate) fn serve_links(&self) -> bool {
+    /// Deals with one batch from each link of `driver`, and says whether there are more.
+    pub(crate) fn serve_links(&self, driver: &Driver) -> bool {
         let (topology, mut more) = (self.topology(), false);
-        let Intake { packets, frames } = &mut *self.net.intake.lock(self.cx);
+        let Intake { packets, frames } = &mut *driver.intake.lock(self.cx);
         for interface in topology.interfaces() {
             let device = &*interface.device;
-            let Some(link) = device.link else { continue };
+            let Some(port) = device.port.filter(|port| port.driver == driver.number) else {
+                continue;
+            };
             device.resume(self);
             let (table, into) = (packets.as_mut_bytes().into(), frames[..].as_mut().into());
-            let Ok(arrivals) = self.net.peers.virtio_net.receive(self.cx, link, table, into) else {
+            let Ok(arrivals) = port.peer.receive(self.cx, port.link, table, into) else {
                 continue;
             };
             more |= arrivals.more;

@@ -2,19 +2,21 @@
 
 mod batch;
 mod discovery;
+mod driver;
 mod intake;
 mod neighbours;
 
 pub(crate) use batch::Batch;
-pub(crate) use intake::Intake;
+pub(crate) use driver::{Driver, Port};
 pub use neighbours::{Neighbour, Reachability};
 
 use crate::Call;
 use crate::counters::Traffic;
 use crate::topology::{Cast, LOOPBACK, Path};
 use core::net::IpAddr;
+use intake::Intake;
 use mortise_fallible::VecDeque;
-use mortise_interfaces::links::{Link, Offloads, Properties};
+use mortise_interfaces::links::{Offloads, Properties};
 use mortise_service::Mutex;
 use neighbours::Neighbours;
 
@@ -39,7 +41,7 @@ pub struct Device {
     /// What it has sent.
     pub sent: Traffic,
     pub(crate) offloads: Offloads,
-    link: Option<Link>,
+    port: Option<Port>,
     egress: Mutex<Egress>,
 }
 
@@ -60,27 +62,27 @@ impl Device {
             received: Traffic::default(),
             sent: Traffic::default(),
             offloads: Offloads::empty(),
-            link: None,
+            port: None,
             egress: Mutex::default(),
         }
     }
 
-    pub(crate) fn of_link(index: u32, link: Link, properties: Properties) -> Self {
+    pub(crate) fn of_link(index: u32, port: Port, properties: Properties) -> Self {
         let Properties { address: hardware, mtu, offloads, .. } = properties;
         Self {
             index,
             hardware,
             max_mtu: mtu.into(),
             offloads,
-            link: Some(link),
+            port: Some(port),
             ..Self::loopback()
         }
     }
 
     /// Whether it is connected, which it asks the driver.
     pub fn has_carrier(&self, call: &Call) -> bool {
-        let properties = |link| call.net.peers.virtio_net.properties(call.cx, link);
-        self.link.is_none_or(|link| properties(link).is_ok_and(|link| link.carrier))
+        let properties = |port: Port| port.peer.properties(call.cx, port.link);
+        self.port.is_none_or(|port| properties(port).is_ok_and(|link| link.carrier))
     }
 
     /// Counts packets that `lo` has carried.

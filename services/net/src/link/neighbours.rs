@@ -138,7 +138,7 @@ impl Device {
             if state == Reachability::Reachable { call.now() + LIFETIME } else { Instant::NEVER };
         *neighbour =
             Neighbour { hardware: Some(hardware), state, questions: 0, deadline, ..*neighbour };
-        call.net.alarm.set(call.cx, deadline);
+        call.net.alarm.set(call, deadline);
         while let Some(batch) = egress.neighbours.unpark(address) {
             self.send(call, egress, hardware, batch);
         }
@@ -161,7 +161,7 @@ impl Device {
             };
             (neighbour.state, neighbour.asker) = (Reachability::Asked, source);
             (neighbour.questions, neighbour.deadline) = (1, call.now() + PATIENCE);
-            call.net.alarm.set(call.cx, neighbour.deadline);
+            call.net.alarm.set(call, neighbour.deadline);
             self.ask(call, egress, source, address);
         }
         if let Some(hardware) = hardware {

@@ -66,7 +66,7 @@ impl Call<'_> {
         connection.place.store(place, Relaxed);
         timers.sift(place);
         drop(timers);
-        self.net.alarm.set(self.cx, deadline);
+        self.net.alarm.set(self, deadline);
         Ok(())
     }
 

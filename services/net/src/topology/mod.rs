@@ -10,13 +10,13 @@ pub use path::{Cast, Hints, Path};
 pub use prefix::{Prefix, is_link_local};
 
 use crate::Call;
-use crate::link::Device;
+use crate::link::{Device, Port};
 use core::fmt::Write;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 use mortise_fallible::{Arc, Vec};
-use mortise_interfaces::links::{Link, Properties};
+use mortise_interfaces::links::Properties;
 use mortise_interfaces::network::InterfaceName;
 use mortise_service::{Context, Error, Mutex, Readiness, Result, Token, Wire};
 
@@ -153,14 +153,14 @@ impl Topology {
     }
 
     /// Adds the interface of a link. It fails with `PROTO` if no packet could cross that.
-    pub(crate) fn add_link(&mut self, link: Link, properties: Properties) -> Result<()> {
+    pub(crate) fn add_link(&mut self, port: Port, properties: Properties) -> Result<()> {
         if usize::from(properties.mtu) < MIN_MTU {
             return Err(Error::PROTO);
         }
         let mut name = InterfaceName::EMPTY;
-        write!(name, "eth{}", link.0)?;
+        write!(name, "eth{}", self.interfaces.len() - 1)?;
         let index = LOOPBACK + self.interfaces.len() as u32;
-        self.add_interface(name, Device::of_link(index, link, properties))
+        self.add_interface(name, Device::of_link(index, port, properties))
     }
 
     fn add_interface(&mut self, name: InterfaceName, device: Device) -> Result<()> {

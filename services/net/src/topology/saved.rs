@@ -2,15 +2,17 @@
 //!
 //! They are four lists of words, each after its length, which the service's client keeps.
 
-use super::{Address, MAX_ENTRIES, Route};
+use super::{Address, LOOPBACK, MAX_ENTRIES, Route, Topology};
 use crate::Call;
 use crate::dhcp::SavedClient;
+use crate::link::Hardware;
 use mortise_fallible::Vec;
 use mortise_interfaces::network::InterfaceName;
 use mortise_service::{Error, Result, Wire};
 
 #[derive(Wire)]
 struct SavedInterface {
+    hardware: Hardware,
     name: InterfaceName,
     mtu: usize,
     is_up: bool,
@@ -38,8 +40,12 @@ impl Call<'_> {
     pub(crate) fn save(&self) -> Result<Vec<u64>> {
         let (topology, mut words) = (self.topology(), Vec::new());
         let interfaces = topology.interfaces.iter();
-        let interfaces =
-            interfaces.map(|it| SavedInterface { name: it.name, mtu: it.mtu, is_up: it.is_up });
+        let interfaces = interfaces.map(|it| SavedInterface {
+            hardware: it.device.hardware,
+            name: it.name,
+            mtu: it.mtu,
+            is_up: it.is_up,
+        });
         put_list(&mut words, &Vec::collect(interfaces)?)?;
         put_list(&mut words, &topology.addresses)?;
         put_list(&mut words, &topology.routes)?;
@@ -47,14 +53,22 @@ impl Call<'_> {
         Ok(words)
     }
 
-    /// What belongs to a link that has gone is left out.
+    /// What belongs to a link that has gone is left out, and the others close ranks.
     pub(crate) fn restore(&self, mut words: &[u64]) -> Result<()> {
         let interfaces = take_list::<SavedInterface>(&mut words)?;
         let mut addresses = take_list::<Address>(&mut words)?;
         let mut routes = take_list::<Route>(&mut words)?;
-        let clients = take_list::<SavedClient>(&mut words)?;
+        let mut clients = take_list::<SavedClient>(&mut words)?;
+        let heirs = self.topology().heirs(&interfaces)?;
+        let renumber = |index: &mut u32| {
+            *index = heirs.get(index.wrapping_sub(LOOPBACK) as usize).map_or(0, |&heir| heir);
+        };
+        addresses.iter_mut().for_each(|address| renumber(&mut address.interface));
+        routes.iter_mut().for_each(|route| renumber(&mut route.interface));
+        clients.iter_mut().for_each(|client| renumber(&mut client.interface));
         self.reconfigure(|topology| {
-            for (interface, saved) in topology.interfaces.iter_mut().zip(&interfaces) {
+            for (&heir, saved) in heirs.iter().zip(&interfaces) {
+                let Ok(interface) = topology.interface_mut(heir) else { continue };
                 (interface.name, interface.is_up) = (saved.name, saved.is_up);
                 interface.mtu = saved.mtu.max(super::MIN_MTU).min(interface.device.max_mtu);
             }
@@ -64,5 +78,18 @@ impl Call<'_> {
             Ok(())
         })?;
         self.restore_dhcp(&clients)
+    }
+}
+
+impl Topology {
+    /// The index that each of `saved` has now, or zero. Links are known by their Ethernet addresses.
+    fn heirs(&self, saved: &[SavedInterface]) -> Result<Vec<u32>> {
+        let mut heirs = Vec::new();
+        for old in saved {
+            let mut devices = self.interfaces.iter().map(|interface| &interface.device);
+            let heir = devices.find(|it| it.hardware == old.hardware && !heirs.contains(&it.index));
+            heirs.push(heir.map_or(0, |device| device.index))?;
+        }
+        Ok(heirs)
     }
 }

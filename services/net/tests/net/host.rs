@@ -154,8 +154,8 @@ impl Host {
             incoming: Mutex::default(),
             failure: Mutex::default(),
         }));
-        let server =
-            Box::leak(Box::new(Server::start(&cx, Peers { proc, virtio_net: driver }).unwrap()));
+        let links = vec![driver as &dyn Links].leak();
+        let server = Box::leak(Box::new(Server::start(&cx, Peers { proc, links }).unwrap()));
         server.seed(&cx, std::array::from_fn(|index| number * index as u8)).unwrap();
         server.call(&cx).reconfigure(|topology| topology.bring_up(ETH0)).unwrap();
         Self { machine, cx, server, driver, proc }
@@ -175,7 +175,8 @@ impl Host {
 
     /// A new instance of the service on the same machine, with `driver`.
     pub fn restarted(&self, driver: &'static dyn Links) -> Result<Self> {
-        let server = Server::start(&self.cx, Peers { proc: self.proc, virtio_net: driver })?;
+        let server =
+            Server::start(&self.cx, Peers { proc: self.proc, links: vec![driver].leak() })?;
         Ok(Self { server: Box::leak(Box::new(server)), ..*self })
     }
 
