@@ -10,8 +10,8 @@ use crate::sync::SpinLock;
 use crate::thread::wait::{self, Enlisted, Key};
 use crate::thread::{Group, scheduler};
 use crate::unit::{self, Unit};
-use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::{AtomicBool, AtomicU64};
 use mortise_fallible::{Arc, IdSet, Vec};
 use mortise_service::system::Capability;
 use mortise_service::{Error, Instant, Result};
@@ -167,10 +167,10 @@ pub fn revoke(user: &Unit, capability: Capability) -> Result<()> {
     object.map(end).ok_or(Error::STALE)
 }
 
-/// A flag to sleep on.
+/// Flags to sleep on, one for each cause.
 #[derive(Default)]
 pub struct Notification {
-    raised: AtomicBool,
+    raised: AtomicU64,
     revoked: AtomicBool,
 }
 
@@ -180,18 +180,22 @@ impl Notification {
     }
 
     pub fn raise(&self) {
-        self.raised.store(true, SeqCst);
+        self.raise_for(0);
+    }
+
+    pub fn raise_for(&self, cause: u8) {
+        self.raised.fetch_or(1 << (cause % 64), SeqCst);
         wait::wake_all(self.key());
     }
 
-    /// Sleeps, for a thread inside `unit`, until the flag is raised; and lowers it.
-    pub fn wait(&self, unit: &Unit, deadline: Instant) -> Result<()> {
+    /// Sleeps, for a thread inside `unit`, until a flag is raised; and lowers and returns them all.
+    pub fn wait(&self, unit: &Unit, deadline: Instant) -> Result<u64> {
         let _enlisted = Enlisted::new(self.key(), || ());
         loop {
             if self.revoked.load(SeqCst) || unit.is_dead() {
                 return Err(Error::STALE);
-            } else if self.raised.swap(false, SeqCst) {
-                return Ok(());
+            } else if let causes @ 1.. = self.raised.swap(0, SeqCst) {
+                return Ok(causes);
             } else if clock::now() >= deadline {
                 return Err(Error::TIMEDOUT);
             }

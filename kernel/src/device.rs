@@ -28,7 +28,16 @@ pub enum Registers {
 pub struct Device {
     registers: Registers,
     line: Option<arch::Line>,
+    /// Where its registers really are, if its holder may map them.
+    mappable: Option<Aperture>,
     revoked: AtomicBool,
+}
+
+/// What a line raises.
+struct Listener {
+    line: arch::Line,
+    notification: Arc<Notification>,
+    cause: u8,
 }
 
 /// References to frames that a device may be reaching.
@@ -41,7 +50,7 @@ impl Drop for Pinned {
 }
 
 static CONSOLE: Once<(Registers, arch::Line, SerialKind)> = Once::new();
-static LISTENERS: SpinLock<Vec<(arch::Line, Arc<Notification>)>> = SpinLock::new(Vec::new());
+static LISTENERS: SpinLock<Vec<Listener>> = SpinLock::new(Vec::new());
 /// The registers that the manifest gives to units, by their indices.
 static ASSIGNED: SpinLock<Vec<(u8, Aperture, Registers)>> = SpinLock::new(Vec::new());
 
@@ -70,21 +79,41 @@ pub fn console() -> Result<(Device, SerialKind)> {
 
 /// Passes an interrupt on. The architecture has silenced the line, if it is level-triggered.
 pub fn interrupt(line: arch::Line) {
-    if let Some((_, listener)) = LISTENERS.lock().iter().find(|entry| entry.0 == line) {
-        listener.raise();
+    if let Some(listener) = LISTENERS.lock().iter().find(|it| it.line == line) {
+        listener.notification.raise_for(listener.cause);
     }
 }
 
 impl Device {
     pub fn new(registers: Registers, line: Option<arch::Line>) -> Self {
-        Self { registers, line, revoked: AtomicBool::new(false) }
+        Self { registers, line, mappable: None, revoked: AtomicBool::new(false) }
+    }
+
+    /// The registers in `aperture`, which is not RAM.
+    pub fn at(aperture @ Aperture { address, bytes }: Aperture) -> Result<Self> {
+        let address = window::map_registers(PhysAddr(address), bytes)?;
+        Ok(Self {
+            mappable: Some(aperture),
+            ..Self::new(Registers::Memory { address, bytes }, None)
+        })
+    }
+
+    pub fn loan(&self) -> Result<Self> {
+        self.check().map(|()| Self::new(self.registers, self.line))
+    }
+
+    pub fn mappable(&self) -> Result<Aperture> {
+        self.check().and(self.mappable.ok_or(Error::PERM))
+    }
+
+    #[inline]
+    fn check(&self) -> Result<()> {
+        if self.revoked.load(SeqCst) { Err(Error::STALE) } else { Ok(()) }
     }
 
     /// Reads `register`, or writes `value` to it.
     pub fn access(&self, Register { offset, width }: Register, value: Option<u32>) -> Result<u32> {
-        if self.revoked.load(SeqCst) {
-            return Err(Error::STALE);
-        }
+        self.check()?;
         let (offset, size) = (u64::from(offset), 1 << width as u32);
         let address = match self.registers {
             Registers::Memory { address, bytes } if offset + size <= bytes => address + offset,
@@ -109,20 +138,21 @@ impl Device {
         Ok(read)
     }
 
-    pub fn arm(&self, listener: Arc<Notification>) -> Result<()> {
+    pub fn arm(&self, notification: Arc<Notification>, cause: u8) -> Result<()> {
         let (line, mut listeners) = (self.line.ok_or(Error::INVAL)?, LISTENERS.lock());
-        if self.revoked.load(SeqCst) {
-            return Err(Error::STALE);
+        self.check()?;
+        let listener = Listener { line, notification, cause };
+        match listeners.iter_mut().find(|it| it.line == line) {
+            Some(earlier) => *earlier = listener,
+            None => listeners.push(listener)?,
         }
-        listeners.retain(|entry| entry.0 != line);
-        listeners.push((line, listener))?;
         line.unmask();
         Ok(())
     }
 
     pub fn revoke(&self) {
         self.revoked.store(true, SeqCst);
-        LISTENERS.lock().retain(|entry| Some(entry.0) != self.line);
+        LISTENERS.lock().retain(|it| Some(it.line) != self.line);
     }
 }
 

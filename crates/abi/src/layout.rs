@@ -35,6 +35,11 @@ pub const DOMAIN_WINDOW: u64 = 0xffff_fffc_0000_0000;
 /// so that an address names one unit in a debugger or a fault report.
 pub const PROCESS_WINDOW: u64 = 0x10_0000_0000;
 
+/// What a process adds to the physical address of a device that it has mapped.
+pub const DEVICE_WINDOW: u64 = 1 << 46;
+/// The largest arena. It lies at the end of the heap's part of a slot.
+pub const MAX_ARENA_BYTES: usize = 128 << 20;
+
 /// Offset in a slot of the unit's linked image.
 pub const IMAGE_OFFSET: u64 = 0x1_0000;
 /// Offset in a slot of the readiness tokens, and the end of the room for the image.

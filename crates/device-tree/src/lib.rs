@@ -6,6 +6,7 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod excerpt;
 mod node;
 
 use core::iter;
@@ -133,6 +134,21 @@ impl<'a> Tree<'a> {
     /// The node that others refer to by `phandle`.
     pub fn referred(self, phandle: u32) -> Option<Node<'a>> {
         self.nodes().find(|node| node.cell("phandle") == Some(phandle))
+    }
+
+    /// Where `pin`, from 1 to 4, of `function` on the first PCI bus leads.
+    pub fn pci_interrupt(self, function: u8, pin: u8) -> Option<Interrupt> {
+        /// An entry is the function's three cells of address, the pin, and the controller's handle.
+        const CHILD_CELLS: usize = 5;
+        let host = self.compatible("pci-host-ecam-generic").next()?;
+        let (map, mask) = (host.property("interrupt-map")?, host.property("interrupt-map-mask")?);
+        let controller = self.referred(cell(map, 4 * CELL_BYTES)?)?;
+        let skipped = CHILD_CELLS + controller.cell("#address-cells").unwrap_or(0).min(4) as usize;
+        let wanted = [(0, u32::from(function) << 8), (3 * CELL_BYTES, pin.into())];
+        let entry = map.chunks_exact((skipped + 3) * CELL_BYTES).find(|entry| {
+            wanted.iter().all(|&(at, value)| cell(entry, at) == cell(mask, at).map(|it| it & value))
+        })?;
+        Interrupt::read(&entry[skipped * CELL_BYTES..])
     }
 
     /// The machine's RAM, less what the firmware has set aside.

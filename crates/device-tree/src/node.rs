@@ -30,8 +30,18 @@ impl<'a> Node<'a> {
         Some(Self { depth: self.depth.checked_sub(1)?, ..self })
     }
 
+    /// Where it begins in the tree's structure.
+    pub(crate) fn offset(self) -> usize {
+        self.path[self.depth] as usize
+    }
+
+    /// Whether it is `other`, or below that.
+    pub fn is_within(self, other: Node<'_>) -> bool {
+        self.depth >= other.depth && self.path[other.depth] == other.path[other.depth]
+    }
+
     fn tokens(self) -> impl Iterator<Item = Token<'a>> {
-        self.tree.tokens(self.path[self.depth] as usize).map(|(_, token)| token)
+        self.tree.tokens(self.offset()).map(|(_, token)| token)
     }
 
     pub(crate) fn is_top(self, name: &str) -> bool {
@@ -79,7 +89,8 @@ impl<'a> Node<'a> {
         self.lists("compatible", model)
     }
 
-    pub(crate) fn is_enabled(self) -> bool {
+    /// Whether its `status` lets it be used.
+    pub fn is_enabled(self) -> bool {
         self.strings("status").next().is_none_or(|status| status.starts_with(b"ok"))
     }
 
@@ -116,16 +127,32 @@ impl<'a> Node<'a> {
         parent.translate(mapped?)
     }
 
-    /// Its first interrupt, if that is a shared one of a GIC.
+    /// The node that its interrupts go to.
+    pub fn interrupt_controller(self) -> Option<Self> {
+        let mut line = core::iter::successors(Some(self), |node| node.parent());
+        self.tree.referred(line.find_map(|node| node.cell("interrupt-parent"))?)
+    }
+
+    /// Its interrupts, up to the first that is not a shared one of a GIC.
+    pub fn interrupts(self) -> impl Iterator<Item = Interrupt> {
+        let is_gic = |controller: Self| controller.cell("#interrupt-cells") == Some(3);
+        let cells = self.property("interrupts");
+        let cells = cells.filter(|_| self.interrupt_controller().is_some_and(is_gic));
+        cells.unwrap_or_default().chunks_exact(3 * CELL_BYTES).map_while(Interrupt::read)
+    }
+
+    /// The first of those.
     pub fn interrupt(self) -> Option<Interrupt> {
+        self.interrupts().next()
+    }
+}
+
+impl Interrupt {
+    /// From a GIC's three cells.
+    pub(crate) fn read(cells: &[u8]) -> Option<Self> {
         const SHARED: u32 = 0;
         const EDGES: u32 = 0b11;
-        let mut line = core::iter::successors(Some(self), |node| node.parent());
-        let controller =
-            self.tree.referred(line.find_map(|node| node.cell("interrupt-parent"))?)?;
-        let cells = self.property("interrupts")?;
         let [kind, number, flags] = [0, 1, 2].map(|index| cell(cells, index * CELL_BYTES));
-        (controller.cell("#interrupt-cells")? == 3 && kind? == SHARED)
-            .then_some(Interrupt { number: number?, is_edge: flags? & EDGES != 0 })
+        (kind? == SHARED).then_some(Self { number: number?, is_edge: flags? & EDGES != 0 })
     }
 }

@@ -81,6 +81,23 @@ fn pi(memory: &[Range<u64>], listed: &[Range<u64>], firmware: &[Range<u64>]) -> 
 }
 
 #[test]
+fn an_excerpt_is_a_tree_with_only_the_nodes_that_are_kept() {
+    let bytes = pi(&[], &[], &[]);
+    let (tree, mut excerpt) = (Tree::new(&bytes).unwrap(), Vec::new());
+    let serial = tree.compatible("arm,pl011").next().unwrap();
+    let kept = [serial, serial.interrupt_controller().unwrap()];
+    let write = |bytes: &[u8]| std::io::Write::write_all(&mut excerpt, bytes);
+    tree.excerpt(|node| kept.iter().any(|kept| kept.is_within(node)), write).unwrap();
+    let excerpt = Tree::new(&excerpt).unwrap();
+    let copy = excerpt.compatible("arm,pl011").next().unwrap();
+    assert_eq!(
+        (copy.registers().next(), copy.interrupt()),
+        (serial.registers().next(), serial.interrupt())
+    );
+    assert_eq!(excerpt.nodes().count(), ["", "soc", "gic", "serial"].len());
+}
+
+#[test]
 fn a_device_is_found_at_the_address_that_the_processor_uses() {
     let bytes = pi(&[], &[], &[]);
     assert_eq!(Tree::extent(bytes.first_chunk().unwrap()), Some(bytes.len()));

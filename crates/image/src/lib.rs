@@ -177,6 +177,8 @@ bitflags::bitflags! {
         const PROGRAMS = 1 << 5;
         /// Reach any device's registers, and allot interrupts.
         const DEVICES = 1 << 6;
+        /// Start more threads of its own.
+        const THREADS = 1 << 7;
     }
 }
 

@@ -1,7 +1,7 @@
 //! Finding devices, and handing them to drivers.
 
-use mortise_service::system::{Device, UnitId};
-use mortise_service::{Context, Result, Wire, interface};
+use mortise_service::system::{Aperture, Device, InterruptMessage, Register, UnitId};
+use mortise_service::{Context, Result, Sink, Wire, interface};
 
 /// A kind of PCI device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
@@ -51,12 +51,15 @@ pub const MAX_EXPOSED_AT_ONCE: usize = 256;
 pub const MAX_EXPOSED: usize = 16_384;
 /// The most ranges of a function's registers that its drivers may ask for.
 pub const MAX_RANGES: usize = 8;
+/// The most messages that a function can be given.
+pub const MAX_MESSAGES: u8 = 8;
 
 /// The devices of the machine's device tree, and the functions on its first PCI bus. A function
 /// that the caller has not claimed gives `NODEV`.
 ///
 /// A device belongs for good to the unit that first claims it, and each new instance of that unit
-/// claims it again.
+/// claims it again. One that the manifest assigns is hidden from other units, and a unit with
+/// such devices sees no others.
 #[interface]
 pub trait Bus {
     /// Claims the first enabled node that is compatible with `model` and has no driver, for the
@@ -87,11 +90,41 @@ pub trait Bus {
     fn interrupt(&self, cx: &Context, function: Function) -> Result<Device>;
 
     /// Says that the driver has reset the function. That frees the frames which were exposed to it,
-    /// by a dead driver too, and lets it reach memory.
+    /// by a dead driver too, and lets it reach memory, the driver's arena included.
     fn activate(&self, cx: &Context, function: Function) -> Result<Reach>;
 
     /// Lets the function read and write `frames`, a list of `Frame`s that the driver holds, at their
     /// physical addresses. They are not reused until the next [`Bus::activate`], whatever becomes of
     /// the driver. Past either limit it gives `NOSPC`.
     fn expose(&self, cx: &Context, function: Function, frames: &[u8]) -> Result<()>;
+
+    /// As [`Bus::claim`], for the next function of any kind that the manifest assigns to `unit`.
+    fn claim_assigned(&self, cx: &Context, unit: UnitId) -> Result<Option<Function>>;
+
+    /// The same for a node, whose registers it gives.
+    fn claim_assigned_node(&self, cx: &Context, unit: UnitId) -> Result<Option<Device>>;
+
+    /// Copies what fits of a device tree with only the nodes that `unit` has claimed, what is below
+    /// and above those, and their interrupt controller. It returns the whole length.
+    fn claimed_tree(&self, cx: &Context, unit: UnitId, into: Sink<'_>) -> Result<usize>;
+
+    /// Gives `unit` shared interrupt `number`, or `NODEV` unless one of its nodes has that.
+    fn node_interrupt(&self, cx: &Context, unit: UnitId, number: u32) -> Result<Device>;
+
+    /// What a base address register maps, if that is memory.
+    fn bar(&self, cx: &Context, function: Function, bar: u8) -> Result<Option<Aperture>>;
+
+    /// Writes to the first 256 bytes of configuration. A base address register gets the value that
+    /// it had, and a function that is cut off from memory stays so.
+    fn configure(&self, cx: &Context, function: Function, at: Register, value: u32) -> Result<()>;
+
+    /// Gives the driver message `index`, below [`MAX_MESSAGES`], to program the function with.
+    fn message(&self, cx: &Context, function: Function, index: u8) -> Result<InterruptMessage>;
+
+    /// Gives the driver the line of the function's interrupt pin. It fails with `BUSY` if another
+    /// function has that line, and with `OPNOTSUPP` if there is none.
+    fn pin(&self, cx: &Context, function: Function) -> Result<Device>;
+
+    /// Lets any driver's function reach the arena of the caller, `unit`, from now on.
+    fn admit(&self, cx: &Context, function: Function, unit: UnitId) -> Result<()>;
 }

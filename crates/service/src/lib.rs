@@ -8,6 +8,7 @@
 
 extern crate self as mortise_service;
 
+mod arena;
 mod context;
 mod error;
 pub mod glue;
@@ -22,6 +23,7 @@ mod time;
 mod unit;
 mod wire;
 
+pub use arena::Arena;
 pub use context::Context;
 pub use error::{Error, Result};
 pub use glue::{Peer, Remote};

@@ -22,6 +22,12 @@ pub trait Service: Send + Sync + Sized + 'static {
         let _ = cx;
         Ok(())
     }
+
+    /// The body of a thread that begins before [`Service::start`] has returned.
+    fn run_early(cx: &Context) -> Result<()> {
+        let _ = cx;
+        Err(Error::AGAIN)
+    }
 }
 
 /// A failure to provoke in a service, to see it contained.
@@ -137,7 +143,7 @@ impl<S: Service> Control for &'static Member<S> {
     #[inline(never)]
     fn run(&self, cx: &Context) -> Result<()> {
         from_kernel(cx)?;
-        self.started().run(cx)
+        self.instance.get().map_or_else(|| S::run_early(cx), |service| service.run(cx))
     }
 
     #[inline(never)]

@@ -192,6 +192,17 @@ impl Basics for Machine {
     }
 
     fn heartbeat(&self) {}
+
+    fn thread_start(&self) -> Result<()> {
+        Err(Error::NOSYS)
+    }
+
+    fn notification_take(&self, notification: Notification, deadline: Instant) -> Result<u64> {
+        match self.notification_wait(notification, deadline) {
+            Err(Error::TIMEDOUT) => Ok(0),
+            outcome => outcome.map(|()| 1),
+        }
+    }
 }
 
 impl Devices for Machine {
@@ -266,5 +277,29 @@ impl Devices for Machine {
 
     fn driver_generation(&self, _: UnitId) -> Result<u32> {
         Err(Error::PERM)
+    }
+
+    fn interrupt_route(&self, _: Device, _: Notification, _: u8) -> Result<()> {
+        Err(Error::STALE)
+    }
+
+    fn device_map(&self, _: Device) -> Result<()> {
+        Err(Error::STALE)
+    }
+
+    fn device_lend(&self, _: Device) -> Result<Device> {
+        Err(Error::STALE)
+    }
+
+    fn arena_map(&self, _: usize) -> Result<(u64, u64)> {
+        Err(Error::NOMEM)
+    }
+
+    fn arena_alias(&self) -> Result<()> {
+        Err(Error::PERM)
+    }
+
+    fn driver_arena(&self, _: UnitId) -> Result<Option<Aperture>> {
+        Ok(None)
     }
 }

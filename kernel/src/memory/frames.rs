@@ -190,6 +190,17 @@ pub fn allocate_for(kind: Kind, payer: Payer) -> Result<PhysAddr> {
     Ok(frame)
 }
 
+/// The first of a run of zeroed frames in the direct map, each with one reference.
+pub fn set_aside(bytes: u64) -> Result<PhysAddr> {
+    let start = FREE.lock().take_run(bytes).ok_or(Error::NOMEM)?;
+    for frame in (0..bytes).step_by(PAGE as usize).map(|offset| start + offset) {
+        begin_use(frame, kind_bits(Kind::System) | 1);
+        // SAFETY: the frame is new, so nothing else uses it.
+        unsafe { initialise(frame, zero(), &Masked::new()) };
+    }
+    Ok(start)
+}
+
 /// Makes `frame` a copy of `original`, to which the caller has a reference.
 ///
 /// # Safety

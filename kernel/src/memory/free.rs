@@ -135,6 +135,17 @@ impl Free {
         Some(found)
     }
 
+    /// Takes `bytes` of frames for the system, from the lowest range that has never been used.
+    pub fn take_run(&mut self, bytes: u64) -> Option<PhysAddr> {
+        let mut ranges = self.zones[0].untouched.iter_mut();
+        // No range but the first may be left empty.
+        let range = ranges.find(|range| range.end - range.start > bytes)?;
+        let start = PhysAddr(range.start);
+        range.start += bytes;
+        self.count(Kind::System, (bytes / PAGE) as i64);
+        Some(start)
+    }
+
     /// Takes back a table that holds only zeros.
     pub fn put_table(&mut self, table: PhysAddr) {
         self.zeroed.push(table);

@@ -88,3 +88,10 @@ pub enum Owner {
     /// User mode.
     User(Sharing),
 }
+
+/// What a process reaches without caching.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Uncached {
+    Registers,
+    Memory,
+}

@@ -124,7 +124,7 @@ impl Basics for Kernel {
     }
 
     fn notification_wait(&self, which: Notification, deadline: Instant) -> Result<()> {
-        watchdog::wait_for(&*notification(which)?, asker(), deadline)
+        watchdog::wait_for(&*notification(which)?, asker(), deadline).map(drop)
     }
 
     fn share(&self, capability: Capability, UnitId(holder): UnitId) -> Result<Capability> {
@@ -161,5 +161,19 @@ impl Basics for Kernel {
 
     fn heartbeat(&self) {
         watchdog::progress();
+    }
+
+    fn thread_start(&self) -> Result<()> {
+        life::add_thread(asker())
+    }
+
+    fn notification_take(&self, which: Notification, deadline: Instant) -> Result<u64> {
+        let notification = notification(which)?;
+        let causes = match deadline {
+            // A look is no sign of progress, or a thread could spin on it unnoticed.
+            Instant(0) => notification.wait(asker(), deadline),
+            _ => watchdog::wait_for(&notification, asker(), deadline),
+        };
+        if causes == Err(Error::TIMEDOUT) { Ok(0) } else { causes }
     }
 }

@@ -3,7 +3,7 @@
 use super::{Kernel, asker, fetch, notification, store};
 use crate::capability::{self, Object};
 use crate::device::{self, Pinned, Registers};
-use crate::memory::{PAGE, PhysAddr, frames, window};
+use crate::memory::{PAGE, PhysAddr, Uncached, frames};
 use crate::sync::Masked;
 use crate::{arch, unit};
 use mortise_fallible::{Arc, Vec};
@@ -75,8 +75,7 @@ impl Devices for Kernel {
         if frames::overlaps_ram(address..end) {
             return Err(Error::PERM);
         }
-        let address = window::map_registers(PhysAddr(address), bytes)?;
-        grant(device::Device::new(Registers::Memory { address, bytes }, None))
+        grant(device::Device::at(Aperture { address, bytes })?)
     }
 
     fn interrupt_new(&self) -> Result<InterruptMessage> {
@@ -176,7 +175,7 @@ impl Devices for Kernel {
     }
 
     fn interrupt_arm(&self, which: Device, listener: Notification) -> Result<()> {
-        device(which)?.arm(notification(listener)?)
+        self.interrupt_route(which, listener, 0)
     }
 
     fn frames_pin(&self, list: Source<'_>, UnitId(holder): UnitId) -> Result<Capability> {
@@ -194,5 +193,34 @@ impl Devices for Kernel {
     fn driver_generation(&self, UnitId(driver): UnitId) -> Result<u32> {
         asker().require(Grants::DEVICES)?;
         unit::all().get(usize::from(driver)).map(unit::Unit::generation).ok_or(Error::INVAL)
+    }
+
+    fn interrupt_route(&self, which: Device, listener: Notification, cause: u8) -> Result<()> {
+        if cause >= 64 {
+            return Err(Error::INVAL);
+        }
+        device(which)?.arm(notification(listener)?, cause)
+    }
+
+    fn device_map(&self, which: Device) -> Result<()> {
+        asker().map_uncached(device(which)?.mappable()?, Uncached::Registers)
+    }
+
+    fn device_lend(&self, which: Device) -> Result<Device> {
+        grant(device(which)?.loan()?)
+    }
+
+    fn arena_map(&self, bytes: usize) -> Result<(u64, u64)> {
+        asker().require(Grants::FRAMES)?;
+        asker().map_arena(bytes as u64)
+    }
+
+    fn arena_alias(&self) -> Result<()> {
+        asker().map_uncached(asker().arena().ok_or(Error::INVAL)?, Uncached::Memory)
+    }
+
+    fn driver_arena(&self, UnitId(driver): UnitId) -> Result<Option<Aperture>> {
+        asker().require(Grants::DEVICES)?;
+        unit::all().get(usize::from(driver)).map(unit::Unit::arena).ok_or(Error::INVAL)
     }
 }

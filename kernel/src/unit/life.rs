@@ -195,17 +195,15 @@ impl Service {
         drop(wiring);
         BOOTED.fetch_or(usize::from(index) + 1 == super::services().len(), Relaxed);
         wait::wake_all(Key::of(self.unit));
-        if wants_thread {
-            thread::spawn(
-                try_box(move |_| self.run(index, generation))?,
-                Role::System,
-                thread::SERVICE_PRIORITY,
-            )?;
-        }
-        Ok(())
+        if wants_thread { self.spawn(index, generation) } else { Ok(()) }
     }
 
-    /// The service's own thread.
+    fn spawn(&'static self, index: u8, generation: u32) -> Result<()> {
+        let body = try_box(move |_| self.run(index, generation))?;
+        thread::spawn(body, Role::System, thread::SERVICE_PRIORITY).map(drop)
+    }
+
+    /// One of the service's own threads.
     fn run(&self, index: u8, generation: u32) {
         thread::current().watch.home.set(self.unit.index());
         let is_same_instance = || self.unit.generation() == generation && !self.unit.is_dead();
@@ -242,6 +240,13 @@ pub fn start(index: u8) -> Result<()> {
         STARTER.store(0, Release);
     }
     result
+}
+
+/// Gives another thread to the service of `unit` that may have more.
+pub fn add_thread(unit: &Unit) -> Result<()> {
+    let mut entitled = unit.members().filter(|(_, it)| it.image.grants.contains(Grants::THREADS));
+    let (index, service) = entitled.next().ok_or(Error::PERM)?;
+    service.spawn(index, unit.generation())
 }
 
 /// Sleeps, for a thread inside `caller`, until service `index` is up, and returns its generation.

@@ -1,5 +1,6 @@
 //! Units and the services in them: where each runs, and whom it may call.
 
+mod arena;
 pub mod life;
 pub mod watchdog;
 
@@ -19,7 +20,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use mortise_abi::layout::{self, MAX_SERVICES, UNIT_BYTES};
 use mortise_fallible::Vec;
 use mortise_image::{Board, Grants, Mechanisms, Placement};
-use mortise_service::system::{Permissions, ServiceState, Sharing};
+use mortise_service::system::{Aperture, Permissions, ServiceState, Sharing};
 use mortise_service::{Error, Result, Short};
 use spin::Once;
 
@@ -93,6 +94,7 @@ pub struct Unit {
     pub limits: watchdog::Limits,
     /// What it has asked for, and not given back.
     heap_bytes: AtomicU64,
+    arena: Once<Aperture>,
     last_death: SpinLock<Short<96>>,
 }
 
@@ -254,6 +256,7 @@ impl Unit {
             objects: Objects::new(),
             limits: watchdog::Limits::none(),
             heap_bytes: AtomicU64::new(0),
+            arena: Once::new(),
             last_death: SpinLock::new(Short::EMPTY),
         }
     }
@@ -375,7 +378,7 @@ impl Unit {
     }
 
     fn check_heap(&self, Range { start, end }: &Range<u64>) -> Result<u64> {
-        let heap = self.base() + layout::HEAP_OFFSET..=self.base() + layout::OBJECTS_OFFSET;
+        let heap = self.base() + layout::HEAP_OFFSET..=self.heap_end();
         let is_valid = heap.contains(start) && heap.contains(end) && (start | end) % PAGE == 0;
         end.checked_sub(*start).filter(|_| is_valid && !self.is_kernel()).ok_or(Error::INVAL)
     }
@@ -393,7 +396,7 @@ impl Unit {
         self.space().unmap(range)
     }
 
-    /// The frames of its image, heap and stacks.
+    /// The frames of its image, heap, arena and stacks.
     pub fn frames(&self) -> u64 {
         if self.is_kernel() || self.is_dead() {
             return 0;
@@ -404,7 +407,7 @@ impl Unit {
             .flat_map(|image| &image.segments)
             .map(|segment| segment.bytes)
             .sum();
-        let heap = self.heap_bytes.load(Relaxed);
+        let heap = self.heap_bytes.load(Relaxed) + self.arena().map_or(0, |arena| arena.bytes);
         let Census { busy, idle, .. } = self.pool.census();
         (image + heap + (busy + idle) as u64 * layout::STACK_BYTES).div_ceil(PAGE)
     }

@@ -91,7 +91,7 @@ pub fn wait_for_lock(unit: &Unit, lock: Key, owner: ThreadId, must_sleep: impl F
 }
 
 /// Sleeps on `notification`, for a thread inside `unit`.
-pub fn wait_for(notification: &Notification, unit: &Unit, deadline: Instant) -> Result<()> {
+pub fn wait_for(notification: &Notification, unit: &Unit, deadline: Instant) -> Result<u64> {
     progress();
     let is_watched =
         deadline == Instant::NEVER && thread::current().watch.home.get() != unit.index();

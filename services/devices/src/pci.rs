@@ -8,7 +8,9 @@ const IDENTITY: u8 = 0x00;
 const COMMAND: u8 = 0x04;
 const HEADER: u8 = 0x0c;
 const FIRST_BAR: u8 = 0x10;
+const EXPANSION_ROM: u8 = 0x30;
 const CAPABILITIES: u8 = 0x34;
+const INTERRUPT: u8 = 0x3c;
 
 const DECODE_MEMORY: u32 = 1 << 1;
 const BUS_MASTER: u32 = 1 << 2;
@@ -98,6 +100,43 @@ pub fn enable(function: &impl Configuration) -> Result<()> {
 /// Keeps the function from starting any more DMA, or sending interrupts.
 pub fn cut_off(function: &impl Configuration) -> Result<()> {
     function.write(COMMAND, function.read(COMMAND)? & COMMAND_BITS & !BUS_MASTER)
+}
+
+/// What the firmware says of a function's interrupt pin.
+#[derive(Clone, Copy)]
+pub struct Wiring {
+    /// From 1 to 4.
+    pub pin: u8,
+    /// On a PC, its ISA interrupt.
+    pub line: u8,
+}
+
+pub fn wiring(function: &impl Configuration) -> Result<Wiring> {
+    match function.read(INTERRUPT)?.to_le_bytes() {
+        [line, pin @ 1..=4, ..] => Ok(Wiring { pin, line }),
+        _ => Err(Error::OPNOTSUPP),
+    }
+}
+
+/// The words that a driver may not change: where the function's registers and its pin are.
+pub struct Placed([(u8, u32); 8]);
+
+impl Placed {
+    pub fn read(function: &impl Configuration) -> Result<Self> {
+        let mut words = [0, 4, 8, 12, 16, 20, EXPANSION_ROM - FIRST_BAR, INTERRUPT - FIRST_BAR]
+            .map(|offset| (FIRST_BAR + offset, 0));
+        words.iter_mut().try_for_each(|(at, word)| function.read(*at).map(|it| *word = it))?;
+        Ok(Self(words))
+    }
+
+    /// What is written, at its place in the word, when a driver asks for `value` at `offset`.
+    pub fn filter(&self, offset: u8, value: u32, may_reach_memory: bool) -> u32 {
+        match self.0.iter().find(|(at, _)| *at == offset & !3) {
+            Some((_, word)) => word >> (offset % 4 * 8),
+            None if offset == COMMAND && !may_reach_memory => value & !BUS_MASTER,
+            None => value,
+        }
+    }
 }
 
 /// The next capability of type `kind`. A list that does not end gives `IO`.
@@ -204,6 +243,14 @@ mod tests {
         let function = Model::new([(COMMAND, 3, 7), (0x10, 0xfebd_1000, !0xfff)]);
         assert_eq!(place_bars(&function, &mut None).unwrap()[0], aperture(0xfebd_1000, 0x1000));
         assert_eq!([COMMAND, 0x10].map(|at| function.read(at).unwrap()), [3, 0xfebd_1000]);
+    }
+
+    #[test]
+    fn a_driver_can_neither_move_its_registers_nor_end_a_cut_off() {
+        let placed = Placed::read(&Model::new([(0x14, 0xfebd_1000, !0xfff)])).unwrap();
+        assert_eq!([0x14, 0x16].map(|at| placed.filter(at, 0, true)), [0xfebd_1000, 0xfebd]);
+        assert_eq!([true, false].map(|may| placed.filter(COMMAND, 6, may)), [6, 2]);
+        assert_eq!(placed.filter(0x50, 7, false), 7);
     }
 
     #[test]

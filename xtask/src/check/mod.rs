@@ -43,9 +43,11 @@ fn authority(board: &Board) -> String {
     let row = |service: &Service| {
         let callees = service.calls.iter().map(|&callee| board.services[callee].name.as_str());
         let grants = GRANTS.iter().filter(|(_, grant)| service.grants.contains(*grant));
-        [service.name.clone(), list(grants.map(|(word, _)| *word)), list(callees)]
+        let devices: Vec<_> = service.devices.iter().map(ToString::to_string).collect();
+        let devices = list(devices.iter().map(String::as_str));
+        [service.name.clone(), list(grants.map(|(word, _)| *word)), devices, list(callees)]
     };
-    table("Authority", ["SERVICE", "GRANTS", "CALLS"], board.services.iter().map(row))
+    table("Authority", ["SERVICE", "GRANTS", "DEVICES", "CALLS"], board.services.iter().map(row))
 }
 
 fn list<'a>(words: impl IntoIterator<Item = &'a str>) -> String {

@@ -86,6 +86,7 @@ fn wiring(board: &Board, index: usize) -> String {
     let fields = peers
         .chain(programs)
         .chain(super::secure::given(board, service))
+        .chain(super::devices::given(board, service))
         .collect::<Vec<_>>()
         .join(", ");
     format!(

@@ -3,6 +3,8 @@
 //! Whatever can be judged from one value is checked here; whatever needs the whole board, in
 //! `resolve`.
 
+use super::container::{self, Container};
+use super::devices::{self, Device};
 use super::hardening::HardeningTable;
 use super::network::NetTables;
 use super::origin::{At, Origin, suggest};
@@ -58,8 +60,10 @@ pub struct Entry {
     pub origin: Origin,
     pub home: At<Home>,
     pub path: Option<At<PathBuf>>,
-    /// A name that callers may know it by, whichever service has it.
-    pub provides: Option<String>,
+    /// Names that callers may know it by, whichever services have them.
+    pub provides: Vec<String>,
+    pub devices: Vec<At<Device>>,
+    pub container: Option<Container>,
     pub calls: Vec<At<String>>,
     pub grants: Grants,
     /// Crates that may bring `unsafe` into its domain.
@@ -225,6 +229,14 @@ impl Draft {
 
     fn merge_service(&mut self, section: &str, table: Value) -> Result<()> {
         let entries = table.table()?;
+        if let Some(omit) = entries.iter().find(|entry| entry.key == "omit") {
+            if !omit.boolean()? || entries.len() > 1 {
+                let fix = "write `omit = true` alone, or remove it";
+                return Err(omit.origin().refuse("`omit` drops a service, keys and all", fix));
+            }
+            self.services.remove(self.find(table.key, &table.origin())?);
+            return Ok(());
+        }
         let mut homes = entries.iter().filter(|entry| matches!(entry.key, "placement" | "with"));
         if let Some(second) = homes.nth(1) {
             return Err(second.origin().refuse(
@@ -239,7 +251,9 @@ impl Draft {
                 "placement" => service.home = entry.at(Home::Own(entry.choice(&Placement::NAMED)?)),
                 "with" => service.home = entry.at(Home::With(entry.text()?.to_owned())),
                 "path" => service.path = Some(entry.at(entry.source.folder().join(entry.text()?))),
-                "provides" => service.provides = Some(roles::name(entry.text()?, &entry.origin())?),
+                "provides" => service.provides = roles::provided(entry)?,
+                "devices" => service.devices = devices::read(entry)?,
+                "linux" if section == "services" => container::merge(service, entry)?,
                 "calls" => {
                     let callee = |item: Value| Ok(item.at(item.text()?.to_owned()));
                     service.calls = entry.list()?.into_iter().map(callee).collect::<Result<_>>()?;
@@ -264,6 +278,9 @@ impl Draft {
                         "with",
                         "path",
                         "provides",
+                        "devices",
+                        "linux",
+                        "omit",
                         "calls",
                         "grants",
                         "approved",
@@ -296,7 +313,9 @@ impl Draft {
             origin: table.origin(),
             home: table.at(Home::Own(Placement::Process)),
             path: None,
-            provides: None,
+            provides: Vec::new(),
+            devices: Vec::new(),
+            container: None,
             calls: Vec::new(),
             grants: Grants::empty(),
             approved: Vec::new(),

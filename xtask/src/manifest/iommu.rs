@@ -20,7 +20,7 @@ pub fn merge(draft: &mut Draft, key: Value) -> Result<()> {
     let service = draft.entry(key)?;
     let folder = crate::workspace().join("drivers/iommu");
     service.path.get_or_insert(At { value: folder, origin: key.origin() });
-    service.provides = Some(NAME.to_owned());
+    service.provides = vec![NAME.to_owned()];
     service.grants |= Grants::DEVICES | Grants::FRAMES;
     service.restartable = false;
     Ok(())

@@ -4,6 +4,8 @@
 //! result as a whole. The rest of the tool may assume that a `Board` is consistent.
 
 mod audit;
+mod container;
+mod devices;
 mod draft;
 mod hardening;
 mod iommu;
@@ -26,6 +28,8 @@ use mortise_abi::layout;
 use mortise_image::Grants;
 use std::{fmt, str::FromStr};
 
+pub(crate) use container::Container;
+pub(crate) use devices::Device;
 pub(crate) use package::{Dependency, Package};
 pub use platform::Platform;
 pub(crate) use secure::{MONITOR, Secure, VAULT};
@@ -86,6 +90,9 @@ pub(crate) struct Service {
     /// The names that it knows them by.
     pub peers: Vec<roles::Peer>,
     pub grants: Grants,
+    /// The hardware that it alone may have.
+    pub devices: Vec<Device>,
+    pub container: Option<Container>,
     /// False also if it shares a unit with something that cannot start again.
     pub restartable: bool,
     /// Its name for clients, if it is a trusted application.
@@ -177,12 +184,13 @@ impl fmt::Display for Place {
 }
 
 /// The words of `grants`.
-pub(crate) const GRANTS: [(&str, Grants); 7] = [
+pub(crate) const GRANTS: [(&str, Grants); 8] = [
     ("frames", Grants::FRAMES),
     ("spaces", Grants::SPACES),
     ("root", Grants::ROOT),
     ("console", Grants::CONSOLE),
     ("devices", Grants::DEVICES),
+    ("threads", Grants::THREADS),
     ("supervise", Grants::SUPERVISE),
     ("programs", Grants::PROGRAMS),
 ];

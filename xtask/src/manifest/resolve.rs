@@ -36,6 +36,8 @@ impl Node<'_> {
 /// Makes the board, or refuses the first thing that is wrong with it.
 pub fn board(draft: &Draft) -> Result<Board> {
     let machine = machine(draft)?;
+    super::devices::check(draft)?;
+    super::container::check(&draft.services)?;
     let nodes = (0..draft.services.len()).map(|i| node(draft, i)).collect::<Result<Vec<_>>>()?;
     let order = starting_order(draft, &nodes)?;
     draft.programs.iter().try_for_each(Program::check)?;
@@ -64,7 +66,9 @@ pub fn board(draft: &Draft) -> Result<Board> {
             unit: 0,
             calls: node.calls.iter().map(|call| position[call.value]).collect(),
             peers: node.peers.clone(),
-            grants: node.entry.grants,
+            grants: super::container::grants(node.entry),
+            devices: node.entry.devices.iter().map(|device| device.value.clone()).collect(),
+            container: node.entry.container.clone(),
             restartable: node.entry.restartable,
             uuid: node.entry.uuid.as_ref().map(|uuid| uuid.value),
             registers: node.entry.registers.as_ref().map(|range| range.value.clone()),
@@ -131,7 +135,7 @@ fn node(draft: &Draft, index: usize) -> Result<Node<'_>> {
     let mut peers: Vec<Peer> = Vec::new();
     for At { value: name, origin } in &entry.calls {
         let (peer, callees) = roles::resolve(draft, name, origin)?;
-        if calls.iter().any(|call| callees.contains(&call.value)) || peers.contains(&peer) {
+        if peers.iter().any(|earlier| earlier.name == peer.name) {
             return Err(origin.refuse(format!("`calls` lists `{name}` twice"), "remove one"));
         }
         calls.extend(callees.into_iter().map(|value| At { value, origin: origin.clone() }));
@@ -335,6 +339,6 @@ fn units(nodes: &[Node], order: &[usize]) -> Vec<Unit> {
 }
 
 /// The one of some clashing values that an error should point at.
-fn latest<'a>(origins: impl IntoIterator<Item = &'a Origin>) -> &'a Origin {
+pub fn latest<'a>(origins: impl IntoIterator<Item = &'a Origin>) -> &'a Origin {
     origins.into_iter().max_by_key(|origin| origin.precedence()).expect("a clash has a value")
 }

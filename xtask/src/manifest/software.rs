@@ -22,7 +22,7 @@ pub struct Cited<T> {
 }
 
 impl<T> Cited<T> {
-    fn new(value: T, entry: Value) -> Self {
+    pub(super) fn new(value: T, entry: Value) -> Self {
         Self { value, place: entry.origin().to_string() }
     }
 

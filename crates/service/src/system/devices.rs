@@ -3,6 +3,8 @@
 use super::{Capability, Frame, Notification, UnitId};
 use crate::{Result, Sink, Source, Wire, interface};
 
+pub use mortise_abi::layout::DEVICE_WINDOW;
+
 /// The right to drive a device, or one part of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
 pub struct Device(pub Capability);
@@ -125,8 +127,8 @@ pub trait Devices {
     /// Sets an interrupt aside for messages, or fails with `NOSPC`. It needs the `devices` grant.
     fn interrupt_new(&self) -> Result<InterruptMessage>;
 
-    /// Sets up shared interrupt `number` of the machine's GIC, as a device with no registers, or
-    /// fails with `INVAL`. It needs the `devices` grant.
+    /// Sets up shared interrupt `number` of a GIC, or ISA interrupt `number` of a PC, as a device
+    /// with no registers; or fails with `INVAL`. It needs the `devices` grant.
     fn interrupt_wired(&self, number: u32, is_edge: bool) -> Result<Device>;
 
     /// Copies what fits of the machine's device tree, and returns its whole length, which is zero
@@ -167,4 +169,25 @@ pub trait Devices {
 
     /// How many times `driver` has been started. It needs the `devices` grant.
     fn driver_generation(&self, driver: UnitId) -> Result<u32>;
+
+    /// As [`Devices::interrupt_arm`], with a `cause` below 64 that
+    /// [`notification_take`](super::Basics::notification_take) reports. A message stays armed.
+    fn interrupt_route(&self, device: Device, notification: Notification, cause: u8) -> Result<()>;
+
+    /// Maps the device's registers for good, at [`DEVICE_WINDOW`] plus their physical address. It
+    /// fails with `PERM` outside a process, for a loan, and unless they start on a page.
+    fn device_map(&self, device: Device) -> Result<()>;
+
+    /// Makes a loan: a device with the same registers and interrupt, which can be revoked alone.
+    fn device_lend(&self, device: Device) -> Result<Device>;
+
+    /// The request behind [`Arena::map`](crate::Arena::map). It returns the arena's address in the
+    /// unit, and its physical one.
+    fn arena_map(&self, bytes: usize) -> Result<(u64, u64)>;
+
+    /// Maps a process's arena again, without caching, as [`Devices::device_map`] would.
+    fn arena_alias(&self) -> Result<()>;
+
+    /// Where the arena of `driver` is, if it has one. It needs the `devices` grant.
+    fn driver_arena(&self, driver: UnitId) -> Result<Option<Aperture>>;
 }

@@ -5,7 +5,8 @@ mod memory;
 mod supervision;
 
 pub use devices::{
-    Aperture, Device, Devices, Fifo, InterruptMessage, PciHost, Register, Serial, SerialKind, Width,
+    Aperture, DEVICE_WINDOW, Device, Devices, Fifo, InterruptMessage, PciHost, Register, Serial,
+    SerialKind, Width,
 };
 pub use memory::{
     Absent, Account, Balance, Frame, FrameCounts, MAX_MAPPED_FRAMES, Memory, PageRange, PageState,
@@ -148,4 +149,13 @@ pub trait Basics {
 
     /// Tells the watchdog that the thread's calls are getting on, as any wait for a notification does.
     fn heartbeat(&self);
+
+    /// Starts one more thread in [`Service::run`](crate::Service::run) of the service in this unit
+    /// that has the `threads` grant. If that is still starting, the thread runs
+    /// [`Service::run_early`](crate::Service::run_early) instead.
+    fn thread_start(&self) -> Result<()>;
+
+    /// As [`Basics::notification_wait`], but it returns a bit for each cause that has raised the
+    /// notification, and none at `deadline`. A signal is cause zero.
+    fn notification_take(&self, notification: Notification, deadline: Instant) -> Result<u64>;
 }

@@ -98,7 +98,7 @@ mortise_any_core:                   // X0 is zero on a later core.
     msr elr_el2, x2
     eret
 1:  msr spsel, #1
-    mov x2, #0x04ff                 // Attribute 0 is cached memory, and 1 a device.
+    ldr x2, =0x4404ff               // Attribute 0 is cached memory, 1 a device, 2 uncached memory.
     msr mair_el1, x2
     ldr x2, =0x10b5103510           // Two 48-bit halves of 4 KiB pages, 16-bit ASIDs, no tags.
     mrs x3, id_aa64mmfr0_el1

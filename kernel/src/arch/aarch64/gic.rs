@@ -14,6 +14,7 @@ use core::ops::Range;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
+use spin::Once;
 
 const KICK: u32 = 0;
 const TIMER: u32 = 27;
@@ -40,6 +41,9 @@ const END: u32 = 0x10;
 
 /// Where devices send messages, and the lines that are left for them.
 static MESSAGES: SpinLock<(u64, Range<u32>)> = SpinLock::new((0, 0..0));
+
+/// All the lines of messages.
+static MESSAGE_LINES: Once<Range<u32>> = Once::new();
 
 static TICKS_PER_NANOSECOND: Ratio = Ratio::new();
 
@@ -73,7 +77,8 @@ pub fn init_messages(physical: PhysAddr, mapped: u64) {
     const RAISE: u64 = 0x40;
     let lines = Block(mapped.into()).read(LINES);
     let (first, count) = (lines >> 16 & 0x3ff, lines & 0x3ff);
-    *MESSAGES.lock() = (physical.0 + RAISE, first..first + count);
+    *MESSAGES.lock() =
+        (physical.0 + RAISE, MESSAGE_LINES.call_once(|| first..first + count).clone());
 }
 
 /// The caller's bit in target lists. A controller with one core reports none.
@@ -121,7 +126,7 @@ pub fn kick(core: &Core) {
     DISTRIBUTOR.write(SEND, (core.arch.gic_target.load(Relaxed) as u32) << 16 | KICK);
 }
 
-/// A device's interrupt. It may be level-triggered, so it is masked each time that it fires.
+/// A device's interrupt. Unless it is a message, it is masked each time that it fires.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Line(u32);
 
@@ -185,7 +190,9 @@ pub fn acknowledge() -> Interrupt {
             Interrupt::Timer
         }
         number @ FIRST_SHARED.. => {
-            Line(number).set_bit(CLEAR_ENABLE);
+            if !MESSAGE_LINES.get().is_some_and(|lines| lines.contains(&number)) {
+                Line(number).set_bit(CLEAR_ENABLE);
+            }
             Interrupt::Device(Line(number))
         }
         _ => Interrupt::Kick,

@@ -8,7 +8,7 @@ use super::branches;
 use crate::cpu;
 use crate::memory::account::Payer;
 use crate::memory::frames::{self, Kind};
-use crate::memory::{Owner, PAGE, PhysAddr, READ_WRITE, Root, table, window};
+use crate::memory::{Owner, PAGE, PhysAddr, READ_WRITE, Root, Uncached, table, window};
 use crate::sync::Masked;
 use core::arch::asm;
 use core::ops::Range;
@@ -22,6 +22,7 @@ const VALID: u64 = 1;
 /// In a valid entry: a table or a page, and not a block.
 const NOT_BLOCK: u64 = 1 << 1;
 const DEVICE: u64 = 1 << 2;
+const UNCACHED_MEMORY: u64 = 2 << 2;
 const USER: u64 = 1 << 6;
 const READ_ONLY: u64 = 1 << 7;
 const SHAREABLE_ACCESSED: u64 = 7 << 8;
@@ -72,6 +73,12 @@ impl Entry {
             | bit(!permissions.contains(Permissions::WRITE), READ_ONLY)
             | bit(!permissions.contains(Permissions::EXECUTE), NO_EXECUTE);
         Self(frame.0 | NOT_BLOCK | SHAREABLE_ACCESSED | owner | rights)
+    }
+
+    /// For a process.
+    pub fn uncached(page: PhysAddr, kind: Uncached) -> Self {
+        let caching = if kind == Uncached::Registers { DEVICE } else { UNCACHED_MEMORY };
+        Self(Self::page(page, Owner::User(Sharing::Shared), READ_WRITE).0 | caching)
     }
 
     #[inline]

@@ -7,8 +7,8 @@ use crate::memory::{PAGE, PhysAddr, window};
 use crate::sync::SpinLock;
 use crate::trap::Interrupt;
 use core::arch::asm;
-use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU8, AtomicU16};
 use core::time::Duration;
 use mortise_service::Result;
 use x86_64::instructions::port::Port;
@@ -17,7 +17,7 @@ use x86_64::registers::model_specific::Msr;
 const TIMER_VECTOR: u8 = 32;
 const KICK_VECTOR: u8 = 33;
 const FIRST_LINE_VECTOR: u8 = 34;
-const SPURIOUS_VECTOR: u8 = 63;
+const SPURIOUS_VECTOR: u8 = 127;
 
 const X2APIC_MODE: u64 = 1 << 10;
 const ENABLED: u64 = 1 << 11;
@@ -52,13 +52,17 @@ impl Register {
 static TIMER_TICKS_PER_NANOSECOND: Ratio = Ratio::new();
 /// The address of the I/O APIC's selector. Its window is 16 bytes on.
 static IO_APIC: SpinLock<u64> = SpinLock::new(0);
+/// The ISA interrupts that are level-triggered, one bit each.
+static LEVELS: AtomicU16 = AtomicU16::new(0);
+
+const MASKED: u32 = 1 << 16;
+const ISA_LINES: u8 = 16;
 
 pub fn init_core() {
     const SOFTWARE_ENABLE: u64 = 1 << 8;
-    const MASKED: u64 = 1 << 16;
     Register::Base.write(Register::Base.read() | ENABLED | X2APIC_MODE);
     Register::Spurious.write(SOFTWARE_ENABLE | u64::from(SPURIOUS_VECTOR));
-    Register::LegacyPin.write(MASKED);
+    Register::LegacyPin.write(MASKED.into());
     Register::Divide.write(DIVIDE_BY_ONE);
     Register::Timer.write(TIMER_VECTOR.into());
 }
@@ -154,31 +158,45 @@ pub fn start(core: &Core, page: PhysAddr) {
     }
 }
 
-/// An ISA interrupt, or from 16 on a message. These are edge-triggered, and so never need masking.
+/// An ISA interrupt, or from 16 on a message. One that is level-triggered is masked as it fires.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Line(pub u8);
 
 impl Line {
     /// An unused line, with the address and the data of the message that sends it to the first core.
     pub fn for_messages() -> Option<(Self, u64, u32)> {
-        static NEXT: AtomicU8 = AtomicU8::new(16);
+        static NEXT: AtomicU8 = AtomicU8::new(ISA_LINES);
         let advance = |line| (FIRST_LINE_VECTOR + line < SPURIOUS_VECTOR).then_some(line + 1);
         let line = NEXT.try_update(Relaxed, Relaxed, advance).ok()?;
         let address = 0xfee0_0000 | u64::from(acpi::machine().apic_ids[0]) << 12;
         Some((Self(line), address, (FIRST_LINE_VECTOR + line).into()))
     }
 
-    /// Only a GIC has lines that a device tree can name.
-    pub fn wired(_number: u32, _is_edge: bool) -> Option<Self> {
-        None
+    /// Sets ISA interrupt `number` up, active high.
+    pub fn wired(number: u32, is_edge: bool) -> Option<Self> {
+        let line = Self(u8::try_from(number).ok().filter(|&number| number < ISA_LINES)?);
+        LEVELS.fetch_or(u16::from(!is_edge) << line.0, Relaxed);
+        line.program(if is_edge { 0 } else { MASKED });
+        Some(line)
+    }
+
+    fn is_level(self) -> bool {
+        self.0 < ISA_LINES && LEVELS.load(Relaxed) >> self.0 & 1 != 0
     }
 
     /// Sends the line to the first core.
     pub fn route(self) {
+        self.program(0);
+    }
+
+    fn program(self, mask: u32) {
         let (selector, entry) = (IO_APIC.lock(), 0x10 + 2 * u32::from(self.0));
         for (register, value) in [
             (entry + 1, acpi::machine().apic_ids[0] << 24),
-            (entry, (FIRST_LINE_VECTOR + self.0).into()),
+            (
+                entry,
+                u32::from(FIRST_LINE_VECTOR + self.0) | u32::from(self.is_level()) << 15 | mask,
+            ),
         ] {
             // SAFETY: the I/O APIC is mapped there, and the lock pairs the two writes.
             unsafe {
@@ -188,16 +206,25 @@ impl Line {
         }
     }
 
-    pub fn unmask(self) {}
+    pub fn unmask(self) {
+        if self.is_level() {
+            self.route();
+        }
+    }
 }
 
 pub fn acknowledge(vector: u8) -> Interrupt {
-    if vector != SPURIOUS_VECTOR {
-        Register::EndOfInterrupt.write(0);
-    }
-    match vector {
+    let interrupt = match vector {
         TIMER_VECTOR => Interrupt::Timer,
-        KICK_VECTOR | SPURIOUS_VECTOR => Interrupt::Kick,
+        KICK_VECTOR => Interrupt::Kick,
+        SPURIOUS_VECTOR => return Interrupt::Kick,
         _ => Interrupt::Device(Line(vector - FIRST_LINE_VECTOR)),
+    };
+    if let Interrupt::Device(line) = interrupt
+        && line.is_level()
+    {
+        line.program(MASKED);
     }
+    Register::EndOfInterrupt.write(0);
+    interrupt
 }

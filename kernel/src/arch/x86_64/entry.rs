@@ -15,7 +15,7 @@ use x86_64::registers::control::Cr2;
 use x86_64::registers::model_specific::{LStar, SFMask, Star};
 use x86_64::registers::rflags::RFlags;
 
-pub const VECTORS: usize = 64;
+pub const VECTORS: usize = 128;
 
 /// The flags that a program may choose: arithmetic, trap, direction, alignment check and ID.
 const USER_FLAGS: u64 = 0x24_0dd5;

@@ -98,7 +98,7 @@ mortise_stubs:
 .set .Lvector, 0
 .rept {vectors}
     .balign 16
-    .if ((0x60227d00 >> .Lvector) & 1) == 0     # The processor pushes no error code.
+    .if .Lvector >= 32 || ((0x60227d00 >> (.Lvector & 31)) & 1) == 0    # The processor pushes no error code.
     push 0
     .endif
     push offset .Lvector

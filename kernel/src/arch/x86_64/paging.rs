@@ -6,7 +6,7 @@
 use super::domain::FIRST_DOMAIN_KEY;
 use crate::cpu;
 use crate::memory::table::{self, ENTRIES, Table};
-use crate::memory::{Owner, PAGE, PhysAddr, Root, window};
+use crate::memory::{Owner, PAGE, PhysAddr, Root, Uncached, window};
 use crate::sync::Masked;
 use core::arch::asm;
 use core::ops::Range;
@@ -57,6 +57,12 @@ impl Entry {
             | bit(permissions.contains(Permissions::WRITE), WRITABLE)
             | bit(!permissions.contains(Permissions::EXECUTE), NO_EXECUTE);
         Self(frame.0 | ACCESSED_DIRTY | owner | rights)
+    }
+
+    /// For a process. Every device of a PC sees the caches, so memory stays cached.
+    pub fn uncached(page: PhysAddr, kind: Uncached) -> Self {
+        let caching = if kind == Uncached::Registers { UNCACHED } else { 0 };
+        Self(page.0 | PRESENT | WRITABLE | USER | ACCESSED_DIRTY | NO_EXECUTE | caching)
     }
 
     pub(super) fn with_key(self, key: u8) -> Self {
