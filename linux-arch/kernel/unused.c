@@ -1,0 +1,34 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* What Linux wants of every architecture, and means little in a container. */
+
+#include <linux/ptrace.h>
+#include <linux/reboot.h>
+#include <linux/sched/debug.h>
+
+/* Mortise prints the backtrace when the container dies. */
+void show_stack(struct task_struct *task, unsigned long *stack, const char *level)
+{
+}
+
+void show_regs(struct pt_regs *registers)
+{
+}
+
+void ptrace_disable(struct task_struct *task)
+{
+}
+
+void machine_restart(char *command)
+{
+	panic("a driver asked for a reboot");
+}
+
+void machine_halt(void)
+{
+	panic("a driver asked for a halt");
+}
+
+void machine_power_off(void)
+{
+	panic("a driver asked for the power to be cut");
+}
