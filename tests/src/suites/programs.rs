@@ -33,6 +33,7 @@ const PROGRAMS: &[(&str, &[u8])] = &[
     ("terminals", &[4]),
     ("tracing", &[2]),
     ("requests", &[2]),
+    ("uring", &[2]),
 ];
 
 pub fn add(suite: &mut Suite) {

@@ -5,8 +5,9 @@ use crate::{Set, Suite, disk::Disk, guest, system::System};
 use mortise::arch::Arch;
 
 /// A script, its packages, and what it prints.
-const SCRIPTS: [(&str, &str, &str); 7] = [
+const SCRIPTS: [(&str, &str, &str); 8] = [
     ("bash", "bash", "left\tright\nheard hello\ncaught\n143\n"),
+    ("fio", "fio", "4 verified\n"),
     ("gcc", "gcc,libc6-dev,make", "204\n"),
     ("git", "git", "one\ntwo\nthree\n4\n"),
     ("go", "golang-go", "49995000\n"),

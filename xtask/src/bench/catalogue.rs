@@ -25,6 +25,7 @@ pub fn rows() -> Vec<Row> {
         (Group::Paper, paper()),
         (Group::Lmbench, more_lmbench()),
         (Group::Operations, operations()),
+        (Group::Operations, rings()),
         (Group::Applications, applications()),
         (Group::System, system()),
         (Group::Experiments, experiments()),
@@ -197,6 +198,17 @@ fn operations() -> Vec<Row> {
         operation("file read, per KiB", "read-file", 32 * KIB, 8 * MIB),
         operation("fork", "fork", 100, 0),
         operation("fork+exec", "exec", 60, 0),
+    ]
+}
+
+/// Each is the cost of one request. With `SQPOLL` that includes the spinning of both cores.
+fn rings() -> Vec<Row> {
+    let on_disk = Setup { has_disk: true, ..Setup::default() };
+    vec![
+        operation("io_uring no-op, depth 32", "ring-nop", 32_000, 32).on(on_disk),
+        operation("io_uring 4 KiB read, depth 32", "ring-read", 16_000, 32).on(on_disk),
+        operation("io_uring 4 KiB read, SQPOLL, depth 4", "polled-ring-read", 8_000, 4)
+            .on(Setup { cores: Some(2), ..on_disk }),
     ]
 }
 

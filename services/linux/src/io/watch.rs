@@ -71,7 +71,7 @@ impl Watch {
     }
 
     #[inline]
-    fn tokens(&self) -> &[(Token, Sequence)] {
+    pub fn tokens(&self) -> &[(Token, Sequence)] {
         self.few.get(..self.count).unwrap_or_else(|| &self.many[..self.count])
     }
 
@@ -124,6 +124,11 @@ impl Watch {
     pub fn until(&mut self, due: Instant) {
         self.timers += usize::from(due != Instant::NEVER);
         self.due = self.due.min(due);
+    }
+
+    /// When the sleep would end by itself.
+    pub fn due(&self) -> Instant {
+        self.due
     }
 
     /// Changes the stamp, for the file behind `token` that has become ready without publishing.

@@ -78,6 +78,10 @@ impl Family<'_> {
         if signals.threads.living() == 0 {
             return Ok(Some(*signals.end.get_or_insert(Change::Exited(status))));
         }
+        if signals.threads.iter().all(|thread| thread.is_worker || thread.ended.is_some()) {
+            signals.end.get_or_insert(Change::Exited(status));
+            signals.interrupt_all(self.shim);
+        }
         match signals.survivor.and_then(|survivor| signals.threads.get(survivor)?.id) {
             Some(survivor) => self.shim.peers.programs.wake(survivor),
             None => signals.reassign(self.shim, SignalSet::ALL),

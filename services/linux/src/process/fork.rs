@@ -3,7 +3,7 @@
 //! A child joins the family before anything is copied for it, so that it gets every signal which
 //! is sent to its group from then on. They stay pending until its thread starts.
 
-use super::{Family, Holdings, Process, Resources, Start};
+use super::{Family, Holdings, Process, Resources, Start, Thread};
 use crate::arch;
 use crate::descriptor::OpenFlags;
 use crate::signal::{self, AlternateStack, Signal, Signals};
@@ -132,24 +132,33 @@ impl Task {
     }
 
     fn add_thread(&self, request: CloneRequest) -> Result<Pid> {
-        let (cx, proc) = (&self.cx, self.shim.peers.proc);
         let holdings = Holdings::inherit(self, request.flags)?;
-        let mut family = self.family_for_birth()?;
+        let tid = self.enrol_thread(self.family_for_birth()?, |_| {})?;
+        match self.start_child(&self.process, tid, holdings, request) {
+            Ok(()) => Ok(tid),
+            Err(error) => self.shim.family(&self.cx).retire(&self.process, tid, 0).and(Err(error)),
+        }
+    }
+
+    /// Records a new thread of this process, which is this one's child as `adjust` leaves it.
+    pub(super) fn enrol_thread(
+        &self,
+        mut family: Family<'_>,
+        adjust: impl FnOnce(&mut Thread),
+    ) -> Result<Pid> {
+        let (cx, proc) = (&self.cx, self.shim.peers.proc);
         family.members.threads.reserve(1)?;
         let tid = proc.add_thread(&self.as_thread())?;
         let mut signals = self.process.signals.lock(cx);
-        let thread = signals.thread(self.tid).child(tid, cx.now());
+        let mut thread = signals.thread(self.tid).child(tid, cx.now());
+        adjust(&mut thread);
         if let Err(error) = signals.threads.add(thread) {
             return proc.remove_thread(cx, tid).and(Err(error));
         }
         drop(signals);
         family.members.threads.insert(tid, self.process.clone())?;
         family.count_threads(&self.process, 1);
-        drop(family);
-        match self.start_child(&self.process, tid, holdings, request) {
-            Ok(()) => Ok(tid),
-            Err(error) => self.shim.family(cx).retire(&self.process, tid, 0).and(Err(error)),
-        }
+        Ok(tid)
     }
 
     fn add_process(&self, request: CloneRequest) -> Result<Pid> {

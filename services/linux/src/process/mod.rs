@@ -12,6 +12,7 @@ mod init;
 mod run;
 mod start;
 mod thread;
+mod worker;
 
 pub use family::{Family, Table};
 pub use fork::{CloneFlags, CloneRequest};

@@ -144,7 +144,7 @@ impl Task {
 
     /// Makes the current kernel thread this task's.
     #[inline(never)]
-    fn begin(&self, start: &Start) -> Result<()> {
+    pub(super) fn begin(&self, start: &Start) -> Result<()> {
         let programs = self.shim.peers.programs;
         self.with_thread(|thread| {
             thread.id = Some(self.thread_id());

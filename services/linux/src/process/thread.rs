@@ -91,6 +91,8 @@ pub struct Thread {
     /// Whether anybody has ever slept on a lock that it owned.
     pub is_waited_for: bool,
     pub tracing: Tracing,
+    /// Whether it works in the shim, and never runs the program.
+    pub is_worker: bool,
 }
 
 /// A thread, at one moment.

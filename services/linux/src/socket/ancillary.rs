@@ -5,6 +5,7 @@ use super::flight::Claim;
 use super::transfer::{Incoming, MessageFlags};
 use crate::descriptor::{Fd, FileRef, OnExec};
 use crate::io::Buffer;
+use crate::syscalls::uring::RingFile;
 use crate::task::Task;
 use linux_raw_sys::net::{SCM_CREDENTIALS, SCM_RIGHTS, SOL_SOCKET};
 use mortise_fallible::Vec;
@@ -53,7 +54,12 @@ impl Enclosures {
                     if socket.is_unix() && files.len() + fds.len() <= MAX_FILES =>
                 {
                     for &fd in fds {
-                        files.push(task.files.get(&task.cx, Fd(i32::from_ne_bytes(fd)))?)?;
+                        let file = task.files.get(&task.cx, Fd(i32::from_ne_bytes(fd)))?;
+                        // A ring could hold the socket in which it waits, and neither would close.
+                        if RingFile::of(&file).is_ok() {
+                            return Err(Error::INVAL);
+                        }
+                        files.push(file)?;
                     }
                 }
                 (SOL_SOCKET, SCM_CREDENTIALS) if let Ok(ids) = FromBytes::read_from_bytes(data) => {

@@ -145,7 +145,7 @@ fn placed(
 
 /// Checks that a transfer ends at an offset that exists, and applies its `RWF_` flags.
 #[inline]
-fn transfer(
+pub(super) fn transfer(
     file: &OpenFile,
     position: Position,
     buffers: &[Buffer],
@@ -165,7 +165,6 @@ fn transfer(
     Ok(Transfer { position, deadline })
 }
 
-/// Writes `buffers`. If they are short they go in one call, and so are not mixed with others'.
 #[inline]
 fn write_buffers(
     task: &Task,
@@ -174,7 +173,19 @@ fn write_buffers(
     buffers: &[Buffer],
     flags: u32,
 ) -> Result<usize> {
-    let mut transfer = transfer(file, position, buffers, flags)?;
+    write_as(task, file, transfer(file, position, buffers, flags)?, buffers, flags)
+}
+
+/// Writes `buffers`. If they are short they go in one call, and so are not mixed with others'.
+#[inline]
+pub(super) fn write_as(
+    task: &Task,
+    file: &OpenFile,
+    mut transfer: Transfer,
+    buffers: &[Buffer],
+    flags: u32,
+) -> Result<usize> {
+    let position = transfer.position;
     // As on Linux, appending overrides even the offset of a `pwrite`.
     if flags & RWF_APPEND != 0
         || (file.flags().contains(OpenFlags::APPEND) && flags & RWF_NOAPPEND == 0)

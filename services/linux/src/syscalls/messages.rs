@@ -51,6 +51,13 @@ impl Header {
     }
 }
 
+/// A [`Header`] and its vector, as they were read.
+pub(super) struct Message {
+    at: UserAddr,
+    header: Header,
+    pub buffers: Vec<Buffer>,
+}
+
 impl Argument for MessageFlags {
     fn decode(word: u64) -> Self {
         Self::from_bits_truncate(word as u32)
@@ -92,7 +99,7 @@ pub fn recvfrom(
     })
 }
 
-fn reported_bytes(incoming: &Incoming, flags: MessageFlags) -> usize {
+pub(super) fn reported_bytes(incoming: &Incoming, flags: MessageFlags) -> usize {
     if flags.contains(MessageFlags::TRUNCATED) {
         incoming.message_bytes
     } else {
@@ -182,45 +189,85 @@ fn send(
     flags: MessageFlags,
     deadline: Instant,
 ) -> Result<(usize, usize)> {
-    let header = task.read::<Header>(header)?;
-    let to = Address::read(task, header.address, header.address_bytes()?)?;
-    let buffers = header.buffers(task)?;
-    let sources = Vec::collect(buffers.iter().map(|buffer| buffer.address.source(buffer.length)))?;
-    let enclosures = Enclosures::read(task, socket, header.control())?;
-    let sent = socket.send(task, &to, enclosures, &sources, flags, deadline)?;
-    Ok((sent, buffers.iter().map(|buffer| buffer.length).sum()))
+    let message = Message::read(task, header)?;
+    let sent = message.send(task, socket, &message.destination(task)?, flags, deadline)?;
+    Ok((sent, io::total_bytes(&message.buffers)))
 }
 
 fn receive(
     task: &Task,
     socket: &Endpoint,
-    at: UserAddr,
+    header: UserAddr,
     flags: MessageFlags,
     deadline: Instant,
 ) -> Result<usize> {
-    let header = task.read::<Header>(at)?;
-    header.address_bytes()?;
-    let mut from = (!header.address.is_null()).then_some(Address::NONE);
-    let mut messages = socket.is_internet().then_some([0; MAX_CONTROL_BYTES]);
-    let control = messages.as_mut().map_or(&mut [][..], |bytes| bytes);
-    let extras = Extras { from: from.as_mut(), control };
-    let incoming = socket.receive(task, extras, &header.buffers(task)?, flags, deadline)?;
-    if let Some(from) = from {
-        from.write(task, header.address, at.offset(offset_of!(Header, address_bytes)))?;
+    Message::read(task, header)?.receive(task, socket, flags, deadline)
+}
+
+impl Message {
+    #[inline]
+    pub fn read(task: &Task, at: UserAddr) -> Result<Self> {
+        let header = task.read::<Header>(at)?;
+        header.address_bytes()?;
+        Ok(Self { at, buffers: header.buffers(task)?, header })
     }
-    let messages = &control[..incoming.control_bytes];
-    let ancillary = Ancillary::write(task, header.control(), &incoming, messages, flags)?;
-    let mut outcome = flags & MessageFlags::CLOSE_ON_EXEC;
-    if socket.is_internet() {
-        outcome |= flags & MessageFlags::ERROR_QUEUE;
-        outcome.set(
-            MessageFlags::OUT_OF_BAND,
-            flags.contains(MessageFlags::OUT_OF_BAND) && socket.kind == Kind::Stream,
-        );
+
+    #[inline]
+    pub fn destination(&self, task: &Task) -> Result<Address> {
+        Address::read(task, self.header.address, self.header.address_bytes()?)
     }
-    outcome.set(MessageFlags::TRUNCATED, incoming.message_bytes > incoming.copied_bytes);
-    outcome.set(MessageFlags::CONTROL_TRUNCATED, ancillary.truncated);
-    task.write(at.offset(offset_of!(Header, flags)), &outcome.bits())?;
-    task.write(at.offset(offset_of!(Header, control_bytes)), &ancillary.used_bytes)?;
-    Ok(reported_bytes(&incoming, flags))
+
+    /// Leaves control messages out from here on.
+    pub fn drop_control(&mut self) {
+        self.header.control_bytes = 0;
+    }
+
+    #[inline]
+    pub fn send(
+        &self,
+        task: &Task,
+        socket: &Endpoint,
+        to: &Address,
+        flags: MessageFlags,
+        deadline: Instant,
+    ) -> Result<usize> {
+        let sources =
+            Vec::collect(self.buffers.iter().map(|buffer| buffer.address.source(buffer.length)))?;
+        let enclosures = Enclosures::read(task, socket, self.header.control())?;
+        socket.send(task, to, enclosures, &sources, flags, deadline)
+    }
+
+    #[inline]
+    pub fn receive(
+        &self,
+        task: &Task,
+        socket: &Endpoint,
+        flags: MessageFlags,
+        deadline: Instant,
+    ) -> Result<usize> {
+        let &Self { at, ref header, ref buffers } = self;
+        let mut from = (!header.address.is_null()).then_some(Address::NONE);
+        let mut messages = socket.is_internet().then_some([0; MAX_CONTROL_BYTES]);
+        let control = messages.as_mut().map_or(&mut [][..], |bytes| bytes);
+        let extras = Extras { from: from.as_mut(), control };
+        let incoming = socket.receive(task, extras, buffers, flags, deadline)?;
+        if let Some(from) = from {
+            from.write(task, header.address, at.offset(offset_of!(Header, address_bytes)))?;
+        }
+        let messages = &control[..incoming.control_bytes];
+        let ancillary = Ancillary::write(task, header.control(), &incoming, messages, flags)?;
+        let mut outcome = flags & MessageFlags::CLOSE_ON_EXEC;
+        if socket.is_internet() {
+            outcome |= flags & MessageFlags::ERROR_QUEUE;
+            outcome.set(
+                MessageFlags::OUT_OF_BAND,
+                flags.contains(MessageFlags::OUT_OF_BAND) && socket.kind == Kind::Stream,
+            );
+        }
+        outcome.set(MessageFlags::TRUNCATED, incoming.message_bytes > incoming.copied_bytes);
+        outcome.set(MessageFlags::CONTROL_TRUNCATED, ancillary.truncated);
+        task.write(at.offset(offset_of!(Header, flags)), &outcome.bits())?;
+        task.write(at.offset(offset_of!(Header, control_bytes)), &ancillary.used_bytes)?;
+        Ok(reported_bytes(&incoming, flags))
+    }
 }

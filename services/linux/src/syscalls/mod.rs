@@ -44,6 +44,7 @@ mod system;
 mod table;
 mod time;
 mod timers;
+pub mod uring;
 mod wait;
 mod xattrs;
 

@@ -1,6 +1,6 @@
 //! Making sockets, connecting them, and their options.
 
-use crate::descriptor::{Fd, OpenFlags};
+use crate::descriptor::{Fd, FileRef, OpenFile, OpenFlags};
 use crate::io;
 use crate::socket::{Address, Endpoint, Fate, Recipe, Species, Step, Timeout};
 use crate::task::Task;
@@ -9,7 +9,7 @@ use crate::user::UserAddr;
 use core::time::Duration;
 use linux_raw_sys::net::*;
 use mortise_interfaces::sockets::{Kind, Shutdown, Side, Sockets};
-use mortise_service::{Error, Result, Short};
+use mortise_service::{Error, Instant, Result, Short};
 use zerocopy::{FromBytes, IntoBytes};
 
 /// The bits of a `type` argument that are not flags.
@@ -39,11 +39,22 @@ fn decode(task: &Task, family: u32, kind: u32) -> Result<(Species, OpenFlags)> {
 }
 
 /// `SOCK_CLOEXEC` and `SOCK_NONBLOCK` are the flags of `open`.
-fn file_flags(bits: u32) -> Result<OpenFlags> {
+pub(super) fn file_flags(bits: u32) -> Result<OpenFlags> {
     OpenFlags::for_new(bits, OpenFlags::CLOSE_ON_EXEC | OpenFlags::NONBLOCK)
 }
 
 pub fn socket(task: &mut Task, family: u32, kind: u32, protocol: u32) -> Result<Fd> {
+    let (file, flags) = open(task, family, kind, protocol)?;
+    task.install(&file, flags.into())
+}
+
+/// Makes a socket, and returns it with the flags for its descriptor.
+pub(super) fn open(
+    task: &Task,
+    family: u32,
+    kind: u32,
+    protocol: u32,
+) -> Result<(FileRef, OpenFlags)> {
     let (species @ Species { service, family, kind }, flags) = decode(task, family, kind)?;
     let make = || service.socket(&task.cx, family, kind, protocol).map(|socket| [socket]);
     let [socket] = task.shim.steward(family).make(task, make)?;
@@ -52,7 +63,7 @@ pub fn socket(task: &mut Task, family: u32, kind: u32, protocol: u32) -> Result<
         AF_NETLINK => Fate::OTHER,
         _ => Fate::Revived(Recipe::new(task.cx.caller.identity, protocol)),
     };
-    task.install(&Endpoint::open(task, species, socket, fate, flags)?, flags.into())
+    Ok((Endpoint::open(task, species, socket, fate, flags)?, flags))
 }
 
 pub fn socketpair(
@@ -101,29 +112,44 @@ pub fn accept4(
     flags: u32,
 ) -> Result<Fd> {
     let (listener, flags) = (task.file(fd)?, file_flags(flags)?);
-    let mut peer = Address::NONE;
-    let file = Endpoint::of(&listener)?.accept(task, &mut peer, flags, io::deadline(&listener))?;
-    if !address.is_null() {
-        peer.write(task, address, length)?;
-    }
+    let file = take_connection(task, &listener, address, length, flags, io::deadline(&listener))?;
     task.install(&file, flags.into())
 }
 
+#[inline]
+pub(super) fn take_connection(
+    task: &Task,
+    listener: &OpenFile,
+    address: UserAddr,
+    length: UserAddr,
+    flags: OpenFlags,
+    deadline: Instant,
+) -> Result<FileRef> {
+    let mut peer = Address::NONE;
+    let file = Endpoint::of(listener)?.accept(task, &mut peer, flags, deadline)?;
+    if !address.is_null() {
+        peer.write(task, address, length)?;
+    }
+    Ok(file)
+}
+
 pub fn shutdown(task: &mut Task, fd: Fd, how: u32) -> Result<()> {
-    task.with_socket(fd, |open, _| {
-        let directions = match how {
-            SHUT_RD => Shutdown::RECEIVE,
-            SHUT_WR => Shutdown::SEND,
-            SHUT_RDWR => Shutdown::all(),
-            _ => return Err(Error::INVAL),
-        };
-        let note = |fate: &mut Fate| {
-            if let Fate::Revived(_) = fate {
-                *fate = Fate::OTHER;
-            }
-        };
-        open.change(task, |handle| open.service.shut_down(&task.cx, handle, directions), note)
-    })
+    task.with_socket(fd, |open, _| shut_down(task, open, how))
+}
+
+pub(super) fn shut_down(task: &Task, open: &Endpoint, how: u32) -> Result<()> {
+    let directions = match how {
+        SHUT_RD => Shutdown::RECEIVE,
+        SHUT_WR => Shutdown::SEND,
+        SHUT_RDWR => Shutdown::all(),
+        _ => return Err(Error::INVAL),
+    };
+    let note = |fate: &mut Fate| {
+        if let Fate::Revived(_) = fate {
+            *fate = Fate::OTHER;
+        }
+    };
+    open.change(task, |handle| open.service.shut_down(&task.cx, handle, directions), note)
 }
 
 pub fn getsockname(task: &mut Task, fd: Fd, into: UserAddr, length: UserAddr) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Where a file's bytes are: on the disk for good, in the cache, or nowhere.
 
 use super::attributes::check_growth;
-use crate::descriptor::{Fd, FileRef, Label, Object, OpenFlags};
+use crate::descriptor::{Fd, Label, Object, OpenFile, OpenFlags};
 use crate::task::Task;
 use linux_raw_sys::general as linux;
 use mortise_interfaces::files::{Advice, FileKind, SpaceChange};
@@ -9,8 +9,11 @@ use mortise_service::{Error, Handle, Result};
 
 /// Also `fdatasync`.
 pub fn fsync(task: &mut Task, fd: Fd) -> Result<()> {
-    let file = task.file(fd)?;
-    task.shim.peers.fs.flush(&task.cx, served(&file).ok_or(Error::INVAL)?)
+    flush(task, &*task.file(fd)?)
+}
+
+pub(super) fn flush(task: &Task, file: &OpenFile) -> Result<()> {
+    task.shim.peers.fs.flush(&task.cx, served(file).ok_or(Error::INVAL)?)
 }
 
 /// As on Linux, it reports no failure.
@@ -26,23 +29,39 @@ pub fn syncfs(task: &mut Task, fd: Fd) -> Result<()> {
 
 /// Write-back that has been started is also waited for.
 pub fn sync_file_range(task: &mut Task, fd: Fd, offset: i64, bytes: i64, flags: u32) -> Result<()> {
+    write_back(task, &*task.file(fd)?, offset, bytes, flags)
+}
+
+pub(super) fn write_back(
+    task: &Task,
+    file: &OpenFile,
+    offset: i64,
+    bytes: i64,
+    flags: u32,
+) -> Result<()> {
     const WRITE: u32 = 2;
     const ALL_FLAGS: u32 = 7;
-    let file = task.file(fd)?;
     if flags & !ALL_FLAGS != 0 || offset < 0 || bytes < 0 || offset.checked_add(bytes).is_none() {
         return Err(Error::INVAL);
     }
-    if !matches!(
-        kind(task, &file)?,
-        Some(FileKind::Regular | FileKind::Block | FileKind::Directory)
-    ) {
+    if !matches!(kind(task, file)?, Some(FileKind::Regular | FileKind::Block | FileKind::Directory))
+    {
         return Err(Error::SPIPE);
     }
-    if flags & WRITE == 0 { Ok(()) } else { advise(task, &file, offset, bytes, Advice::Finished) }
+    if flags & WRITE == 0 { Ok(()) } else { advise(task, file, offset, bytes, Advice::Finished) }
 }
 
 pub fn fallocate(task: &mut Task, fd: Fd, mode: u32, offset: i64, bytes: i64) -> Result<()> {
-    let file = task.file(fd)?;
+    allocate(task, &*task.file(fd)?, mode, offset, bytes)
+}
+
+pub(super) fn allocate(
+    task: &Task,
+    file: &OpenFile,
+    mode: u32,
+    offset: i64,
+    bytes: i64,
+) -> Result<()> {
     if offset < 0 || bytes <= 0 {
         return Err(Error::INVAL);
     }
@@ -57,8 +76,8 @@ pub fn fallocate(task: &mut Task, fd: Fd, mode: u32, offset: i64, bytes: i64) ->
     if !file.flags().writes() {
         return Err(Error::BADF);
     }
-    let Some(handle) = served(&file) else {
-        return Err(if is_pipe(&file) { Error::SPIPE } else { Error::NODEV });
+    let Some(handle) = served(file) else {
+        return Err(if is_pipe(file) { Error::SPIPE } else { Error::NODEV });
     };
     let (fs, offset, bytes) = (task.shim.peers.fs, offset.cast_unsigned(), bytes.cast_unsigned());
     if matches!(how, SpaceChange::Allocate | SpaceChange::Zero) {
@@ -68,12 +87,21 @@ pub fn fallocate(task: &mut Task, fd: Fd, mode: u32, offset: i64, bytes: i64) ->
 }
 
 pub fn fadvise64(task: &mut Task, fd: Fd, offset: i64, bytes: i64, advice: u32) -> Result<()> {
-    let file = task.file(fd)?;
+    take_advice(task, &*task.file(fd)?, offset, bytes, advice)
+}
+
+pub(super) fn take_advice(
+    task: &Task,
+    file: &OpenFile,
+    offset: i64,
+    bytes: i64,
+    advice: u32,
+) -> Result<()> {
     match advice {
-        _ if is_pipe(&file) => Err(Error::SPIPE),
+        _ if is_pipe(file) => Err(Error::SPIPE),
         _ if bytes < 0 => Err(Error::INVAL),
-        linux::POSIX_FADV_WILLNEED => advise(task, &file, offset, bytes, Advice::Needed),
-        linux::POSIX_FADV_DONTNEED => advise(task, &file, offset, bytes, Advice::Unneeded),
+        linux::POSIX_FADV_WILLNEED => advise(task, file, offset, bytes, Advice::Needed),
+        linux::POSIX_FADV_DONTNEED => advise(task, file, offset, bytes, Advice::Unneeded),
         // Read-ahead finds the pattern of access by itself.
         linux::POSIX_FADV_NORMAL..=linux::POSIX_FADV_NOREUSE => Ok(()),
         _ => Err(Error::INVAL),
@@ -94,21 +122,21 @@ pub fn readahead(task: &mut Task, fd: Fd, offset: i64, bytes: i64) -> Result<()>
 }
 
 /// No `bytes` stands for all the rest.
-fn advise(task: &Task, file: &FileRef, offset: i64, bytes: i64, advice: Advice) -> Result<()> {
+fn advise(task: &Task, file: &OpenFile, offset: i64, bytes: i64, advice: Advice) -> Result<()> {
     let (Some(handle), Ok(offset)) = (served(file), u64::try_from(offset)) else { return Ok(()) };
     let bytes = if bytes == 0 { u64::MAX } else { bytes.cast_unsigned() };
     task.shim.peers.fs.advise(&task.cx, handle, offset, bytes, advice)
 }
 
 /// Its handle, if `fs` reads and writes it.
-fn served(file: &FileRef) -> Option<Handle> {
+fn served(file: &OpenFile) -> Option<Handle> {
     if let Object::File(opened) = file.object() { Some(opened.handle) } else { None }
 }
 
-fn kind(task: &Task, file: &FileRef) -> Result<Option<FileKind>> {
+fn kind(task: &Task, file: &OpenFile) -> Result<Option<FileKind>> {
     file.node().map(|node| Ok(task.shim.peers.fs.describe(&task.cx, node)?.kind)).transpose()
 }
 
-fn is_pipe(file: &FileRef) -> bool {
+fn is_pipe(file: &OpenFile) -> bool {
     matches!(file.kind().label(), Label::Pipe(_))
 }

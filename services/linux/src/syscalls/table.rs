@@ -74,6 +74,9 @@ table! {
     __NR_timerfd_settime => events::timerfd_settime,
 
     // Asynchronous I/O.
+    __NR_io_uring_setup => uring::setup,
+    __NR_io_uring_enter => uring::enter,
+    __NR_io_uring_register => uring::register,
     __NR_io_setup => aio::io_setup,
     __NR_io_destroy => aio::io_destroy,
     __NR_io_submit => aio::io_submit,

@@ -93,7 +93,7 @@ static void run_command(long count)
 static const struct operation *find(const char *name)
 {
 	const struct operation *lists[] = { file_operations, memory_operations, process_operations,
-					    storage_operations, stream_operations };
+					    ring_operations, storage_operations, stream_operations };
 	for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
 		for (const struct operation *operation = lists[i]; operation->name; operation++)
 			if (strcmp(operation->name, name) == 0)

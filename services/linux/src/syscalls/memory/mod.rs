@@ -8,6 +8,7 @@ pub use remote::{process_vm_readv, process_vm_writev};
 
 use crate::descriptor::{Fd, FileRef, Object, Void};
 use crate::memory::PAGE;
+use crate::syscalls::uring::RingFile;
 use crate::task::Task;
 use linux_raw_sys::general as linux;
 use mortise_interfaces::files::{DeviceNumber, FileKind, MountFlags};
@@ -108,6 +109,9 @@ pub fn mmap(
 
 /// Makes `mapping` one of `file`, within what the descriptor and the mount allow.
 fn show_file(task: &Task, mapping: &mut Mapping, file: &FileRef, first_page: u64) -> Result<()> {
+    if let Some(ring) = file.object().downcast::<RingFile>() {
+        return ring.show(mapping, first_page);
+    }
     if !file.flags().reads() {
         return Err(Error::ACCES);
     }

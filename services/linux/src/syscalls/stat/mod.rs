@@ -36,15 +36,43 @@ pub fn statx(
     wanted: u32,
     into: UserAddr,
 ) -> Result<()> {
+    report_statx(task, flags, wanted, into, || describe_at(task, directory, path, flags))
+}
+
+/// The same, for a path that has been read.
+pub(super) fn statx_of(
+    task: &Task,
+    directory: Fd,
+    path: &[u8],
+    flags: u32,
+    wanted: u32,
+    into: UserAddr,
+) -> Result<()> {
+    report_statx(task, flags, wanted, into, || describe(task, directory, path, lookup(flags)?))
+}
+
+#[inline]
+fn report_statx(
+    task: &Task,
+    flags: u32,
+    wanted: u32,
+    into: UserAddr,
+    describe: impl FnOnce() -> Result<Metadata>,
+) -> Result<()> {
     let synchronisation = flags & linux::AT_STATX_SYNC_TYPE;
     if wanted & linux::STATX__RESERVED != 0 || synchronisation == linux::AT_STATX_SYNC_TYPE {
         return Err(Error::INVAL);
     }
-    task.write(into, &Statx::from(&describe_at(task, directory, path, flags)?))
+    task.write(into, &Statx::from(&describe()?))
+}
+
+#[inline]
+fn lookup(flags: u32) -> Result<Lookup> {
+    lookup_from(flags, linux::AT_NO_AUTOMOUNT | linux::AT_STATX_SYNC_TYPE)
 }
 
 fn describe_at(task: &Task, directory: Fd, path: UserAddr, flags: u32) -> Result<Metadata> {
-    let lookup = lookup_from(flags, linux::AT_NO_AUTOMOUNT | linux::AT_STATX_SYNC_TYPE)?;
+    let lookup = lookup(flags)?;
     // This is how the C library asks about a descriptor.
     if lookup.contains(Lookup::EMPTY) && (path.is_null() || task.read::<u8>(path)? == 0) {
         return describe(task, directory, b"", lookup);
