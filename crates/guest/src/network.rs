@@ -14,8 +14,14 @@ pub fn socket(family: u32, kind: u32) -> Result<Fd> {
 
 /// Makes an `ioctl` whose argument is a `struct ifreq` with nothing in it but `name`.
 pub fn ask_interface(socket: Fd, request: u32, name: &str) -> Result<()> {
+    tell_interface(socket, request, name, [0; _])
+}
+
+/// The same with a `value` after the name, for a request that takes no pointer.
+pub fn tell_interface(socket: Fd, request: u32, name: &str, value: [u8; 24]) -> Result<()> {
     let mut argument = [0u8; REQUEST_BYTES];
+    argument[NAME_BYTES + 1..].copy_from_slice(&value);
     argument.iter_mut().zip(name.bytes().take(NAME_BYTES)).for_each(|(to, from)| *to = from);
-    // SAFETY: the kernel writes only within the structure, whose pointers are null.
+    // SAFETY: the kernel writes only within the structure, which holds no pointer.
     unsafe { syscall!(Sysno::ioctl, socket.0, request, argument.as_mut_ptr()) }.map(drop)
 }

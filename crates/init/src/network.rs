@@ -2,6 +2,7 @@
 
 use alloc::{string::String, vec::Vec};
 use core::{ffi::CStr, net::IpAddr};
+use mortise_interfaces::routing::RULE_BYTES;
 use serde::{Deserialize, Serialize};
 
 /// The settings of one NIC.
@@ -17,11 +18,15 @@ pub struct Interface {
     pub gateways: Vec<IpAddr>,
     /// For `/etc/resolv.conf`.
     pub name_servers: Vec<IpAddr>,
+    /// What it does as a router's, each an encoded [`Rule`](mortise_interfaces::routing::Rule).
+    pub rules: Vec<[u8; RULE_BYTES]>,
 }
 
 impl Interface {
     /// What `udhcpc` runs, where the kernel has no DHCP client.
     pub const DHCP_SCRIPT: &CStr = c"/etc/init.dhcp";
+    /// What applies the rules of all interfaces, where the kernel does not know them.
+    pub const ROUTER_SCRIPT: &CStr = c"/etc/init.router/start";
 }
 
 /// An address, and the network that it is on.

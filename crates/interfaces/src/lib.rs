@@ -22,6 +22,7 @@ pub mod pager;
 pub mod pages;
 pub mod pipes;
 pub mod processes;
+pub mod routing;
 pub mod sockets;
 pub mod splicing;
 pub mod stream;

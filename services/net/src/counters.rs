@@ -10,8 +10,13 @@ pub enum Counter {
     IpInReceives,
     IpInHdrErrors,
     IpInAddrErrors,
+    IpForwDatagrams,
     IpInUnknownProtos,
+    /// Packets that a filter kept out.
+    IpInDiscards,
     IpOutRequests,
+    /// Flows for which there was no room.
+    IpOutDiscards,
     IpReasmOks,
     IpReasmFails,
     IpFragCreates,

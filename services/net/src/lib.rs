@@ -4,6 +4,7 @@
 //! it. A thread for each driver takes what its links receive, and the first also runs the timers.
 //!
 //! Locks are taken in this order: a socket, a TCP connection, a listener, ports, flows, a device.
+//! A device's neighbours and the flows that it tracks have a lock each, and never both are held.
 //! Those of the topology, the timers and memory come last. A packet is delivered locally only by a
 //! thread that holds none, except between the two ends of one connection.
 
@@ -20,6 +21,7 @@ mod ip;
 pub mod link;
 mod memory;
 mod ports;
+mod router;
 mod secret;
 pub mod socket;
 mod tcp;
@@ -27,6 +29,8 @@ pub mod topology;
 
 use alarm::Alarm;
 use core::cell::Cell;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
 use counters::{Counter, Counters};
 use mortise_fallible::{Box, Vec, try_box};
 use mortise_interfaces::links::Links;
@@ -44,9 +48,12 @@ pub struct Server {
     /// What has happened to packets, on all interfaces.
     pub counters: Counters,
     drivers: Vec<link::Driver>,
+    /// How many threads have begun.
+    threads: AtomicUsize,
     fragments: Mutex<ip::Fragments>,
     errors: ip::ErrorBudget,
     dhcp: Mutex<dhcp::Clients>,
+    loans: Mutex<router::Loans>,
     sockets: socket::Registry,
     stations: admin::Stations,
     /// These two are on the heap, since the service is built on a stack and moved several times.
@@ -93,6 +100,7 @@ impl Call<'_> {
             self.expire_neighbours();
             self.expire_fragments();
             self.expire_leases();
+            self.expire_flows();
         }
         self.net.alarm.due()
     }
@@ -132,9 +140,11 @@ impl Service for Server {
             topology: topology::Shared::new(cx, topology)?,
             counters: Counters::default(),
             drivers,
+            threads: 0.into(),
             fragments: Mutex::default(),
             errors: ip::ErrorBudget::default(),
             dhcp: Mutex::default(),
+            loans: Mutex::default(),
             sockets: socket::Registry::new(cx),
             stations: admin::Stations::default(),
             tcp: try_box(tcp::Tables::default())?,
@@ -143,7 +153,11 @@ impl Service for Server {
     }
 
     fn run(&'static self, cx: &Context) -> Result<()> {
-        if let Some(driver) = self.drivers.first() {
+        let number = self.threads.fetch_add(1, Relaxed);
+        if number + 1 < self.drivers.len() {
+            cx.thread_start()?;
+        }
+        if let Some(driver) = self.drivers.get(number) {
             return driver.serve(self, cx);
         }
         loop {

@@ -15,6 +15,7 @@ mod package;
 mod platform;
 mod resolve;
 mod roles;
+mod routing;
 mod secure;
 mod software;
 #[cfg(test)]

@@ -1,9 +1,14 @@
-//! The `[net.NAME]` tables: how each NIC gets its addresses.
+//! The `[net.NAME]` tables: how each NIC gets its addresses, and what it does as a router's.
 
-use super::{origin::At, value::Value};
+use super::{
+    origin::At,
+    routing::{self, Routing},
+    value::Value,
+};
 use crate::network::{MAX_NICS, check_name};
 use anyhow::Result;
 use mortise_init::{Address, Interface};
+use mortise_interfaces::routing::Rule;
 use std::net::IpAddr;
 
 /// The most values of one key.
@@ -11,13 +16,13 @@ const MAX_VALUES: usize = 8;
 
 /// The tables as written, in order of first mention.
 #[derive(Default)]
-pub struct NetTables(Vec<At<Interface>>);
+pub struct NetTables(Vec<(At<Interface>, Routing)>);
 
 impl NetTables {
     pub fn merge(&mut self, table: Value) -> Result<()> {
-        let known = self.0.iter().position(|known| known.value.name == table.key);
+        let known = self.0.iter().position(|(known, _)| known.value.name == table.key);
         let index = known.map_or_else(|| self.add(table), Ok)?;
-        let At { value: interface, origin } = &mut self.0[index];
+        let (At { value: interface, origin }, routing) = &mut self.0[index];
         *origin = table.origin();
         for entry in table.table()? {
             match entry.key {
@@ -25,8 +30,10 @@ impl NetTables {
                 "address" => interface.addresses = each(entry, "192.168.1.2/24", address)?,
                 "gateway" => interface.gateways = each(entry, "192.168.1.1", unicast)?,
                 "dns" => interface.name_servers = each(entry, "192.168.1.1", unicast)?,
+                key if routing::KEYS.contains(&key) => routing.merge(entry)?,
                 _ => {
-                    let known = ["dhcp", "address", "gateway", "dns"];
+                    let known =
+                        [&["dhcp", "address", "gateway", "dns"][..], &routing::KEYS].concat();
                     return Err(entry.unknown_key(&format!("in [net.{}]", table.key), &known));
                 }
             }
@@ -41,13 +48,17 @@ impl NetTables {
             let cause = format!("too many NICs: a board has at most {MAX_NICS}");
             return Err(table.origin().refuse(cause, "remove one"));
         }
-        self.0.push(table.at(Interface { name: table.key.to_owned(), ..Interface::default() }));
+        let interface = Interface { name: table.key.to_owned(), ..Interface::default() };
+        self.0.push((table.at(interface), Routing::default()));
         Ok(self.0.len() - 1)
     }
 
     /// Checks each table as a whole, once every file has been read.
     pub fn resolve(&self) -> Result<Vec<Interface>> {
-        let check = |At { value: interface, origin }: &At<Interface>| {
+        let all: Vec<_> = self.0.iter().map(|(table, _)| &table.value).collect();
+        let has_nat = self.0.iter().any(|(_, routing)| routing.nat);
+        let check = |(table, routing): &(At<Interface>, Routing)| {
+            let At { value: interface, origin } = table;
             let Interface { name, dhcp, addresses, gateways, .. } = interface;
             let is_near = |gateway: IpAddr| {
                 matches!(gateway, IpAddr::V6(ip) if ip.is_unicast_link_local())
@@ -64,7 +75,8 @@ impl NetTables {
                 let cause = format!("`{name}` has two gateways for one version of IP");
                 Err(origin.refuse(cause, "keep one"))
             } else {
-                Ok(interface.clone())
+                let rules = routing.resolve(table, &all, has_nat)?.into_iter().map(Rule::encode);
+                Ok(Interface { rules: rules.collect(), ..interface.clone() })
             }
         };
         self.0.iter().map(check).collect()

@@ -3,10 +3,12 @@
 mod backlog;
 mod cable;
 mod capture;
+mod netfilter;
 mod options;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use netfilter::script as router_script;
 pub(crate) use options::check_name;
 pub use options::{Forward, NicOption};
 

@@ -9,7 +9,7 @@ use crate::{
     cli::Options,
     drive::{Changes, Drive},
     manifest::{self, Board},
-    network::{DHCP_SCRIPT, Network},
+    network::{DHCP_SCRIPT, Network, router_script},
     setup::{self, PackageName, Staging, UnknownPackage},
 };
 use anyhow::{Context, Result, ensure};
@@ -63,6 +63,15 @@ impl Plan {
         if is_linux && interfaces.iter().any(|interface| interface.dhcp) {
             root.write(relative(Interface::DHCP_SCRIPT), 0o700, DHCP_SCRIPT)?;
         }
+        let is_router = interfaces.iter().any(|interface| !interface.rules.is_empty());
+        if is_linux && is_router {
+            let script = relative(Interface::ROUTER_SCRIPT);
+            root.write(&script, 0o700, router_script(&interfaces))?;
+            for file in setup::nft(arch)?.read_dir()? {
+                let file = file?;
+                root.install(script.with_file_name(file.file_name()), &file.path())?;
+            }
+        }
         if system.is_some() {
             root = Root::carrying(&root)?;
         }
@@ -72,12 +81,14 @@ impl Plan {
         for (needed, devices) in [
             (setup::DISK_MODULES, drives.len()),
             (setup::NIC_MODULES, interfaces.len()),
+            (setup::ROUTER_MODULES, usize::from(is_router)),
             (setup::TEE_MODULES, usize::from(board.is_secure() && !options.linux)),
         ] {
             for module in needed.iter().filter(|_| is_linux && devices > 0) {
+                let Some(file) = setup::linux_module(arch, module)? else { continue };
                 let path =
                     CString::new(format!("{}/{}", Description::MODULES.to_str()?, modules.len()))?;
-                root.install(relative(&path), &setup::linux_module(arch, module)?)?;
+                root.install(relative(&path), &file)?;
                 modules.push(path);
             }
         }

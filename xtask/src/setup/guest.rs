@@ -16,6 +16,21 @@ pub const DISK_MODULES: &[&str] = &["drivers/block/virtio_blk.ko.xz"];
 /// Like [`DISK_MODULES`].
 pub const NIC_MODULES: &[&str] =
     &["net/core/failover.ko.xz", "drivers/net/net_failover.ko.xz", "drivers/net/virtio_net.ko.xz"];
+/// Like [`DISK_MODULES`], for NAT and a filter.
+pub const ROUTER_MODULES: &[&str] = &[
+    "crypto/crc32c_generic.ko.xz",
+    "lib/libcrc32c.ko.xz",
+    "net/ipv4/netfilter/nf_defrag_ipv4.ko.xz",
+    "net/ipv6/netfilter/nf_defrag_ipv6.ko.xz",
+    "net/netfilter/nfnetlink.ko.xz",
+    "net/netfilter/nf_conntrack.ko.xz",
+    "net/netfilter/nf_nat.ko.xz",
+    "net/netfilter/nf_tables.ko.xz",
+    "net/netfilter/nft_ct.ko.xz",
+    "net/netfilter/nft_chain_nat.ko.xz",
+    "net/netfilter/nft_masq.ko.xz",
+    "net/netfilter/nft_nat.ko.xz",
+];
 /// Like [`DISK_MODULES`]. Only Arm has them.
 pub const TEE_MODULES: &[&str] = &["drivers/tee/tee.ko.xz", "drivers/tee/optee/optee.ko.xz"];
 
@@ -52,19 +67,57 @@ pub fn lmbench(arch: Arch) -> Result<PathBuf> {
     Ok(Some(programs.join(format!("{arch}-linux-gnu"))).filter(|f| f.exists()).unwrap_or(programs))
 }
 
+/// A folder with `nft`, its libraries and their loader.
+pub fn nft(arch: Arch) -> Result<PathBuf> {
+    const LIBRARIES: [&str; 11] = [
+        "libc.so.6",
+        "libbsd.so.0",
+        "libedit.so.2",
+        "libgmp.so.10",
+        "libjansson.so.4",
+        "libmd.so.0",
+        "libmnl.so.0",
+        "libnftables.so.1",
+        "libnftnl.so.11",
+        "libtinfo.so.6",
+        "libxtables.so.12",
+    ];
+    cache::entry(&format!("nft-{arch}"), |folder| {
+        eprintln!("setup: fetching nftables for {arch}");
+        let root = folder.join("root");
+        Apt::open(arch)?.unpack_with_scripts(&["nftables"], &root, &root.join("scripts"))?;
+        let loader =
+            if arch == Arch::Aarch64 { "ld-linux-aarch64.so.1" } else { "ld-linux-x86-64.so.2" };
+        let places = [
+            format!("lib/{arch}-linux-gnu"),
+            format!("usr/lib/{arch}-linux-gnu"),
+            "usr/sbin".into(),
+        ];
+        for name in LIBRARIES.into_iter().chain([loader, "nft"]) {
+            let file =
+                places.iter().map(|place| root.join(place).join(name)).find(|it| it.exists());
+            fs::copy(
+                file.with_context(|| format!("nftables came without {name}"))?,
+                folder.join(name),
+            )?;
+        }
+        Ok(fs::remove_dir_all(root)?)
+    })
+}
+
 /// Debian's Linux kernel for virtual machines.
 pub fn linux_kernel(arch: Arch) -> Result<PathBuf> {
     Ok(linux(arch)?.join("vmlinuz"))
 }
 
-/// The file of one of that kernel's [`DISK_MODULES`], [`NIC_MODULES`] or [`TEE_MODULES`].
-pub fn linux_module(arch: Arch, module: &str) -> Result<PathBuf> {
-    Ok(linux(arch)?.join(module.replace('/', "-")))
+/// The file of one of that kernel's modules that are listed here, unless it is built in.
+pub fn linux_module(arch: Arch, module: &str) -> Result<Option<PathBuf>> {
+    Ok(Some(linux(arch)?.join(module.replace('/', "-"))).filter(|file| file.exists()))
 }
 
 fn linux(arch: Arch) -> Result<PathBuf> {
     let (kind, own_modules) =
-        if arch == Arch::Aarch64 { ("tee", TEE_MODULES) } else { ("virtio", &[][..]) };
+        if arch == Arch::Aarch64 { ("tee-nat", TEE_MODULES) } else { ("nat", &[][..]) };
     cache::entry(&format!("linux-{kind}-{LINUX_SERIES}-{arch}"), |folder| {
         eprintln!("setup: fetching Linux {LINUX_SERIES} for {arch}");
         let apt = Apt::open(arch)?;
@@ -72,7 +125,10 @@ fn linux(arch: Arch) -> Result<PathBuf> {
         let root = folder.join("root");
         apt.unpack(&format!("linux-image-{version}"), &root)?;
         fs::rename(root.join(format!("boot/vmlinuz-{version}")), folder.join("vmlinuz"))?;
-        for module in DISK_MODULES.iter().chain(NIC_MODULES).chain(own_modules) {
+        let built_in =
+            fs::read_to_string(root.join(format!("lib/modules/{version}/modules.builtin")))?;
+        let modules = [DISK_MODULES, NIC_MODULES, ROUTER_MODULES, own_modules].concat();
+        for module in modules.iter().filter(|it| !built_in.contains(it.trim_end_matches(".xz"))) {
             let file = root.join(format!("lib/modules/{version}/kernel/{module}"));
             fs::rename(file, folder.join(module.replace('/', "-")))
                 .with_context(|| format!("Linux {version} has no {module}"))?;

@@ -16,8 +16,8 @@ pub mod rust;
 pub use disk::{Staging, packages_image, root_image};
 pub use firmware::{NORMAL_WORLD_ADDRESS, trusted_firmware};
 pub use guest::{
-    DISK_MODULES, NIC_MODULES, TEE_MODULES, busybox, busybox_applets, linux_kernel, linux_module,
-    lmbench,
+    DISK_MODULES, NIC_MODULES, ROUTER_MODULES, TEE_MODULES, busybox, busybox_applets, linux_kernel,
+    linux_module, lmbench, nft,
 };
 pub use host::{c_compiler, e2fsprogs, host_tool, system_tool, tmux};
 pub use packages::{PackageName, UnknownPackage, packages};

@@ -7,6 +7,7 @@ use crate::user::UserAddr;
 use linux_raw_sys::ioctl::*;
 use linux_raw_sys::net::AF_INET6;
 use mortise_interfaces::network::{MAX_NAME_BYTES, START_DHCP};
+use mortise_interfaces::routing::ADD_RULE;
 use mortise_interfaces::sockets::Side;
 use mortise_service::{Error, Result};
 
@@ -44,7 +45,7 @@ impl Endpoint {
             SIOCADDRT | SIOCDELRT => ROUTE_BYTES,
             SIOCSIFADDR | SIOCDIFADDR if is_v6 => ADDRESS6_BYTES,
             SIOCDARP | SIOCGARP | SIOCSARP => NEIGHBOUR_BYTES,
-            SIOCGIFNAME..=SIOCSIFMAP | START_DHCP => INTERFACE_BYTES,
+            SIOCGIFNAME..=SIOCSIFMAP | START_DHCP | ADD_RULE => INTERFACE_BYTES,
             _ => return Err(Error::NOTTY),
         };
         let mut bytes = [0; ROUTE_BYTES + MAX_NAME_BYTES + 1];

@@ -10,6 +10,7 @@ use linux_raw_sys::net::{AF_INET, AF_INET6};
 use mortise_fallible::Vec;
 use mortise_interfaces::network::START_DHCP;
 use mortise_interfaces::processes::Privileges;
+use mortise_interfaces::routing::{ADD_RULE, Rule};
 use mortise_service::{Error, Result};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -153,6 +154,7 @@ impl Call<'_> {
                     .start_dhcp(named(&topology, argument)?.device.index)
                     .map(|()| Vec::new());
             }
+            ADD_RULE => add_rule,
             SIOCSIFADDR | SIOCDIFADDR if is_v6 => change_address6,
             SIOCADDRT | SIOCDELRT if is_v6 => change_route6,
             SIOCADDRT | SIOCDELRT => change_route,
@@ -264,6 +266,11 @@ fn list_addresses(topology: &Topology) -> Result<Vec<u8>> {
         }
     }
     Ok(list)
+}
+
+fn add_rule(topology: &mut Topology, _: u32, argument: &[u8]) -> Result<()> {
+    let rule = Rule::decode(decode::<InterfaceRequest>(argument)?.value).ok_or(Error::INVAL)?;
+    topology.add_rule(named(topology, argument)?.device.index, rule)
 }
 
 fn change_interface(topology: &mut Topology, request: u32, argument: &[u8]) -> Result<()> {

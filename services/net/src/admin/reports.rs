@@ -23,7 +23,7 @@ const COLUMNS: [(&str, &str); 4] = [
     (
         "Ip",
         "Forwarding DefaultTTL InReceives InHdrErrors InAddrErrors ForwDatagrams InUnknownProtos \
-        OutRequests ReasmOKs ReasmFails FragCreates",
+        OutRequests ReasmOKs ReasmFails FragCreates InDiscards OutDiscards",
     ),
     ("Icmp", "InMsgs InErrors OutMsgs"),
     (
@@ -147,13 +147,16 @@ impl Call<'_> {
         let sockets = self.summaries(Listing::Tcp)?;
         let established =
             sockets.iter().filter(|socket| socket.state == ESTABLISHED).count() as i64;
-        let ip = [2, 64, count(IpInReceives), count(IpInHdrErrors), count(IpInAddrErrors), 0];
+        let forwards = self.topology().interfaces().iter().any(|it| it.mode.forwards);
+        let ip = [if forwards { 1 } else { 2 }, 64];
         let tcp = [1, 200, 120_000, -1];
         let rows: [&[&[i64]]; 4] = [
             &[
                 &ip,
+                &[IpInReceives, IpInHdrErrors, IpInAddrErrors, IpForwDatagrams].map(count),
                 &[IpInUnknownProtos, IpOutRequests, IpReasmOks, IpReasmFails, IpFragCreates]
                     .map(count),
+                &[IpInDiscards, IpOutDiscards].map(count),
             ],
             &[&[IcmpInMsgs, IcmpInErrors, IcmpOutMsgs].map(count)],
             &[

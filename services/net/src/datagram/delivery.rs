@@ -11,7 +11,8 @@ use core::sync::atomic::Ordering::Relaxed;
 use mortise_fallible::{Arc, Vec};
 use mortise_service::{Error, Result, Source};
 use smoltcp::wire::{
-    IPV4_MULTICAST_ALL_SYSTEMS, IPV6_LINK_LOCAL_ALL_NODES, IpProtocol, UDP_HEADER_LEN, UdpPacket,
+    DHCP_SERVER_PORT, IPV4_MULTICAST_ALL_SYSTEMS, IPV6_LINK_LOCAL_ALL_NODES, IpProtocol,
+    UDP_HEADER_LEN, UdpPacket,
 };
 
 impl Inner {
@@ -100,6 +101,13 @@ impl Call<'_> {
         let (udp, data) = open_udp(packet).ok_or(Counter::UdpInErrors)?;
         let header = packet.header;
         if self.receive_dhcp(packet) {
+            return Ok(());
+        }
+        if (header.protocol, udp.dst_port()) == (IpProtocol::Udp, DHCP_SERVER_PORT)
+            && let Some(pool) = packet.arrival.topology.pool(packet.arrival.device.index)
+            && header.target.is_ipv4()
+        {
+            self.serve_dhcp(packet, pool, data);
             return Ok(());
         }
         let local = Endpoint { address: header.target, port: udp.dst_port() };

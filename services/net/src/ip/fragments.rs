@@ -10,7 +10,7 @@ use mortise_fallible::Vec;
 use mortise_service::Instant;
 use smoltcp::wire::IpProtocol;
 
-/// The most packets that are incomplete at one time, which is 4 MiB. The oldest makes way.
+/// The most packets that are incomplete at one time, which is 4 MiB; fewer on a small machine. The oldest makes way.
 const MAX_PACKETS: usize = 64;
 /// The most separate parts of one.
 const MAX_PARTS: usize = 64;
@@ -65,7 +65,7 @@ impl Partial {
 
 impl Call<'_> {
     /// Keeps a fragment, and returns the payload of its packet if that is now complete.
-    pub(super) fn reassemble(
+    pub(crate) fn reassemble(
         &self,
         header: &Header,
         piece: Piece,
@@ -80,7 +80,7 @@ impl Call<'_> {
         let position = match all.iter().position(|partial| partial.key == key) {
             Some(position) => position,
             None => {
-                if all.len() == MAX_PACKETS {
+                if all.len() >= MAX_PACKETS.min(self.net.memory.queue_bytes >> 16).max(1) {
                     self.count(FAILED);
                     all.remove(0);
                 }

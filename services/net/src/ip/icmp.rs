@@ -18,7 +18,7 @@ pub struct Icmp {
     pub protocol: IpProtocol,
     pub echo_request: u8,
     pub echo_reply: u8,
-    /// The type and the code of each [`Complaint`], and the word that follows.
+    /// The type and the code for a port and for a protocol, and the word that follows.
     complaints: [([u8; 2], u32); 2],
     /// The longest packet that carries an error.
     error_bytes: usize,
@@ -26,9 +26,15 @@ pub struct Icmp {
 
 /// Why a packet was not delivered.
 #[derive(Clone, Copy)]
-pub(super) enum Complaint {
+pub enum Complaint {
     Port,
     Protocol,
+    // A router makes the others, about IPv4 alone.
+    Network,
+    Prohibited,
+    Expired,
+    /// With the MTU.
+    TooLong(u16),
 }
 
 impl Icmp {
@@ -64,7 +70,7 @@ impl ErrorBudget {
     const COST: u64 = 1_000_000;
     const BURST: u64 = 50;
 
-    fn spend(&self, call: &Call) -> bool {
+    pub fn spend(&self, call: &Call) -> bool {
         let now = call.now().0;
         let spend = |spent: u64| {
             (spent < now + Self::BURST * Self::COST).then(|| spent.max(now) + Self::COST)
@@ -112,13 +118,20 @@ impl Call<'_> {
     }
 
     /// Tells the sender of `packet` why it was not delivered.
-    pub(super) fn complain(&self, packet: &Inbound, complaint: Complaint) {
+    pub(crate) fn complain(&self, packet: &Inbound, complaint: Complaint) {
         let is_local = packet.arrival.device.index == LOOPBACK;
         if packet.cast != Cast::Unicast || !is_local && !self.net.errors.spend(self) {
             return;
         }
         let icmp = Icmp::of(packet.header.source);
-        let ([kind, code], word) = icmp.complaints[complaint as usize];
+        let ([kind, code], word) = match complaint {
+            Complaint::Port => icmp.complaints[0],
+            Complaint::Protocol => icmp.complaints[1],
+            Complaint::Network => ([3, 0], 0),
+            Complaint::Prohibited => ([3, 13], 0),
+            Complaint::Expired => ([11, 0], 0),
+            Complaint::TooLong(mtu) => ([3, 4], mtu.into()),
+        };
         let [a, b, c, d] = word.to_be_bytes();
         let room = icmp.error_bytes - packet.header.len() - ECHO_HEADER_BYTES;
         let quoted = &packet.raw_header[..packet.raw_header.len().min(room)];

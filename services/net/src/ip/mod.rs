@@ -9,7 +9,7 @@ mod trouble;
 
 pub use fragments::Fragments;
 pub use header::{Header, Piece};
-pub use icmp::{ECHO_HEADER_BYTES, ErrorBudget, Icmp};
+pub use icmp::{Complaint, ECHO_HEADER_BYTES, ErrorBudget, Icmp};
 pub use output::Fragmenting;
 pub use trouble::Trouble;
 
@@ -38,7 +38,7 @@ impl Arrival<'_> {
     }
 }
 
-/// A whole packet for this machine.
+/// A whole packet for this machine, or one that it will not forward.
 pub struct Inbound<'a> {
     pub arrival: Arrival<'a>,
     pub header: Header,
@@ -53,7 +53,8 @@ impl Inbound<'_> {
     pub fn return_path(&self) -> Result<Path> {
         let Header { source, target, .. } = self.header;
         let interface = if is_link_local(source) { self.arrival.device.index } else { 0 };
-        let own = (self.cast == Cast::Unicast).then_some(target);
-        self.arrival.topology.path(source, Hints { source: own, interface, is_direct: false })
+        let topology = self.arrival.topology;
+        let own = topology.owner(target).filter(|_| self.cast == Cast::Unicast).map(|_| target);
+        topology.path(source, Hints { source: own, interface, is_direct: false })
     }
 }

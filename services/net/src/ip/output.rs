@@ -72,7 +72,7 @@ impl Call<'_> {
         burst.finish(self);
     }
 
-    fn send_fragments(&self, path: &Path, header: Header, payload: &[u8]) -> Result<()> {
+    pub(crate) fn send_fragments(&self, path: &Path, header: Header, payload: &[u8]) -> Result<()> {
         let head_bytes =
             header.len() + if header.target.is_ipv4() { 0 } else { FRAGMENT_HEADER_BYTES };
         let step = path.mtu.saturating_sub(head_bytes).max(8) & !7;

@@ -82,7 +82,21 @@ impl Batch {
         self.buffer.get(frame).unwrap_or_default()
     }
 
-    pub(super) fn unsent(&self) -> usize {
+    /// The packets that have yet to be sent, likewise.
+    pub fn packets(&self) -> impl Iterator<Item = &[u8]> {
+        let starts = core::iter::successors(Some(self.first), |&at| Some(self.next(at)));
+        starts
+            .take(self.unsent())
+            .map(|at| &self.buffer[at.frame + HEADER_BYTES..self.next(at).frame])
+    }
+
+    /// Whether a packet of `bytes` can be added, before any has been sent.
+    pub fn has_room(&self, bytes: usize) -> bool {
+        let end = self.end.past(HEADER_BYTES + bytes);
+        end.entry <= self.first.frame && end.frame <= self.buffer.len()
+    }
+
+    pub fn unsent(&self) -> usize {
         (self.end.entry - self.first.entry) / ENTRY_BYTES
     }
 

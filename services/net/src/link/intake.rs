@@ -1,13 +1,15 @@
 //! Taking frames from the links.
 
-use super::{Device, Driver};
+use super::Driver;
 use crate::Call;
 use crate::counters::Counter;
 use crate::ip::{Arrival, Verdict};
+use crate::router::Relay;
 use crate::tcp::Burst;
-use crate::topology::Topology;
+use crate::topology::{Interface, Topology};
 use mortise_fallible::Vec;
 use mortise_interfaces::links::{MAX_BATCH, Packet};
+use mortise_interfaces::routing::Mode;
 use mortise_service::Result;
 use smoltcp::wire::{EthernetFrame, EthernetProtocol};
 use zerocopy::IntoBytes;
@@ -51,7 +53,7 @@ impl Call<'_> {
             if interface.is_up {
                 self.receive_batch(
                     &topology,
-                    device,
+                    interface,
                     &packets[..arrivals.count.min(MAX_BATCH)],
                     frames,
                 );
@@ -60,28 +62,52 @@ impl Call<'_> {
         more
     }
 
-    fn receive_batch(&self, topology: &Topology, device: &Device, packets: &[Packet], all: &[u8]) {
-        let (mut burst, mut rest) = (Burst::default(), all);
+    fn receive_batch(&self, topology: &Topology, at: &Interface, packets: &[Packet], all: &[u8]) {
+        let (device, mut burst, mut rest) = (&*at.device, Burst::default(), all);
+        let mut relay = Relay::default();
+        if at.mode.forwards {
+            relay.left = (packets.len(), packets.iter().map(|packet| packet.bytes as usize).sum());
+        }
         for packet in packets {
             let Some(frame) = rest.split_off(..packet.bytes as usize) else { break };
             let arrival = Arrival { topology, device, is_verified: packet.verified != 0 };
-            if let Err(counter) = self.receive_frame(arrival, frame, &mut burst) {
+            if let Err(counter) =
+                self.receive_frame(arrival, at.mode, frame, &mut burst, &mut relay)
+            {
                 self.count(counter);
                 device.received.errors.add(1);
             }
+            if at.mode.forwards {
+                relay.left = (relay.left.0 - 1, relay.left.1 - frame.len());
+            }
         }
+        relay.flush(self);
         burst.finish(self);
         device.received.add(packets.len(), all.len() - rest.len());
     }
 
-    fn receive_frame(&self, arrival: Arrival, frame: &[u8], burst: &mut Burst) -> Verdict {
+    fn receive_frame(
+        &self,
+        arrival: Arrival,
+        mode: Mode,
+        frame: &[u8],
+        burst: &mut Burst,
+        relay: &mut Relay,
+    ) -> Verdict {
         let frame = EthernetFrame::new_checked(frame).or(Err(Counter::IpInHdrErrors))?;
         let to = frame.dst_addr();
         if to.0 != arrival.device.hardware && to.is_unicast() {
             return Ok(());
         }
         match frame.ethertype() {
+            EthernetProtocol::Ipv4 if mode.forwards || mode.tracks() => {
+                // What was sent to all stations is not for a router to pass on.
+                let mode = Mode { forwards: mode.forwards && to.is_unicast(), ..mode };
+                self.route(arrival, mode, frame.payload(), burst, relay)
+            }
             EthernetProtocol::Ipv4 => self.receive_v4(arrival, frame.payload(), burst),
+            // The filter cannot judge it.
+            EthernetProtocol::Ipv6 if mode.filters => Ok(()),
             EthernetProtocol::Ipv6 => self.receive_v6(arrival, frame.payload(), burst),
             EthernetProtocol::Arp => self.receive_arp(arrival, frame.payload()),
             EthernetProtocol::Unknown(_) => Ok(()),

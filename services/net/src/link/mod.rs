@@ -12,6 +12,7 @@ pub use neighbours::{Neighbour, Reachability};
 
 use crate::Call;
 use crate::counters::Traffic;
+use crate::router::Flows;
 use crate::topology::{Cast, LOOPBACK, Path};
 use core::net::IpAddr;
 use intake::Intake;
@@ -24,9 +25,6 @@ use neighbours::Neighbours;
 pub type Hardware = [u8; 6];
 
 const BROADCAST: Hardware = [0xff; 6];
-
-/// The most memory that waits for room in a link's ring.
-const BACKLOG_BYTES: usize = 8 << 20;
 
 /// The part of an interface that lasts.
 pub struct Device {
@@ -41,6 +39,7 @@ pub struct Device {
     /// What it has sent.
     pub sent: Traffic,
     pub(crate) offloads: Offloads,
+    pub(crate) flows: Mutex<Flows>,
     port: Option<Port>,
     egress: Mutex<Egress>,
 }
@@ -62,6 +61,7 @@ impl Device {
             received: Traffic::default(),
             sent: Traffic::default(),
             offloads: Offloads::empty(),
+            flows: Mutex::default(),
             port: None,
             egress: Mutex::default(),
         }
@@ -98,7 +98,9 @@ impl Device {
             return batch.recycle(call);
         }
         let (count, size) = (batch.unsent(), batch.size());
-        if egress.backlog_bytes + size <= BACKLOG_BYTES && egress.backlog.push_back(batch).is_ok() {
+        if egress.backlog_bytes + size <= call.net.memory.queue_bytes
+            && egress.backlog.push_back(batch).is_ok()
+        {
             egress.backlog_bytes += size;
         } else {
             self.sent.dropped.add(count);
@@ -135,6 +137,9 @@ impl Call<'_> {
     /// Sends `batch` along `path`, which leads to a link. If the next hop has yet to be found, the
     /// batch waits for that.
     pub(crate) fn transmit(&self, path: &Path, batch: Batch) {
+        if path.mode.filters {
+            self.track_own(path, &batch);
+        }
         let (device, mut egress) = (&path.device, path.device.egress.lock(self.cx));
         match path.cast {
             Cast::Unicast => {

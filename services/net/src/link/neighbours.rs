@@ -168,7 +168,11 @@ impl Device {
             return self.send(call, egress, hardware, batch);
         }
         let parked = &mut egress.neighbours.parked;
-        if parked.len() == MAX_PARKED || parked.push((address, batch)).is_err() {
+        let bytes = parked.iter().map(|(_, other)| other.size()).sum::<usize>() + batch.size();
+        if parked.len() == MAX_PARKED
+            || bytes > call.net.memory.queue_bytes
+            || parked.push((address, batch)).is_err()
+        {
             self.sent.dropped.add(count);
         }
     }
@@ -203,10 +207,12 @@ impl Device {
 
 impl Call<'_> {
     pub(crate) fn expire_neighbours(&self) {
-        for device in self.topology().interfaces().iter().map(|interface| &interface.device) {
+        let topology = self.topology();
+        for device in topology.interfaces().iter().map(|interface| &interface.device) {
             while let Some(address) = device.expire_neighbour(self) {
                 while let Some(batch) = device.take_stranded(self, address) {
                     device.sent.dropped.add(batch.unsent());
+                    self.bounce(&topology, device, batch.first_packet());
                     self.report_trouble(batch.first_packet(), Trouble::no_neighbour(address));
                 }
             }

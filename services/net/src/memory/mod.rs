@@ -23,10 +23,15 @@ const SHELVES: usize = 8;
 /// The most that a shelf keeps.
 const SHELF_BYTES: usize = 4 << 20;
 
+/// The greatest [`Memory::queue_bytes`].
+const MAX_QUEUE_BYTES: usize = 8 << 20;
+
 /// Bytes whose contents are left over from an earlier use.
 pub type Buffer = Vec<u8>;
 
 pub struct Memory {
+    /// The most that waits in one place at nobody's charge: for a link, a neighbour or a fragment.
+    pub queue_bytes: usize,
     total: Arc<Account>,
     users: Mutex<HashMap<u32, Arc<Account>>>,
     shelves: [Mutex<Spares>; SHELVES],
@@ -49,6 +54,7 @@ impl Memory {
     pub fn new(cx: &Context) -> Result<Self> {
         let limit = (cx.frame_counts().total as usize * PAGE_BYTES / 4).min(MAX_TOTAL_BYTES);
         Ok(Self {
+            queue_bytes: (limit / 8).min(MAX_QUEUE_BYTES),
             total: Account::whole(limit)?,
             users: Mutex::default(),
             shelves: Default::default(),
@@ -111,7 +117,7 @@ impl Shelf {
     /// Keeps a buffer that came from any shelf, or frees it.
     pub fn put(self, call: &Call, buffer: Buffer) {
         let (size, mut spares) = (buffer.len(), self.spares(call).lock(call.cx));
-        if spares.bytes + size <= SHELF_BYTES
+        if spares.bytes + size <= SHELF_BYTES.min(call.net.memory.queue_bytes / 2)
             && spares.of_size(size).is_some_and(|all| all.push(buffer).is_ok())
         {
             spares.bytes += size;

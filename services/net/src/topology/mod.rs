@@ -4,6 +4,7 @@
 
 mod path;
 mod prefix;
+mod rules;
 mod saved;
 
 pub use path::{Cast, Hints, Path};
@@ -18,12 +19,13 @@ use core::sync::atomic::Ordering::Relaxed;
 use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::links::Properties;
 use mortise_interfaces::network::InterfaceName;
+use mortise_interfaces::routing::{Mode, Rule};
 use mortise_service::{Context, Error, Mutex, Readiness, Result, Token, Wire};
 
 /// The index of `lo`. The others follow it, and zero stands for any.
 pub const LOOPBACK: u32 = 1;
 
-/// The most addresses, and the most routes.
+/// The most addresses, the most routes and the most rules.
 const MAX_ENTRIES: usize = 1024;
 
 /// The least MTU that IPv4 allows.
@@ -38,6 +40,8 @@ pub struct Interface {
     pub mtu: usize,
     /// Whether it has been brought up.
     pub is_up: bool,
+    /// What it does as a router's.
+    pub mode: Mode,
     /// What does not change: its index, its link, its counters and its neighbours.
     pub device: Arc<Device>,
 }
@@ -88,6 +92,8 @@ pub struct Topology {
     addresses: Vec<Address>,
     /// In order of preference.
     routes: Vec<Route>,
+    /// Each with the index of its interface.
+    rules: Vec<(u32, Rule)>,
     generation: u32,
 }
 
@@ -125,6 +131,7 @@ impl Call<'_> {
             interfaces: Vec::from_slice(&current.interfaces)?,
             addresses: Vec::from_slice(&current.addresses)?,
             routes: Vec::from_slice(&current.routes)?,
+            rules: Vec::from_slice(&current.rules)?,
             generation: current.generation.wrapping_add(1),
         };
         let outcome = change(&mut next)?;
@@ -165,7 +172,13 @@ impl Topology {
 
     fn add_interface(&mut self, name: InterfaceName, device: Device) -> Result<()> {
         let (mtu, device) = (device.max_mtu, Arc::new(device)?);
-        Ok(self.interfaces.push(Interface { name, mtu, is_up: false, device })?)
+        Ok(self.interfaces.push(Interface {
+            name,
+            mtu,
+            is_up: false,
+            mode: Mode::default(),
+            device,
+        })?)
     }
 
     /// The interfaces, by index.

@@ -4,6 +4,7 @@ use super::{Interface, LOOPBACK, Route, Topology, is_link_local};
 use crate::link::Device;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use mortise_fallible::Arc;
+use mortise_interfaces::routing::Mode;
 use mortise_service::{Error, Result};
 
 /// To how many an address leads.
@@ -43,6 +44,7 @@ pub struct Path {
     pub cast: Cast,
     /// The most bytes of one.
     pub mtu: usize,
+    pub(crate) mode: Mode,
     pub(super) generation: u32,
 }
 
@@ -98,7 +100,7 @@ impl Topology {
             Some(_) => (LOOPBACK, None),
             None => self.way_out(target, cast, hints).ok_or(Error::NETUNREACH)?,
         };
-        let Interface { mtu, is_up, device, .. } = self.interface(index)?;
+        let Interface { mtu, is_up, mode, device, .. } = self.interface(index)?;
         let gateway = route.and_then(|route| route.gateway).filter(|_| cast == Cast::Unicast);
         let source = (hints.source.or(route.and_then(|route| route.source)))
             .or_else(|| self.source_for(index, target, gateway));
@@ -108,7 +110,7 @@ impl Topology {
             return Err(Error::INVAL);
         }
         let (device, generation) = (device.clone(), self.generation);
-        Ok(Path { device, source, target, gateway, cast, mtu: *mtu, generation })
+        Ok(Path { device, source, target, gateway, cast, mtu: *mtu, mode: *mode, generation })
     }
 
     /// The interface towards another machine, and the route if one is needed.

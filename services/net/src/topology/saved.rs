@@ -1,13 +1,15 @@
-//! The settings that outlive an instance: interfaces, addresses, routes and leases.
+//! The settings that outlive an instance: interfaces, addresses, routes, rules and leases.
 //!
-//! They are four lists of words, each after its length, which the service's client keeps.
+//! They are lists of words, each after its length, which the service's client keeps.
 
 use super::{Address, LOOPBACK, MAX_ENTRIES, Route, Topology};
 use crate::Call;
 use crate::dhcp::SavedClient;
 use crate::link::Hardware;
+use crate::router::Loan;
 use mortise_fallible::Vec;
 use mortise_interfaces::network::InterfaceName;
+use mortise_interfaces::routing::{Mode, Rule};
 use mortise_service::{Error, Result, Wire};
 
 #[derive(Wire)]
@@ -16,6 +18,7 @@ struct SavedInterface {
     name: InterfaceName,
     mtu: usize,
     is_up: bool,
+    mode: Mode,
 }
 
 fn put_list<T: Wire>(words: &mut Vec<u64>, list: &[T]) -> Result<()> {
@@ -45,11 +48,14 @@ impl Call<'_> {
             name: it.name,
             mtu: it.mtu,
             is_up: it.is_up,
+            mode: it.mode,
         });
         put_list(&mut words, &Vec::collect(interfaces)?)?;
         put_list(&mut words, &topology.addresses)?;
         put_list(&mut words, &topology.routes)?;
         put_list(&mut words, &self.save_dhcp()?)?;
+        put_list(&mut words, &topology.rules)?;
+        put_list(&mut words, &self.net.loans.lock(self.cx).0)?;
         Ok(words)
     }
 
@@ -59,6 +65,8 @@ impl Call<'_> {
         let mut addresses = take_list::<Address>(&mut words)?;
         let mut routes = take_list::<Route>(&mut words)?;
         let mut clients = take_list::<SavedClient>(&mut words)?;
+        let mut rules = take_list::<(u32, Rule)>(&mut words)?;
+        let mut loans = take_list::<Loan>(&mut words)?;
         let heirs = self.topology().heirs(&interfaces)?;
         let renumber = |index: &mut u32| {
             *index = heirs.get(index.wrapping_sub(LOOPBACK) as usize).map_or(0, |&heir| heir);
@@ -66,17 +74,21 @@ impl Call<'_> {
         addresses.iter_mut().for_each(|address| renumber(&mut address.interface));
         routes.iter_mut().for_each(|route| renumber(&mut route.interface));
         clients.iter_mut().for_each(|client| renumber(&mut client.interface));
+        rules.iter_mut().for_each(|(interface, _)| renumber(interface));
+        loans.iter_mut().for_each(|loan| renumber(&mut loan.interface));
         self.reconfigure(|topology| {
             for (&heir, saved) in heirs.iter().zip(&interfaces) {
                 let Ok(interface) = topology.interface_mut(heir) else { continue };
-                (interface.name, interface.is_up) = (saved.name, saved.is_up);
+                (interface.name, interface.is_up, interface.mode) =
+                    (saved.name, saved.is_up, saved.mode);
                 interface.mtu = saved.mtu.max(super::MIN_MTU).min(interface.device.max_mtu);
             }
             addresses.retain(|address| topology.interface(address.interface).is_ok());
             routes.retain(|route| topology.interface(route.interface).is_ok());
-            (topology.addresses, topology.routes) = (addresses, routes);
+            (topology.addresses, topology.routes, topology.rules) = (addresses, routes, rules);
             Ok(())
         })?;
+        self.net.loans.lock(self.cx).0 = loans;
         self.restore_dhcp(&clients)
     }
 }

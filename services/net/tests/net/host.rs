@@ -31,6 +31,19 @@ pub struct Driver {
     pub failure: Mutex<Option<Error>>,
 }
 
+impl Driver {
+    /// That of station `number`.
+    pub fn new(number: u8, offloads: Offloads) -> &'static Self {
+        let address = [2, 0, 0, 0, 0, number];
+        Box::leak(Box::new(Self {
+            properties: Properties { address, mtu: MTU as u16, offloads, carrier: true },
+            outgoing: Mutex::default(),
+            incoming: Mutex::default(),
+            failure: Mutex::default(),
+        }))
+    }
+}
+
 /// Does to a frame what a device with offloads does. It knows IPv4 only.
 fn finish(frame: &[u8], work: Packet) -> Vec<Vec<u8>> {
     use smoltcp::wire::{Ipv4Packet, TcpPacket};
@@ -142,18 +155,7 @@ impl Host {
         ));
         let cx = machine
             .context(Identity { client: proc.fork(&system).unwrap().0, ..Identity::default() });
-        let properties = Properties {
-            address: [2, 0, 0, 0, 0, number],
-            mtu: MTU as u16,
-            offloads,
-            carrier: true,
-        };
-        let driver = Box::leak(Box::new(Driver {
-            properties,
-            outgoing: Mutex::default(),
-            incoming: Mutex::default(),
-            failure: Mutex::default(),
-        }));
+        let driver = Driver::new(number, offloads);
         let links = vec![driver as &dyn Links].leak();
         let server = Box::leak(Box::new(Server::start(&cx, Peers { proc, links }).unwrap()));
         server.seed(&cx, std::array::from_fn(|index| number * index as u8)).unwrap();
@@ -175,8 +177,11 @@ impl Host {
 
     /// A new instance of the service on the same machine, with `driver`.
     pub fn restarted(&self, driver: &'static dyn Links) -> Result<Self> {
-        let server =
-            Server::start(&self.cx, Peers { proc: self.proc, links: vec![driver].leak() })?;
+        self.restarted_with(vec![driver])
+    }
+
+    pub fn restarted_with(&self, drivers: Vec<&'static dyn Links>) -> Result<Self> {
+        let server = Server::start(&self.cx, Peers { proc: self.proc, links: drivers.leak() })?;
         Ok(Self { server: Box::leak(Box::new(server)), ..*self })
     }
 

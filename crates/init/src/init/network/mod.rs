@@ -14,6 +14,7 @@ use linux_raw_sys::{
 use mortise_guest::{Errno, Fd, eprintln, fs, io, linux, network, process, time};
 use mortise_init::{Command, Interface, Words};
 use mortise_interfaces::network::START_DHCP;
+use mortise_interfaces::routing::ADD_RULE;
 use netlink::Netlink;
 
 const LOOPBACK: u32 = 1;
@@ -36,12 +37,24 @@ pub fn set_up(interfaces: &[Interface], environment: &Words) -> Result<()> {
     for (index, _) in (FIRST_NIC..).zip(interfaces) {
         netlink.rename(index, &format!("nic.{index}")).to("find a NIC")?;
     }
+    // A filter is in place before its link is up.
+    let needs_script = match add_rules(interfaces) {
+        Err(Errno::EOPNOTSUPP) => true,
+        added => added.map(|()| false).to("set the router up")?,
+    };
     let mut resolver = String::new();
     for (index, interface) in (FIRST_NIC..).zip(interfaces) {
         configure(&netlink, index, interface).to(&format!("set up {}", interface.name))?;
         resolver.extend(interface.name_servers.iter().map(|ip| format!("nameserver {ip}\n")));
     }
     netlink.0.close().to("close a socket")?;
+
+    if needs_script {
+        let arguments = Words::join([Interface::ROUTER_SCRIPT.to_bytes()]);
+        command::spawn(&Command { arguments, environment: environment.clone() }, || Ok(()))?;
+        let ended = process::wait().to("set the router up")?;
+        (ended.status == 0).then_some(()).ok_or(Errno::EIO).to("set the router up")?;
+    }
 
     let leased: Vec<&str> =
         interfaces.iter().filter(|one| one.dhcp).map(|one| &*one.name).collect();
@@ -58,6 +71,16 @@ pub fn set_up(interfaces: &[Interface], environment: &Words) -> Result<()> {
         allow(Errno::ENOENT, fs::remove(RESOLVER)).and_then(|()| fs::create(RESOLVER, 0o644));
     file.and_then(|file| file.write_all(resolver.as_bytes()).and(file.close()))
         .to("write /etc/resolv.conf")
+}
+
+fn add_rules(interfaces: &[Interface]) -> mortise_guest::Result<()> {
+    let routers = (FIRST_NIC..).zip(interfaces).filter(|(_, one)| !one.rules.is_empty());
+    for (index, interface) in routers {
+        let (socket, name) = (network::socket(AF_INET, SOCK_DGRAM)?, format!("nic.{index}"));
+        let add = |&rule| network::tell_interface(socket, ADD_RULE, &name, rule);
+        interface.rules.iter().try_for_each(add).and(socket.close())?;
+    }
+    Ok(())
 }
 
 fn configure(netlink: &Netlink, index: u32, interface: &Interface) -> mortise_guest::Result<()> {
