@@ -72,6 +72,7 @@ struct Linux {
 
 impl Boot {
     pub fn build(board: &Board, options: &Options, job: &Job) -> Result<Self> {
+        board.check_native(options)?;
         let secure = board.secure.as_ref().filter(|_| !options.linux);
         ensure!(
             secure.is_some() || options.secure_store.is_none(),

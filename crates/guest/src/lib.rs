@@ -2,6 +2,7 @@
 //!
 //! Such a program needs no C library and no cross linker, and the same binary runs on Mortise and
 //! on Linux. It has `alloc`. Built for the host it is an ordinary program, so it can have tests.
+//! With the feature `native`, the same source makes a program for a board without the shim.
 //!
 //! ```no_run
 //! #![cfg_attr(target_os = "none", no_std, no_main)]
@@ -19,7 +20,12 @@
 extern crate alloc;
 
 pub mod fs;
+#[cfg(all(target_os = "none", not(feature = "native")))]
+mod heap;
 pub mod io;
+#[cfg(all(target_os = "none", feature = "native"))]
+#[doc(hidden)]
+pub mod native;
 pub mod network;
 pub mod process;
 #[cfg(target_os = "none")]
@@ -30,7 +36,9 @@ pub mod time;
 
 pub use io::Fd;
 pub use linux_raw_sys::general as linux;
-pub use syscalls::{Errno, Sysno, syscall};
+#[cfg(not(all(target_os = "none", feature = "native")))]
+pub use syscalls::syscall;
+pub use syscalls::{Errno, Sysno};
 
 /// What a system call returns.
 pub type Result<T> = core::result::Result<T, Errno>;

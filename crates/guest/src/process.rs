@@ -20,7 +20,7 @@ pub struct Ended {
 /// The id of this process.
 pub fn id() -> Pid {
     // SAFETY: no memory is involved.
-    Pid(unsafe { syscalls::raw_syscall!(Sysno::getpid) } as i32)
+    Pid(unsafe { syscall!(Sysno::getpid) }.unwrap_or_default() as i32)
 }
 
 /// Copies this process. The parent gets the child's id, and the child `None`.

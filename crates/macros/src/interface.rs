@@ -120,6 +120,20 @@ impl<'a> Method<'a> {
         }
     }
 
+    fn outline(&self) -> TokenStream {
+        let Self { head, output, .. } = self;
+        let name = self.signature.ident.to_string();
+        let (take, handles) = (self.values.take(&quote!()), self.values.handles());
+        quote! {
+            glue::Outline {
+                name: #name,
+                head: #head,
+                given: |__words, __visit| { #take #handles Some(()) },
+                returned: glue::handles_in::<#output>,
+            }
+        }
+    }
+
     fn server(&self) -> TokenStream {
         let Self { signature: Signature { ident: name, .. }, head, arguments, buffers, .. } = self;
         let take = self.values.take(&quote!(.ok_or(::mortise_service::Error::PROTO)));
@@ -153,6 +167,7 @@ pub fn expand(callee: Callee, item: ItemTrait) -> Result<TokenStream> {
     let heads = (0..u8::MAX).zip(&methods).map(|(index, method)| method.head(index));
     let clients = methods.iter().map(|method| method.client(callee));
     let servers = methods.iter().map(Method::server);
+    let outlines = methods.iter().filter(|_| callee == Callee::Service).map(Method::outline);
     let parents: Vec<_> = item.supertraits.iter().collect();
     let mut shared = item.clone();
     let client = match callee {
@@ -190,6 +205,7 @@ pub fn expand(callee: Callee, item: ItemTrait) -> Result<TokenStream> {
             #[automatically_derived]
             impl glue::Named for dyn #name {
                 const ID: u32 = __ID;
+                const METHODS: &[glue::Outline] = &[#(#outlines),*];
             }
 
             #client

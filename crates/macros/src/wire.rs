@@ -35,6 +35,11 @@ impl Sequence<'_> {
         self.each(|name, ty, at| quote!(<#ty as ::mortise_service::Wire>::put(&#name, &mut #at);))
     }
 
+    /// Statements that show `__visit` the handles in each value.
+    pub fn handles(&self) -> TokenStream {
+        self.each(|name, ty, _| quote!(<#ty as ::mortise_service::Wire>::handles(&#name, __visit);))
+    }
+
     /// Statements that bind each value, or leave by `?` after `adapt` is applied to the `Option`.
     pub fn take(&self, adapt: &TokenStream) -> TokenStream {
         self.each(|name, ty, at| quote!(let #name = <#ty as ::mortise_service::Wire>::take(&#at) #adapt?;))
@@ -51,14 +56,21 @@ fn shape<'a>(path: &TokenStream, fields: &'a Fields, skip: usize) -> (Sequence<'
 }
 
 pub fn expand(item: &DeriveInput) -> Result<TokenStream> {
-    let (words, put, take) = match &item.data {
+    let (words, put, take, handles) = match &item.data {
         Data::Struct(data) => {
             let (fields, pattern) = shape(&quote!(Self), &data.fields, 0);
             let (put, take) = (fields.put(), fields.take(&quote!()));
-            (fields.words(), quote!(let #pattern = self; #put), quote!(#take Some(#pattern)))
+            let (open, handles) = (quote!(let #pattern = self;), fields.handles());
+            (
+                fields.words(),
+                quote!(#open #put),
+                quote!(#take Some(#pattern)),
+                quote!(#open #handles),
+            )
         }
         Data::Enum(data) => {
             let (mut words, mut puts, mut takes) = (quote!(1), quote!(), quote!());
+            let mut visits = quote!();
             for (tag, variant) in (0u64..).zip(&data.variants) {
                 let name = &variant.ident;
                 let (fields, pattern) = shape(&quote!(Self::#name), &variant.fields, 1);
@@ -66,8 +78,11 @@ pub fn expand(item: &DeriveInput) -> Result<TokenStream> {
                 words = quote!(::mortise_service::glue::larger(#words, #size));
                 puts.extend(quote!(#pattern => { __words[0] = #tag; #put }));
                 takes.extend(quote!(#tag => { #take Some(#pattern) }));
+                let handles = fields.handles();
+                visits.extend(quote!(#pattern => { #handles }));
             }
-            (words, quote!(match self { #puts }), quote!(match __words[0] { #takes _ => None }))
+            let take = quote!(match __words[0] { #takes _ => None });
+            (words, quote!(match self { #puts }), take, quote!(match self { #visits }))
         }
         Data::Union(_) => return Err(Error::new_spanned(item, "a union cannot travel in a call")),
     };
@@ -81,6 +96,8 @@ pub fn expand(item: &DeriveInput) -> Result<TokenStream> {
             fn put(&self, __words: &mut [u64]) { #put }
             #[inline]
             fn take(__words: &[u64]) -> Option<Self> { #take }
+            #[inline]
+            fn handles(&self, __visit: &mut dyn FnMut(::mortise_service::Handle)) { #handles }
         }
     })
 }

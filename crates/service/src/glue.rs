@@ -1,7 +1,9 @@
 //! What generated code, the runtime and the kernel use to carry a call. Services have no use for it.
 
 use crate::system::ServiceId;
-use crate::{AddressToken, Context, Error, Identity, Instant, Result, Sink, Source, Token, Wire};
+use crate::{
+    AddressToken, Context, Error, Handle, Identity, Instant, Result, Sink, Source, Token, Wire,
+};
 use core::marker::PhantomData;
 use core::sync::atomic::AtomicU64;
 use mortise_abi::call::{Descriptor, Inbox, KERNEL_ENDPOINT, MAX_WORDS, TokenCell, origin, usage};
@@ -293,4 +295,27 @@ pub trait Dispatch<S> {
 pub trait Named {
     /// What its heads have for [`Head::interface`].
     const ID: u32;
+    /// Its own methods, without those that it inherits. A kernel interface lists none.
+    const METHODS: &[Outline];
+}
+
+/// Shows a visitor each handle in a message's words, or gives `None` if they are not valid.
+pub type Handles = fn(&[u64], &mut dyn FnMut(Handle)) -> Option<()>;
+
+/// What a go-between must know of a method, to pass on calls whose handles it has to check.
+#[derive(Clone, Copy)]
+pub struct Outline {
+    /// Its name in the trait.
+    pub name: &'static str,
+    /// Its head, with no endpoint.
+    pub head: Head,
+    /// The handles among its arguments.
+    pub given: Handles,
+    /// Those in its answer.
+    pub returned: Handles,
+}
+
+/// The [`Handles`] of a message that is one `T`.
+pub fn handles_in<T: Wire>(words: &[u64], visit: &mut dyn FnMut(Handle)) -> Option<()> {
+    T::take(words).map(|value| value.handles(visit))
 }

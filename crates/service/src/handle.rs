@@ -6,8 +6,26 @@ use spin::Once;
 
 /// Names an object in one instance of a service. The instance's generation is part of it, so it
 /// never names anything after a restart. Once closed, it may come to name a new object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Wire)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Handle(u64);
+
+impl Wire for Handle {
+    const WORDS: usize = 1;
+
+    #[inline]
+    fn put(&self, words: &mut [u64]) {
+        words[0] = self.0;
+    }
+
+    #[inline]
+    fn take(words: &[u64]) -> Option<Self> {
+        Some(Self(words[0]))
+    }
+
+    fn handles(&self, visit: &mut dyn FnMut(Handle)) {
+        visit(*self);
+    }
+}
 
 /// The slots of the first segment of a table. Each further one has twice as many.
 const FIRST_SLOTS: usize = 16;

@@ -1,6 +1,6 @@
 //! Values that travel in a call, as whole words.
 
-use crate::Error;
+use crate::{Error, Handle};
 use core::fmt;
 use core::net::{IpAddr, Ipv4Addr};
 use core::time::Duration;
@@ -16,6 +16,11 @@ pub trait Wire: Sized {
 
     /// Reads [`Wire::WORDS`] words from a peer, which need not hold a valid value.
     fn take(words: &[u64]) -> Option<Self>;
+
+    /// Shows `visit` each handle in the value. A type that holds one must not leave this out:
+    /// it is how native programs are kept from each other's objects.
+    #[inline]
+    fn handles(&self, _visit: &mut dyn FnMut(Handle)) {}
 }
 
 /// Implements [`Wire`] for a type that fits one word.
@@ -100,6 +105,11 @@ impl<A: Wire, B: Wire> Wire for (A, B) {
     fn take(words: &[u64]) -> Option<Self> {
         A::take(&words[..A::WORDS]).zip(B::take(&words[A::WORDS..]))
     }
+
+    fn handles(&self, visit: &mut dyn FnMut(Handle)) {
+        self.0.handles(visit);
+        self.1.handles(visit);
+    }
 }
 
 impl<T: Wire> Wire for Option<T> {
@@ -116,6 +126,10 @@ impl<T: Wire> Wire for Option<T> {
     #[inline]
     fn take(words: &[u64]) -> Option<Self> {
         if bool::take(words)? { T::take(&words[1..]).map(Some) } else { Some(None) }
+    }
+
+    fn handles(&self, visit: &mut dyn FnMut(Handle)) {
+        self.iter().for_each(|value| value.handles(visit));
     }
 }
 

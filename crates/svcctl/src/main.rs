@@ -10,9 +10,9 @@ extern crate alloc;
 
 mod text;
 
-use alloc::{format, string::String, vec::Vec};
+use alloc::{ffi::CString, format, string::String, vec::Vec};
 use core::{ffi::CStr, time::Duration};
-use mortise_guest::{Errno, Fd, eprintln, fs, linux, println, time};
+use mortise_guest::{Errno, Fd, eprintln, fs, linux, print, println, terminal, time};
 use text::State;
 
 mortise_guest::entry!(run);
@@ -27,6 +27,8 @@ usage: svcctl list
        svcctl fault NAME stray-read|stray-write [TARGET]
        svcctl ping NAME [COUNT]
        svcctl probe read|write|checked-write [COUNT]
+       svcctl show FILE
+       svcctl shell
 TARGET is kernel (the default), a service, or direct: and then kernel, a service, top or tables.";
 
 const SERVICES: &CStr = c"/proc/mortise/services";
@@ -48,7 +50,43 @@ type Result<T> = core::result::Result<T, Failure>;
 
 fn run(arguments: &[&CStr]) -> u8 {
     let words: Vec<_> = arguments.iter().skip(1).map(|word| word.to_string_lossy()).collect();
-    let (message, status) = match execute(&words.iter().map(AsRef::as_ref).collect::<Vec<_>>()) {
+    match words.iter().map(AsRef::as_ref).collect::<Vec<_>>()[..] {
+        ["shell"] => shell(),
+        ref words => report(execute(words)),
+    }
+}
+
+/// Takes a command from each line of the input, and returns the status of the last.
+fn shell() -> u8 {
+    let has_terminal = terminal::modes(Fd::STDIN).is_ok();
+    let (mut status, mut pending, mut buffer) = (0, Vec::new(), [0; 256]);
+    loop {
+        if has_terminal {
+            print!("svcctl> ");
+        }
+        let mut has_ended = false;
+        while !has_ended && !pending.contains(&b'\n') {
+            match Fd::STDIN.read(&mut buffer) {
+                Ok([]) => has_ended = true,
+                Ok(bytes) => pending.extend_from_slice(bytes),
+                Err(errno) => return report(Err(unavailable(c"the input", errno))),
+            }
+        }
+        let end = pending.iter().position(|&byte| byte == b'\n').map_or(pending.len(), |at| at + 1);
+        let line: Vec<u8> = pending.drain(..end).collect();
+        match String::from_utf8_lossy(&line).split_whitespace().collect::<Vec<_>>()[..] {
+            [] => {}
+            ["exit"] => return status,
+            ref words => status = report(execute(words)),
+        }
+        if has_ended {
+            return status;
+        }
+    }
+}
+
+fn report(outcome: Result<()>) -> u8 {
+    let (message, status) = match outcome {
         Ok(()) => return 0,
         Err(Failure::Error(message)) => (message, 1),
         Err(Failure::Usage(message)) => (message, 2),
@@ -77,9 +115,13 @@ fn execute(words: &[&str]) -> Result<()> {
             restarted
         }
         ["ping" | "probe", _] | ["ping" | "probe", _, _] => show(&command(words)?),
+        ["show", path] => {
+            let path = CString::new(path).or(Err(Failure::Usage("a path has no zero byte".into())));
+            show(&read(&path?)?)
+        }
         ["help" | "--help" | "-h"] => show(&format!("{USAGE}\n")),
         [] => Err(Failure::Usage(format!("no command\n{USAGE}"))),
-        [verb @ ("list" | "stats" | "log" | "kill" | "fault" | "ping" | "probe"), ..] => {
+        [verb @ ("list" | "stats" | "log" | "kill" | "fault" | "ping" | "probe" | "show"), ..] => {
             Err(Failure::Usage(format!("wrong number of arguments to `{verb}`\n{USAGE}")))
         }
         [other, ..] => Err(Failure::Usage(format!("unknown command `{other}`\n{USAGE}"))),

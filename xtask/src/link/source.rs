@@ -67,7 +67,8 @@ fn wiring(board: &Board, index: usize) -> String {
     let peers = named.iter().map(|peer| {
         let callees = calls.by_ref().take(peer.many.unwrap_or(1)).map(|&index| {
             let callee = &board.services[index];
-            if callee.unit == service.unit && peer.many.is_none() {
+            // The runner passes on calls that it has not decoded, which takes an endpoint.
+            if callee.unit == service.unit && peer.many.is_none() && !service.is_runner() {
                 format!("local({})", identifier(&callee.name))
             } else if peer.many.is_none() {
                 format!("remote({index})")

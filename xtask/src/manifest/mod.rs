@@ -9,6 +9,7 @@ mod devices;
 mod draft;
 mod hardening;
 mod iommu;
+mod native;
 mod network;
 mod origin;
 mod package;

@@ -37,6 +37,13 @@ const FILES: [(&str, &str); 5] = [
 /// The packages of this repository's guest programs.
 const PROGRAMS: [&str; 2] = ["mortise-init", "svcctl"];
 
+/// What a root's programs are built for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Abi {
+    Linux,
+    Native,
+}
+
 impl Root {
     /// The directories, and the files in `/etc`.
     pub(super) fn skeleton() -> Result<Self> {
@@ -107,12 +114,17 @@ fn applets() -> Result<impl Iterator<Item = PathBuf>> {
 
 /// Returns the folder of the binaries. They have a target folder of their own, because their flags
 /// are not the services' and because the two can then build at the same time.
-pub fn build_programs(arch: Arch) -> Result<PathBuf> {
-    let target = crate::workspace().join("target/guest");
+pub fn build_programs(arch: Arch, abi: Abi) -> Result<PathBuf> {
+    let folder = if abi == Abi::Native { "target/native" } else { "target/guest" };
+    let target = crate::workspace().join(folder);
     let binaries = target.join(arch.rust_target()).join("release");
     let mut cargo = setup::rust::cargo(arch, "build")?;
     // Without a position-independent image there is nothing for a program to relocate.
     setup::rust::add_rustflags(&mut cargo, arch, &["-Crelocation-model=static"]);
+    if abi == Abi::Native {
+        setup::rust::add_rustflags(&mut cargo, arch, &["-Clink-arg=--entry=mortise_start"]);
+        cargo.arg("--features=mortise-guest/native");
+    }
     for setting in ["lto=true", "opt-level='s'", "strip=true"] {
         cargo.arg("--config").arg(format!("profile.release.{setting}"));
     }

@@ -3,7 +3,7 @@
 //! A small root is the one in memory. With packages or a `--rootfs` it is on a drive, and the one
 //! in memory holds only init and what init is to add to the other.
 
-use super::{HostCopy, Root, accounts::Accounts, base::APPLETS_FOLDER};
+use super::{Abi, HostCopy, Root, accounts::Accounts, base::APPLETS_FOLDER};
 use crate::{
     boot::Job,
     cli::Options,
@@ -15,7 +15,7 @@ use crate::{
 use anyhow::{Context, Result, ensure};
 use mortise_init::{Command, Description, Interface, Mode, Program, Storage, Words};
 use std::{
-    ffi::{CStr, CString, OsStr},
+    ffi::{CStr, CString, OsStr, OsString},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     time::SystemTime,
@@ -57,7 +57,7 @@ impl Plan {
             root_persists: false,
         };
 
-        let binaries = super::base::build_programs(arch)?;
+        let binaries = super::base::build_programs(arch, abi(board, options))?;
         root.install("usr/bin/svcctl", &binaries.join("svcctl"))?;
         let interfaces = network.interfaces();
         if is_linux && interfaces.iter().any(|interface| interface.dhcp) {
@@ -92,6 +92,9 @@ impl Plan {
                 modules.push(path);
             }
         }
+        let console = ["svcctl", "shell"].map(OsString::from);
+        let has_no_shell = job.command.is_empty() && abi(board, options) == Abi::Native;
+        let job = if has_no_shell { &Job { command: &console, ..*job } } else { job };
         let (command, mode) = (command(job, &path)?, job.mode);
         let description =
             Description { command, mode, programs, storage, interfaces, modules, earliest_date: 0 };
@@ -102,6 +105,7 @@ impl Plan {
 
     /// Refuses a program's user that the root will not have, if that is known without a download.
     pub fn check(board: &Board, options: &Options) -> Result<()> {
+        board.check_native(options)?;
         if options.rootfs.is_some()
             || !options.packages.is_empty()
             || !board.root.packages.is_empty()
@@ -146,7 +150,7 @@ impl CardPlan {
             modules: Vec::new(),
             earliest_date: today(),
         };
-        let binaries = super::base::build_programs(board.machine.arch)?;
+        let binaries = super::base::build_programs(board.machine.arch, Abi::Linux)?;
         files.install("usr/bin/svcctl", &binaries.join("svcctl"))?;
         let root = match (&options.rootfs, &packages(board, options)[..]) {
             (Some(source), _) => Staging::of(source)?,
@@ -176,6 +180,10 @@ fn today() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
 }
 
+fn abi(board: &Board, options: &Options) -> Abi {
+    if board.is_native() && !options.linux { Abi::Native } else { Abi::Linux }
+}
+
 fn search_path(options: &Options) -> String {
     match options.rootfs {
         Some(_) => format!("{PATH}:/{APPLETS_FOLDER}"),
@@ -196,12 +204,15 @@ fn programs(root: &mut Root, board: &Board, path: &str) -> Result<Vec<Program>> 
 
 /// The root as the user has asked for it.
 fn users_root(board: &Board, options: &Options) -> Result<Root> {
+    board.check_native(options)?;
     let (arch, packages) = (board.machine.arch, packages(board, options));
     let mut root = if let Some(rootfs) = &options.rootfs {
         ensure!(packages.is_empty(), "--rootfs is a whole root, so it cannot have packages added");
         let drive =
             rootfs_drive(rootfs).with_context(|| format!("--rootfs {}", rootfs.display()))?;
         Root::completing(drive, arch)?
+    } else if abi(board, options) == Abi::Native {
+        Root::skeleton()?
     } else if packages.is_empty() {
         Root::base(arch)?
     } else {

@@ -89,10 +89,28 @@ impl Wire for Link {
 
 /// A link and where it leads, in two words, because every [`View`](super::View) has room for
 /// several. No link and no handle is zero.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Wire)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct KnownLink {
     link: u64,
     file: u64,
+}
+
+impl Wire for KnownLink {
+    const WORDS: usize = 2;
+
+    #[inline]
+    fn put(&self, words: &mut [u64]) {
+        (self.link, self.file).put(words);
+    }
+
+    #[inline]
+    fn take(words: &[u64]) -> Option<Self> {
+        Some(Self { link: words[0], file: words[1] })
+    }
+
+    fn handles(&self, visit: &mut dyn FnMut(Handle)) {
+        Handle::take(&[self.file]).filter(|_| self.file != 0).handles(visit);
+    }
 }
 
 fn word_of(value: impl Wire) -> u64 {

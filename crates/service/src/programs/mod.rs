@@ -4,8 +4,10 @@
 //! [`Programs::run`], which enters user mode and returns when the program needs something. The
 //! kernel gives no meaning to a syscall or a fault.
 
+mod message;
 mod registers;
 
+pub use message::{Message, Parts};
 pub use registers::{FpState, Registers};
 
 use crate::system::{Group, Permissions, Space};

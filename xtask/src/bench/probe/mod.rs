@@ -35,7 +35,7 @@ pub fn plugin() -> Result<PathBuf> {
 
 /// The value of QEMU's `-plugin` that has the probe write to `log`.
 pub fn argument(arch: Arch, method: Method, log: &Path) -> Result<String> {
-    let init = fs::read(root::build_programs(arch)?.join("init"))?;
+    let init = fs::read(root::build_programs(arch, root::Abi::Linux)?.join("init"))?;
     let entry = Elf::parse_header(&init)?.e_entry;
     let [plugin, log] = [&plugin()?, log].map(|path| path.to_string_lossy().replace(',', ",,"));
     let stacks = if method == Method::Stacks { "on" } else { "off" };
