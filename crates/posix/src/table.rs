@@ -18,6 +18,7 @@ use linux_raw_sys::general::*;
 use linux_raw_sys::{ioctl::*, net::msghdr};
 use mortise_interfaces::network::START_DHCP;
 use mortise_interfaces::processes::{IdChange, IdKind, Pid};
+use mortise_interfaces::routing::ADD_RULE;
 use mortise_interfaces::sockets::{Side, Sockets};
 use mortise_interfaces::stream::{Position, Stream};
 use mortise_native::{Endpoint, Runner};
@@ -403,7 +404,7 @@ fn ioctl(fd: i32, request: u32, argument: Argument) -> Result<()> {
             service.control(CX, handle, request, 0, [][..].into(), count).map(drop)
         }
         (SIOCGIFCONF, ..) => Err(Error::NOTTY),
-        (SIOCGIFNAME..=SIOCGIFINDEX | START_DHCP, _, Some((family, _))) => {
+        (SIOCGIFNAME..=SIOCGIFINDEX | START_DHCP | ADD_RULE, _, Some((family, _))) => {
             sockets::configure(family, request, argument.output()?)
         }
         (TCGETS, Endpoint::Tty, _) => argument.set(terminal::modes()),
