@@ -5,7 +5,7 @@ const ARCHIVE_ROOT: &str = concat!("mortise-", env!("CARGO_PKG_VERSION"));
 
 /// What goes in, from the top of the repository.
 const ARCHIVED: &str = ".cargo Cargo.lock Cargo.toml LICENSE README.md rust-toolchain.toml \
-    rustfmt.toml boards crates docs drivers kernel services tas tests xtask";
+    rustfmt.toml boards crates docs drivers examples kernel linux-arch services tas tests xtask";
 
 /// The command that packs the sources in `root`. The same sources always give the same bytes.
 fn archive_command(root: &Path, archive: &Path) -> Command {

@@ -100,7 +100,10 @@ pub fn first_core(core: &'static Core, ram: &Ram) -> ! {
     let board = Board::decode(encoded)
         .unwrap_or_else(|error| refuse(format_args!("the image is damaged: {error}")));
     hardening::enable(&board);
-    log::note(format_args!("Mortise {} on board {}", env!("CARGO_PKG_VERSION"), board.name));
+    log::note(
+        "kernel",
+        format_args!("Mortise {} on board {}", env!("CARGO_PKG_VERSION"), board.name),
+    );
     let has_monitor = board.hardening.monitor;
     or_refuse(unit::init(board));
     if has_monitor {
@@ -134,11 +137,10 @@ fn start_system() {
         }
     }
     arch::monitor::seal_core();
-    log::note(format_args!(
-        "{} cores, {} MiB",
-        cpu::online().len(),
-        frames::counts().total.div_ceil(256)
-    ));
+    log::note(
+        "kernel",
+        format_args!("{} cores, {} MiB", cpu::online().len(), frames::counts().total.div_ceil(256)),
+    );
     let supervisor = try_box(|_| or_refuse(life::start(0))).map_err(Into::into);
     or_refuse(
         supervisor.and_then(|body| thread::spawn(body, Role::System, thread::SERVICE_PRIORITY)),

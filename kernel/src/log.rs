@@ -49,10 +49,10 @@ pub fn write(name: &str, text: fmt::Arguments<'_>) {
 }
 
 /// Adds a line that is not worth printing.
-pub fn note(text: fmt::Arguments<'_>) {
+pub fn note(name: &str, text: fmt::Arguments<'_>) {
     let mut log = LOG.lock();
     log.print = false;
-    log.line("kernel", text);
+    log.line(name, text);
 }
 
 /// Adds a line in the kernel's name, and prints it.

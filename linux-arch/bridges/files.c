@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* The files of a mounted volume. Mortise has checked permissions, and keeps changes apart. */
 
-#include <linux/falloc.h>
 #include <linux/file.h>
 #include <linux/fs.h>
 #include <linux/namei.h>
@@ -21,7 +20,7 @@ static struct timespec64 from_host(struct host_time time)
 
 static struct file *open_file(struct vfsmount *mount, struct dentry *file, int flags)
 {
-	struct path path = { mount, file };
+	struct path path = { .mnt = mount, .dentry = file };
 
 	return dentry_open(&path, flags | O_LARGEFILE, current_cred());
 }
@@ -33,7 +32,7 @@ void mortise_put(struct dentry *file)
 
 int mortise_describe(struct vfsmount *mount, struct dentry *file, struct host_attributes *into)
 {
-	struct path path = { mount, file };
+	struct path path = { .mnt = mount, .dentry = file };
 	struct kstat found;
 	int error = vfs_getattr(&path, &found, STATX_BASIC_STATS, AT_STATX_SYNC_AS_STAT);
 

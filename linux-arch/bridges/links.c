@@ -8,7 +8,7 @@
 #include <linux/tcp.h>
 #include <asm/host.h>
 
-#define MAX_LINKS 8
+#define MOST_LINKS 8
 /* What may wait to be sent, and how many packets to be collected. */
 #define SENDING_BYTES (256 << 10)
 #define ARRIVED_PACKETS 512
@@ -24,7 +24,7 @@ static struct link {
 	/* Whether the client waits to hear of an arrival, and of room. */
 	bool awaits_arrival, awaits_room;
 	bool is_training;
-} links[MAX_LINKS];
+} links[MOST_LINKS];
 
 static int link_count;
 static u64 events;
@@ -104,7 +104,7 @@ int mortise_links_open(u64 bell)
 	events = bell;
 	rtnl_lock();
 	for_each_netdev(&init_net, device)
-		if (!error && device->type == ARPHRD_ETHER && link_count < MAX_LINKS)
+		if (!error && device->type == ARPHRD_ETHER && link_count < MOST_LINKS)
 			error = open_link(&links[link_count++], device);
 	rtnl_unlock();
 	mod_timer(&training, jiffies + TRAINING_JIFFIES);

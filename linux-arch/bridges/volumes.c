@@ -135,7 +135,7 @@ int mortise_sync(struct vfsmount *mount)
 
 int mortise_usage(struct vfsmount *mount, struct host_usage *into)
 {
-	struct path root = { mount, mount->mnt_root };
+	struct path root = { .mnt = mount, .dentry = mount->mnt_root };
 	struct kstatfs counts;
 	int error = vfs_statfs(&root, &counts);
 

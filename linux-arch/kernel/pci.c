@@ -54,6 +54,7 @@ int arch_setup_msi_irq(struct pci_dev *device, struct msi_desc *entry)
 
 void arch_teardown_msi_irq(unsigned int irq)
 {
+	irq_get_msi_desc(irq)->irq = 0;
 	irq_free_desc(irq);
 }
 

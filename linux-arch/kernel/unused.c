@@ -18,6 +18,15 @@ void ptrace_disable(struct task_struct *task)
 {
 }
 
+long arch_ptrace(struct task_struct *task, long request, unsigned long address, unsigned long data)
+{
+	return -EIO;
+}
+
+void flush_thread(void)
+{
+}
+
 void machine_restart(char *command)
 {
 	panic("a driver asked for a reboot");

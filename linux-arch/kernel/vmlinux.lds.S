@@ -7,9 +7,11 @@
 
 #define QUIRKS(pass) BOUNDED_SECTION_PRE_LABEL(.pci_fixup_##pass, _pci_fixups_##pass, __start, __end)
 
+jiffies = jiffies_64;
+
 SECTIONS
 {
-	.text.linux : {
+	.text.container : {
 		_text = .;
 		_stext = .;
 		TEXT_TEXT
@@ -24,7 +26,7 @@ SECTIONS
 		_etext = .;
 	}
 
-	.rodata.linux : {
+	.rodata.container : {
 		__start_rodata = .;
 		*(.rodata .rodata.* .data.rel.ro .data.rel.ro.* .ref.rodata)
 		SCHED_DATA
@@ -38,7 +40,7 @@ SECTIONS
 		__end_rodata = .;
 	}
 
-	.data.linux : {
+	.data.container : {
 		_sdata = .;
 		INIT_TASK_DATA(THREAD_SIZE)
 		PAGE_ALIGNED_DATA(PAGE_SIZE)
@@ -57,7 +59,7 @@ SECTIONS
 		_edata = .;
 	}
 
-	.bss.linux : {
+	.bss.container : {
 		__bss_start = .;
 		*(.bss .bss.* COMMON)
 		__bss_stop = .;

@@ -32,6 +32,8 @@ pub struct System {
     /// The last part of a test's name.
     pub label: String,
     pub arch: Arch,
+    /// Of its disks, and of its NICs.
+    pub drivers: [&'static str; 2],
     options: Vec<String>,
 }
 
@@ -44,8 +46,24 @@ impl System {
         System::board(arch, format!("qemu-{arch}-isolated"))
     }
 
+    /// The Pi without Linux's drivers, which take minutes to build.
     pub fn pi() -> System {
-        System::board(Arch::Aarch64, "rpi4".to_owned())
+        System::board(Arch::Aarch64, "rpi4-native".to_owned())
+    }
+
+    /// The two boards with Linux's drivers.
+    pub fn containers() -> [System; 2] {
+        let board = |arch| System::board(arch, format!("qemu-{arch}-ldc"));
+        Arch::ALL.map(|arch| System { drivers: ["nvme", "e1000e"], ..board(arch) })
+    }
+
+    /// A manifest of `examples/linux-drivers`, which is for x86_64 until it is extended.
+    pub fn example(name: &str, arch: Arch) -> System {
+        let file = mortise::workspace().join(format!("examples/linux-drivers/{name}.toml"));
+        System {
+            label: format!("{name}-{arch}"),
+            ..System::board(arch, file.display().to_string())
+        }
     }
 
     pub fn linux(arch: Arch) -> System {
@@ -66,8 +84,9 @@ impl System {
         Arch::ALL.into_iter().flat_map(|arch| [System::fast(arch), System::isolated(arch)])
     }
 
-    fn board(arch: Arch, name: String) -> System {
-        System { options: vec!["--board".to_owned(), name.clone()], label: name, arch }
+    pub fn board(arch: Arch, name: String) -> System {
+        let drivers = ["virtio-blk", "virtio-net"];
+        System { options: vec!["--board".to_owned(), name.clone()], label: name, arch, drivers }
     }
 
     pub fn place(self, service: &str, placement: &str) -> System {
@@ -79,7 +98,7 @@ impl System {
     pub fn extended(&self, file: &Path, tables: &str) -> Result<System> {
         let mut system = self.clone();
         let board = &mut system.options[1];
-        fs::write(file, format!("extends = \"{board}\"\n{tables}"))?;
+        fs::write(file, format!("extends = {}\n{tables}", serde_json::to_string(board)?))?;
         *board = file.display().to_string();
         Ok(system)
     }

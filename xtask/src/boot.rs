@@ -6,7 +6,7 @@ use crate::{
     cli::Options,
     drive::Drive,
     link,
-    manifest::{Board, Platform},
+    manifest::{Board, Hardware, Machine, Platform},
     network::Network,
     root::Plan,
     setup,
@@ -59,6 +59,7 @@ pub struct Boot {
     /// A run must keep these for as long as it lasts, since they hold its locks.
     pub drives: Vec<Drive>,
     pub network: Network,
+    pub hardware: Hardware,
     /// The secure world, if Linux is the normal one.
     pub tee: Option<Tee>,
     linux: Option<Linux>,
@@ -85,7 +86,7 @@ impl Boot {
         }
         // The second port is a TEE's own.
         let log_port = if secure.is_some() { 0 } else { job.log_port() };
-        let arch = board.machine.arch;
+        let (arch, hardware) = (board.machine.arch, board.machine.hardware.clone());
         let network = Network::new(&board.interfaces, options)?;
         if job.mode == Mode::Standalone {
             network.check_standalone()
@@ -99,8 +100,18 @@ impl Boot {
             let mut command_line = linux_command_line(arch, options, log_port);
             command_line.extend(tee.as_ref().map(|_| Tee::initramfs_argument(image.len())));
             let elves = tee.as_ref().map_or_else(Vec::new, |tee| tee.elves.clone());
-            let linux = Linux { kernel: setup::linux_kernel(arch)?, command_line };
-            return Ok(Self { image, elves, drives, tee, network, linux: Some(linux), card: None });
+            let kernel = setup::Linux::with(arch, &hardware, Default::default())?.kernel;
+            let linux = Linux { kernel, command_line };
+            return Ok(Self {
+                image,
+                elves,
+                drives,
+                tee,
+                network,
+                hardware,
+                linux: Some(linux),
+                card: None,
+            });
         }
         let (plan, system) = thread::scope(|scope| {
             let plan = scope.spawn(|| Plan::new(board, options, &network, job));
@@ -114,6 +125,7 @@ impl Boot {
             elves: system.elves().to_vec(),
             drives,
             network,
+            hardware,
             tee: None,
             linux: None,
             card: None,
@@ -123,12 +135,14 @@ impl Boot {
     /// The system on a Raspberry Pi's card.
     pub fn from_card(path: &Path, options: &Options, job: &Job) -> Result<Self> {
         card::check(options)?;
-        let ((card, image), network) = (Card::open(path, job)?, Network::new(&[], options)?);
+        let (card, image, network) = Card::open(path, job, options)?;
+        network.check_ports()?;
         Ok(Self {
             image,
             elves: Vec::new(),
             drives: Vec::new(),
             network,
+            hardware: Machine::rpi4().hardware,
             tee: None,
             linux: None,
             card: Some(card),
@@ -139,7 +153,7 @@ impl Boot {
     /// caller's to add.
     pub fn load_into(&self, qemu: &mut Command, file: &Path) -> Result<()> {
         for (index, drive) in self.drives.iter().enumerate() {
-            drive.attach(qemu, index);
+            drive.attach(qemu, self.hardware.controller, index);
         }
         match &self.linux {
             None => qemu.arg("-kernel").arg(file),

@@ -57,7 +57,7 @@ pub fn write(options: &Options, out: Option<PathBuf>) -> Result<()> {
     }
 
     boot.load_into(&mut qemu, &image)?;
-    boot.network.plug_into(&mut qemu)?;
+    boot.network.plug_into(&mut qemu, &boot.hardware)?;
     qemu.args(["-serial", "mon:stdio"]);
     if options.gdb {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, DEBUGGER_PORT));

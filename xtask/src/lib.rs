@@ -72,6 +72,9 @@ fn perform(task: Task) -> Result<ExitCode> {
             let board = Board::load(&options.board, &options.places)?;
             network::Network::new(&board.interfaces, &options)?;
             root::Plan::check(&board, &options)?;
+            for container in board.services.iter().filter_map(|it| it.container.as_ref()) {
+                setup::container::check(board.machine.arch, &container.config)?;
+            }
             io::stdout().write_all(check::report(&board).as_bytes())?;
         }
         Task::Test { full, filter } => {

@@ -54,6 +54,7 @@ fn arguments(machine: &Machine, options: &Options) -> Vec<String> {
         // Otherwise virtio devices go around it.
         arguments.extend(["-global", "virtio-device.iommu_platform=on"]);
     }
+    arguments.extend(machine.hardware.extras.iter().flat_map(|model| ["-device", model]));
     if options.icount {
         arguments.extend(["-icount", "shift=0,sleep=off"]);
     }
@@ -124,6 +125,7 @@ mod tests {
             memory_mib: 64,
             hardening: Default::default(),
             iommu: true,
+            hardware: Default::default(),
         };
         Ok(arguments(&machine, &options).join(" "))
     }

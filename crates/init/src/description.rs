@@ -73,8 +73,10 @@ pub enum Restart {
 pub struct Storage {
     /// The ext4 device that replaces the root in memory, and gets the [`Storage::ADDITIONS`].
     pub root: Option<CString>,
-    /// The ext4 device for `/data`.
+    /// The device for `/data`.
     pub data: Option<CString>,
+    /// Whether that is FAT, and not ext4.
+    pub data_is_fat: bool,
     /// Whether the root has files in `/tmp`, which a mount would hide.
     pub keep_tmp: bool,
     /// Whether programs find the root read-only.

@@ -33,6 +33,15 @@ impl Disk {
         // A `Short` takes anything.
         let _ = match medium {
             Medium::Virtual => write!(name, "vd{}", char::from(b'a'.saturating_add(drive))),
+            Medium::Scsi => write!(name, "sd{}", char::from(b'a'.saturating_add(drive))),
+            Medium::Nvme => {
+                write!(
+                    name,
+                    "nvme0n{}{}",
+                    u16::from(drive) + 1,
+                    if partition == 0 { "" } else { "p" }
+                )
+            }
             Medium::Card => write!(name, "mmcblk{drive}{}", if partition == 0 { "" } else { "p" }),
         };
         if partition != 0 {
@@ -49,6 +58,10 @@ pub enum Medium {
     Virtual,
     /// Named like `mmcblk0` and `mmcblk0p1`.
     Card,
+    /// Named like `sda` and `sda1`.
+    Scsi,
+    /// Named like `nvme0n1` and `nvme0n1p1`.
+    Nvme,
 }
 
 /// What a disk is like.

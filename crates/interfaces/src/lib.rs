@@ -28,4 +28,5 @@ pub mod splicing;
 pub mod stream;
 pub mod supervisor;
 pub mod terminal;
+pub mod twins;
 pub mod volumes;

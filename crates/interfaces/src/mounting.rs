@@ -28,8 +28,8 @@ pub trait Mounting {
     /// Shows `source` at `point` too. Both are directories, or neither is.
     fn bind(&self, cx: &Context, source: Handle, point: Handle, extent: Extent) -> Result<()>;
 
-    /// Fails with `NODEV` unless `kind` is in `/proc/filesystems`.
-    fn check_kind(&self, cx: &Context, kind: &[u8]) -> Result<()>;
+    /// Whether `kind` takes a disk. It fails with `NODEV` unless it is in `/proc/filesystems`.
+    fn check_kind(&self, cx: &Context, kind: &[u8]) -> Result<bool>;
 
     /// Makes a loose mount, which is in no tree, and opens its root. A disk needs its `device`.
     fn make_loose(

@@ -15,7 +15,7 @@
 
 use crate::disks::Disk;
 use crate::files::{Collision, DeviceNumber, FileKind, Removal, Timestamp};
-use mortise_service::{Context, Handle, Result, Sink, Source, Wire, interface, wire_flags};
+use mortise_service::{Context, Handle, Result, Short, Sink, Source, Wire, interface, wire_flags};
 
 /// The most that one [`Volumes::read`] or [`Volumes::write`] moves.
 pub const MAX_TRANSFER_BYTES: usize = 256 << 10;
@@ -48,6 +48,13 @@ pub struct Mounted {
     pub root: Inode,
     /// The greatest length of a file that is made on it.
     pub max_file_bytes: u64,
+    /// Its type, for `statfs`.
+    pub magic: u32,
+    /// If set, the callee holds each file that it has described until [`Volumes::forget`], and has
+    /// room for about this many.
+    pub max_files: Option<u32>,
+    /// Whether a file may be found under other spellings of its name. It then has only one name.
+    pub has_aliases: bool,
 }
 
 /// What a volume has in memory and not on its disk, besides the bytes of its log.
@@ -208,16 +215,25 @@ pub enum Expect {
 /// Nothing else sets a time: the caller does, with [`Volumes::update`].
 #[interface]
 pub trait Volumes {
-    /// Mounts a disk. It fails with `INVAL` if that holds no file system that can be used, with
-    /// `BUSY` if it is mounted, and with `ROFS` if it can only be read.
-    fn mount(&self, cx: &Context, disk: Disk, writability: Writability) -> Result<Mounted>;
+    /// The name for `mount` of each type of file system that it serves, from 0 on.
+    fn kind(&self, cx: &Context, index: usize) -> Result<Option<Short<16>>>;
+
+    /// Mounts a disk as the type with index `kind`. It fails with `INVAL` if that holds no such
+    /// file system, with `BUSY` if it is mounted, and with `ROFS` if it can only be read.
+    fn mount(
+        &self,
+        cx: &Context,
+        kind: usize,
+        disk: Disk,
+        writability: Writability,
+    ) -> Result<Mounted>;
 
     /// Brings `log`, the caller's copy of what has changed since the last commit, up to date. It has
     /// [`LOG_BYTES`], and is the same in every call. Only the callee knows its format.
     fn copy_log(&self, cx: &Context, volume: Handle, log: Sink<'_>) -> Result<Progress>;
 
     /// Mounts a disk as an instance that has died had it, at the time of `progress` and `log`.
-    /// Files without names stay. The reserved blocks are any write's, until [`Volumes::settle`].
+    /// A callee that cannot gives `IO`. Files without names stay. The reserved blocks are any write's, until [`Volumes::settle`].
     fn resume(
         &self,
         cx: &Context,
@@ -290,7 +306,7 @@ pub trait Volumes {
     ) -> Result<()>;
 
     /// Ends a file's reservations, and frees it if it has no name. A file with names and without
-    /// reservations need not be forgotten.
+    /// reservations need not be forgotten, unless [`Mounted::max_files`] is set.
     fn forget(&self, cx: &Context, file: Inode) -> Result<()>;
 
     /// Copies as much of a symbolic link's target as fits, and returns how much.

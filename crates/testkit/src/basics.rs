@@ -193,6 +193,10 @@ impl Basics for Machine {
 
     fn heartbeat(&self) {}
 
+    fn log_note(&self, text: Source<'_>) {
+        self.log_write(b"unit"[..].into(), text);
+    }
+
     fn thread_start(&self) -> Result<()> {
         Err(Error::NOSYS)
     }

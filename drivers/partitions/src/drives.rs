@@ -2,6 +2,7 @@
 //!
 //! Each drive has one lock, and serves one request at a time on the caller's thread.
 
+use crate::blocks::Sectors;
 use crate::{Extent, Table};
 use mortise_fallible::Vec;
 use mortise_interfaces::bus::Bus;
@@ -10,20 +11,18 @@ use mortise_service::{Context, Error, Mutex, Result, Service, Sink, Source};
 
 const SECTOR: u64 = SECTOR_BYTES as u64;
 
-/// A kind of drive. It is only asked for whole sectors that it has.
+/// A drive. It is only asked for whole blocks that it has.
 pub trait Drive: Send + Sized + 'static {
-    /// What it is, which decides its name.
-    const MEDIUM: Medium;
-    /// The longest transfer.
+    /// The longest transfer, which is a whole number of blocks.
     const MAX_REQUEST_BYTES: usize;
 
-    /// Starts each one that the machine has, and hands it to `found`. One that did not start is
-    /// `None`, so that the others have the same numbers in every instance of the driver.
-    fn start_each(
-        cx: &Context,
-        bus: &'static dyn Bus,
-        found: impl FnMut(Option<Self>) -> Result<()>,
-    ) -> Result<()>;
+    /// What it is, which decides its name.
+    fn medium(&self) -> Medium;
+
+    /// The unit of its transfers: a power of two, and at least a sector.
+    fn block_bytes(&self) -> usize {
+        SECTOR_BYTES
+    }
 
     /// Its size.
     fn sectors(&self) -> u64;
@@ -41,8 +40,25 @@ pub trait Drive: Send + Sized + 'static {
     fn flush(&mut self, cx: &Context) -> Result<()>;
 }
 
-/// The service that drives every `D`.
+/// A kind of drive that needs only the bus.
+pub trait OnBus: Drive {
+    /// Starts each one that the machine has, and hands it to `found`. One that did not start is
+    /// `None`, so that the others have the same numbers in every instance of the driver.
+    fn start_each(
+        cx: &Context,
+        bus: &'static dyn Bus,
+        found: impl FnMut(Option<Self>) -> Result<()>,
+    ) -> Result<()>;
+}
+
+/// Some drives and their partitions. For a kind that is [`OnBus`], it is the whole service.
 pub struct Drives<D>(Vec<Option<Attached<D>>>);
+
+impl<D> Default for Drives<D> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
 
 /// What a disk driver calls.
 pub struct Peers {
@@ -51,35 +67,47 @@ pub struct Peers {
 }
 
 struct Attached<D> {
-    drive: Mutex<D>,
+    drive: Mutex<Sectors<D>>,
     read_only: bool,
+    medium: Medium,
     /// As it was when the driver started.
     parts: Table,
 }
 
-impl<D: Drive> Service for Drives<D> {
+impl<D: OnBus> Service for Drives<D> {
     type Interface = dyn Disks;
     type Peers = Peers;
 
     fn start(cx: &Context, Peers { devices }: Peers) -> Result<Self> {
-        let mut drives = Vec::new();
-        D::start_each(cx, devices, |drive| {
-            // The number is taken whatever fails below.
-            drives.push(None)?;
-            let (Some(mut drive), Some(slot)) = (drive, drives.last_mut()) else { return Ok(()) };
-            let parts = crate::read(drive.sectors(), |index| {
-                let mut sector = [0; SECTOR_BYTES];
-                drive.read(cx, index, sector.as_mut_slice().into()).map(|()| sector)
-            })?;
-            let read_only = drive.is_read_only();
-            *slot = Some(Attached { drive: Mutex::new(drive), read_only, parts });
-            Ok(())
-        })?;
-        Ok(Self(drives))
+        let mut drives = Self::default();
+        D::start_each(cx, devices, |drive| drives.add(cx, drive)).map(|()| drives)
     }
 }
 
 impl<D: Drive> Drives<D> {
+    /// Gives `drive` the next number, which is taken whatever fails. A table of partitions is read
+    /// only if a block is a sector.
+    pub fn add(&mut self, cx: &Context, drive: Option<D>) -> Result<()> {
+        self.0.push(None)?;
+        let (Some(mut drive), Some(slot)) = (drive, self.0.last_mut()) else { return Ok(()) };
+        let parts = crate::read(drive.sectors(), |index| {
+            let mut sector = [0; SECTOR_BYTES];
+            if drive.block_bytes() == SECTOR_BYTES {
+                drive.read(cx, index, sector.as_mut_slice().into())?;
+            }
+            Ok(sector)
+        })?;
+        let (read_only, medium) = (drive.is_read_only(), drive.medium());
+        *slot =
+            Some(Attached { drive: Mutex::new(Sectors::new(drive)?), read_only, medium, parts });
+        Ok(())
+    }
+
+    /// Does `work` on a drive, between two of its requests.
+    pub fn with<T>(&self, cx: &Context, drive: u8, work: impl FnOnce(&mut D) -> T) -> Result<T> {
+        Ok(work(&mut self.find(Disk { drive, partition: 0 })?.0.drive.lock(cx).drive))
+    }
+
     fn find(&self, disk: Disk) -> Result<(&Attached<D>, Extent)> {
         let attached = self.0.get(usize::from(disk.drive)).and_then(Option::as_ref);
         let attached = attached.ok_or(Error::NXIO)?;
@@ -106,8 +134,8 @@ impl<D: Drive> Drives<D> {
 
 impl<D: Drive> Disks for Drives<D> {
     fn geometry(&self, _: &Context, disk: Disk) -> Result<Geometry> {
-        let (&Attached { read_only, .. }, part) = self.find(disk)?;
-        Ok(Geometry { bytes: part.sectors * SECTOR, read_only, medium: D::MEDIUM })
+        let (&Attached { read_only, medium, .. }, part) = self.find(disk)?;
+        Ok(Geometry { bytes: part.sectors * SECTOR, read_only, medium })
     }
 
     fn read(&self, cx: &Context, disk: Disk, offset: u64, mut into: Sink<'_>) -> Result<()> {
@@ -129,6 +157,6 @@ impl<D: Drive> Disks for Drives<D> {
     }
 
     fn flush(&self, cx: &Context, disk: Disk) -> Result<()> {
-        self.find(disk)?.0.drive.lock(cx).flush(cx)
+        self.find(disk)?.0.drive.lock(cx).drive.flush(cx)
     }
 }

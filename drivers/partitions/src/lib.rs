@@ -6,9 +6,10 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod blocks;
 mod drives;
 
-pub use drives::{Drive, Drives, Peers};
+pub use drives::{Drive, Drives, OnBus, Peers};
 use mortise_interfaces::disks::{Disk, SECTOR_BYTES};
 use mortise_service::Result;
 use zerocopy::little_endian::{U32, U64};

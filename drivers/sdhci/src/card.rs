@@ -143,10 +143,7 @@ fn power_up(cx: &Context, host: &Host, offer: u32) -> Result<u32> {
     Err(Error::TIMEDOUT)
 }
 
-impl Drive for Card {
-    const MEDIUM: Medium = Medium::Card;
-    const MAX_REQUEST_BYTES: usize = 512 << 10;
-
+impl mortise_partitions::OnBus for Card {
     /// It stops at the first card, since only one driver can wait on the line that both share.
     fn start_each(
         cx: &Context,
@@ -167,6 +164,14 @@ impl Drive for Card {
         }
         cx.log(NAME, format_args!("there is no card"));
         Ok(())
+    }
+}
+
+impl Drive for Card {
+    const MAX_REQUEST_BYTES: usize = 512 << 10;
+
+    fn medium(&self) -> Medium {
+        Medium::Card
     }
 
     fn sectors(&self) -> u64 {

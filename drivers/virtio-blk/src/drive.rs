@@ -118,10 +118,7 @@ impl Drive {
     }
 }
 
-impl mortise_partitions::Drive for Drive {
-    const MEDIUM: Medium = Medium::Virtual;
-    const MAX_REQUEST_BYTES: usize = DATA_FRAMES * PAGE_BYTES;
-
+impl mortise_partitions::OnBus for Drive {
     fn start_each(
         cx: &Context,
         bus: &'static dyn Bus,
@@ -133,6 +130,14 @@ impl mortise_partitions::Drive for Drive {
                 Err(error) => found(None).and(Err(error)),
             }
         })
+    }
+}
+
+impl mortise_partitions::Drive for Drive {
+    const MAX_REQUEST_BYTES: usize = DATA_FRAMES * PAGE_BYTES;
+
+    fn medium(&self) -> Medium {
+        Medium::Virtual
     }
 
     fn sectors(&self) -> u64 {

@@ -176,4 +176,9 @@ impl Basics for Kernel {
         };
         if causes == Err(Error::TIMEDOUT) { Ok(0) } else { causes }
     }
+
+    #[inline(never)]
+    fn log_note(&self, message: Source<'_>) {
+        log::note(asker().name(), format_args!("{}", text(fetch(message, &mut [0; TEXT_BYTES]))));
+    }
 }

@@ -6,7 +6,7 @@
 /* Mortise has mapped the container's devices here, each at its physical address further on. */
 extern unsigned long device_window;
 
-#define ioremap(physical, bytes) ((void __iomem *)(device_window + (physical)))
+#define ioremap(physical, bytes) ((void)(bytes), (void __iomem *)(device_window + (physical)))
 #define iounmap iounmap
 static inline void iounmap(volatile void __iomem *address) {}
 

@@ -13,14 +13,27 @@ use mortise_interfaces::volumes::{
     Allocation, Attributes, Expect, Inode, Listed, Mounted, NewFile, Progress, Region, Update,
     Usage, Volumes, Writability,
 };
-use mortise_service::{Context, Error, Handle, PAGE_BYTES, Result, Sink, Source};
+use mortise_service::{Context, Error, Handle, PAGE_BYTES, Result, Short, Sink, Source};
+
+/// What `statfs` calls all three types.
+const MAGIC: u32 = 0xef53;
 
 /// A volume's cache of metadata takes up to this share of the machine's memory, within these bounds.
 const CACHE_DIVISOR: usize = 16;
 const CACHE_BYTES: (usize, usize) = (512 << 10, 32 << 20);
 
 impl Volumes for Server {
-    fn mount(&self, cx: &Context, disk: Disk, writability: Writability) -> Result<Mounted> {
+    fn kind(&self, _: &Context, index: usize) -> Result<Option<Short<16>>> {
+        Ok([b"ext4", b"ext3", b"ext2"].get(index).map(|name| Short::new(*name)))
+    }
+
+    fn mount(
+        &self,
+        cx: &Context,
+        _: usize,
+        disk: Disk,
+        writability: Writability,
+    ) -> Result<Mounted> {
         self.add(cx, disk, writability, |volume| volume.start(writability))
     }
 
@@ -255,7 +268,13 @@ impl Server {
         });
         let max_file_bytes = started.inspect_err(|_| drop(self.volumes.remove(cx, handle)))?;
         mounts.push((disk, handle))?;
-        Ok(Mounted { root: Inode { volume: handle, number: ROOT }, max_file_bytes })
+        Ok(Mounted {
+            root: Inode { volume: handle, number: ROOT },
+            max_file_bytes,
+            magic: MAGIC,
+            max_files: None,
+            has_aliases: false,
+        })
     }
 
     /// Describes the inode that `find` comes up with.

@@ -111,6 +111,11 @@ impl Entry {
         self.place.lock(cx).clone()
     }
 
+    /// Its name in its directory, which on some disks is not the only one that finds it.
+    pub fn name(&self, cx: &Context) -> Result<Name> {
+        self.place.lock(cx).as_ref().map(|place| place.name.clone()).ok_or(Error::BUSY)
+    }
+
     pub fn parent(&self, cx: &Context) -> Option<Arc<Self>> {
         self.place.lock(cx).as_ref().map(|place| place.parent.clone())
     }

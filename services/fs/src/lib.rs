@@ -60,16 +60,18 @@ use volumes::Volumes;
 pub struct Peers {
     /// Says which processes exist, and which groups they are in.
     pub proc: &'static dyn Processes,
-    /// Reads and writes the file systems on disks.
-    pub ext4: &'static dyn mortise_interfaces::volumes::Volumes,
-    /// Has the disks.
-    pub disks: &'static dyn mortise_interfaces::disks::Disks,
+    /// Read and write the file systems on disks.
+    pub volumes: &'static [&'static dyn mortise_interfaces::volumes::Volumes],
+    /// Have the disks.
+    pub disks: &'static [&'static dyn mortise_interfaces::disks::Disks],
+    /// For each of `volumes`, the one of `disks` that the manifest has it call.
+    pub drivers_of_volumes: &'static [Option<usize>],
 }
 
 /// The file system.
 pub struct Server {
     peers: Peers,
-    ext4: mortise_fallible::Arc<disk::Ext4>,
+    storage: mortise_fallible::Arc<disk::Storage>,
     volumes: Volumes,
     mounts: Mounts,
     locks: locks::LockTable,
@@ -91,14 +93,15 @@ impl Service for Server {
 
     fn start(cx: &Context, peers: Peers) -> Result<Self> {
         let volumes = Volumes::new(cx, peers.proc)?;
-        volumes.add_disks(cx, peers.disks)?;
+        let storage = disk::Storage::new(cx, &peers)?;
+        volumes.add_disks(cx, &storage)?;
         Ok(Self {
             mounts: Mounts::new(volumes.unpack_root(cx)?)?,
             anonymous: Mounts::new(volumes.anonymous(cx)?)?.root(),
             locks: locks::LockTable::new(cx)?,
             files: HandleTable::new(cx),
             backings: HandleTable::new(cx),
-            ext4: disk::Ext4::new(peers.ext4)?,
+            storage,
             volumes,
             peers,
         })

@@ -239,7 +239,7 @@ impl Walk<'_> {
             }
             None => Ok(()),
         })?;
-        parent.children.remove(tail.name);
+        parent.children.remove(&child.name(cx)?);
         directory.node.count_subdirectories(cx, &mut parent, -i32::from(child.node.is_directory()));
         directory.node.note_names(&mut parent, now);
         child.report_name(cx, Events::DELETE);

@@ -209,7 +209,9 @@ impl Drop for Node {
             true
         });
         volume.inodes.give_back();
-        if let Some((disk, inode)) = self.on_disk().filter(|_| reserved || self.is(Mark::Orphan)) {
+        if let Some((disk, inode)) = self.on_disk().filter(|(disk, _)| {
+            reserved || self.is(Mark::Orphan) || disk.session.mounted.max_files.is_some()
+        }) {
             disk.forget(&volume.kernel, inode);
         }
     }

@@ -155,13 +155,13 @@ impl Walk<'_> {
                 Ok((devices::data_of(number), Target::Device(number)))
             }
             (FileKind::Block, &Role::Device(number)) => {
-                here(Data::Disk(Device::open(self.client.cx, self.server.peers.disks, number)?))
+                here(Data::Disk(Device::open(self.client.cx, &self.server.storage, number)?))
             }
             (_, &Role::Redirect(target)) => elsewhere(target),
             (_, Role::MountTable) => {
                 here(Data::Text(self.server.mounts.table(self.client.cx, self.root())?))
             }
-            (_, Role::KindTable) => here(Data::Text(volumes::kind_table()?)),
+            (_, Role::KindTable) => here(Data::Text(volumes::kind_table(&self.server.storage)?)),
             (_, Role::NumberOf(number)) => {
                 let mut text = Vec::new();
                 writeln!(text, "{}:{}", number.major, number.minor).map_err(Error::from)?;

@@ -61,12 +61,13 @@ impl Walk<'_> {
             return Err(if refused { Error::EXIST } else { Error::BUSY });
         }
         self.check_mutable(from)?;
-        let (old_name, new_name) = (Name::new(from.name)?, Name::new(to.name)?);
 
         let mut parents = Parents::lock(cx, old_parent, new_parent);
         let source =
             Entry::find(cx, old_parent, &mut parents.from, from.name)?.ok_or(Error::NOENT)?;
         let occupant = Entry::find(cx, new_parent, parents.to(), to.name)?;
+        let old_name = source.name(cx)?;
+        let new_name = occupant.as_ref().map_or_else(|| Name::new(to.name), |it| it.name(cx))?;
         let exchange = collision == Collision::Exchange;
         match (collision, &occupant) {
             (Collision::Refuse, Some(_)) => return Err(Error::EXIST),
@@ -130,7 +131,7 @@ impl Walk<'_> {
                 settle(&mut parents.from, old_parent, old_name, occupant)?;
                 occupant.report_move(cx, new_parent, &new_name);
             }
-            _ => drop(parents.from.children.remove(from.name)),
+            _ => drop(parents.from.children.remove(&old_name)),
         }
         let moved = i32::from(source.node.is_directory());
         let displaced = i32::from(occupant.as_ref().is_some_and(|entry| entry.node.is_directory()));

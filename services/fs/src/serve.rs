@@ -315,13 +315,14 @@ impl Files for Server {
         cx: &Context,
         point: Handle,
         source: &[u8],
+        kind: &[u8],
         device: Handle,
         flags: MountFlags,
         options: &[u8],
     ) -> Result<()> {
         self.check_root(cx)?;
         let (point, device) = (self.files.get(cx, point)?.at.clone(), self.files.get(cx, device)?);
-        let tree = self.volumes.open_disk(cx, &self.ext4, &device.at, flags, options)?;
+        let tree = self.volumes.open_disk(cx, &self.storage, kind, &device.at, flags, options)?;
         self.mounts.mount(cx, point, tree, source, flags)
     }
 

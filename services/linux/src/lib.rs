@@ -141,7 +141,7 @@ impl Service for Server {
         (0..self.peers.programs.cores() as u32)
             .try_for_each(|core| self.peers.fs.add_processor(cx, core))?;
         self.peers.programs.spawn(try_box(move |cx| self.keep_memory(&cx))?)?;
-        self.add_characters(cx)?;
+        self.add_characters(cx);
         self.start_stewards(cx)?;
         self.start_init(cx)?;
         self.keep_time(cx)

@@ -58,6 +58,9 @@ pub fn stats(cx: &Context) -> Result<Vec<u8>> {
     ] {
         writeln!(text, "{key} {value}")?;
     }
+    for (_, host) in crate::services(cx).filter(|(_, it)| it.name == it.unit) {
+        writeln!(text, "frames.of.{} {}", host.name, host.frames)?;
+    }
     Ok(text)
 }
 

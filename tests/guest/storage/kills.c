@@ -1,4 +1,4 @@
-/* `kills SEED COUNT` kills ext4 and the disk driver COUNT times in all, while workers use the
+/* `kills SEED COUNT DRIVER` kills ext4 and the disk driver COUNT times in all, while workers use the
  * working directory and check every result. */
 
 #define _GNU_SOURCE
@@ -127,11 +127,11 @@ static long await_progress(void)
 	return microseconds() - start;
 }
 
-static void kill_some(int count)
+static void kill_some(int count, const char *driver)
 {
 	static long recovery_us = 1;
 	while (count--) {
-		kill_service(random() % 3 ? "ext4" : "virtio-blk");
+		kill_service(random() % 3 ? "ext4" : driver);
 		if (random() % 3 == 0) {
 			recovery_us = await_progress() + 1;
 			usleep(random() % 50000);
@@ -146,7 +146,7 @@ int main(int argc, char **argv)
 {
 	void (*workers[WORKERS])(void) = { rename_and_append, hold };
 	shared = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	MUST(argc == 3 && shared != MAP_FAILED);
+	MUST(argc == 4 && shared != MAP_FAILED);
 	for (int worker = 0; worker < WORKERS; worker++) {
 		own_rounds = &shared->rounds[worker];
 		if (fork() == 0)
@@ -163,7 +163,7 @@ int main(int argc, char **argv)
 	srandom(atoi(argv[1]));
 	for (int left = atoi(argv[2]); left > 0; left -= KILLS_PER_FLOOD) {
 		int file = flood(memory, eighth, left);
-		kill_some(left < KILLS_PER_FLOOD ? left : KILLS_PER_FLOOD);
+		kill_some(left < KILLS_PER_FLOOD ? left : KILLS_PER_FLOOD, argv[3]);
 		check_flood(file, memory, eighth, left);
 	}
 	await_progress();

@@ -1,4 +1,4 @@
-# `kills.sh SEED COUNT` runs `kills` beside SQLite, which commits numbered rows until that ends.
+# `kills.sh SEED COUNT DRIVER` runs `kills` beside SQLite, which commits numbered rows until that ends.
 # It prints how much memory is then neither free nor caching files.
 cd /data
 sqlite3 db 'CREATE TABLE rows (number, filler)'

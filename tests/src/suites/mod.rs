@@ -5,6 +5,7 @@ mod build;
 mod busybox;
 mod command;
 mod conformance;
+mod containers;
 mod hardening;
 mod installed;
 mod isolation;
@@ -44,6 +45,7 @@ pub fn all() -> Vec<Trial> {
         suite("pi", pi::add),
         suite("network", network::add),
         suite("servers", servers::add),
+        suite("containers", containers::add),
         suite("scale", scale::add),
         suite("software", software::add),
         suite("conformance", conformance::add),

@@ -1,8 +1,11 @@
 //! The Raspberry Pi 4's card: it boots, keeps what is written, and is sound to the host's tools.
 
-use crate::{Set, Suite, disk::Disk, guest, system::System, xtask::Xtask};
+use super::network::free_port;
+use crate::{Set, Suite, disk::Disk, guest, running::Running, system::System, xtask::Xtask};
 use anyhow::{Context, Result, ensure};
 use mortise::{arch::Arch, setup, tool};
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, TcpStream};
 use std::{fs, path::Path, process::Command};
 use tempfile::TempDir;
 
@@ -10,6 +13,7 @@ pub fn add(suite: &mut Suite) {
     suite.add(Set::Default, "a_card_boots_on_four_cores_and_keeps_its_files", persists);
     suite.add(Set::Default, "what_the_board_lacks_is_refused_before_a_build", refusals);
     suite.add(Set::Full, "debians_gpio_tools_run_from_the_card", packages);
+    suite.add(Set::Full, "linux_drives_a_usb_network_adapter", usb);
     suite.add(Set::Full, "the_watchdog_and_reboot_reset_the_machine", resets);
 }
 
@@ -73,6 +77,30 @@ fn packages() -> Result<()> {
     let run = System::pi().run().args(["--packages", "gpiod"]);
     let outcome = run.shell("gpiodetect && gpioset gpiochip0 17=1 && gpioget gpiochip0 17")?;
     outcome.exits(0)?.prints("gpiochip0 [pinctrl-bcm2711] (58 lines)\n1\n").map(drop)
+}
+
+/// The container is killed before the transfer, so this is its second instance.
+fn usb() -> Result<()> {
+    let port = free_port()?;
+    let run = System::board(Arch::Aarch64, "rpi4".into())
+        .run()
+        .args(["--forward", &format!("{port}:80")]);
+    let script =
+        "httpd -h /bin; svcctl kill usb >&2; svcctl log usb | grep -c 'register .cdc_ether' >/tmp/n
+        echo ready; cat; cat /tmp/n";
+    let lines = Running::until_ready(&run.args(["--", "sh", "-ec", script]))?.finish(|| {
+        let (mut guest, mut answer) =
+            (TcpStream::connect((Ipv4Addr::LOCALHOST, port))?, Vec::new());
+        guest.write_all(b"GET /busybox HTTP/1.0\r\n\r\n")?;
+        guest.read_to_end(&mut answer)?;
+        ensure!(
+            answer.ends_with(&fs::read(setup::busybox(Arch::Aarch64)?)?),
+            "the file has changed on its way"
+        );
+        Ok(())
+    })?;
+    ensure!(lines == ["2"], "the adapter was found {lines:?} times");
+    Ok(())
 }
 
 /// QEMU's watchdog does not count, but expires as soon as it is started.

@@ -32,6 +32,12 @@ pub fn add(suite: &mut Suite) {
     add("httpd_serves_again_after_net_is_killed", System::fast(x86), |system| {
         server(system, &[], &["httpd", "-h", "/var/www/html"])
     });
+    suite.add_on(
+        Set::Full,
+        System::containers(),
+        "a_connection_outlasts_ten_kills_of_the_nic_driver",
+        transfer,
+    );
     suite.add_on(Set::Full, System::boards(), "nginx_serves_again_after_net_is_killed", |system| {
         server(system, &["--packages", "nginx-light"], &["nginx"])
     });
@@ -106,10 +112,13 @@ fn descriptors(system: &System) -> Result<()> {
 fn transfer(system: &System) -> Result<()> {
     let port = free_port()?;
     let run = system.run().args(["--forward", &format!("{port}:80")]);
-    let script = "nc -l -p 80 -e sh /echo.sh &
+    let [_, driver] = system.drivers;
+    let script = &format!(
+        "nc -l -p 80 -e sh /echo.sh {driver} &
         until netstat -ltn | grep -q ':80 '; do sleep 0.1; done
         echo ready; wait; cat
-        svcctl list | awk '$1 ~ /net$/ { print $1, $3 }'";
+        svcctl list | awk '$1 ~ /^({driver}|net)$/ {{ print $1, $3 }}'"
+    );
     let run = run.copy(&guest::file("network/echo.sh"), "/echo.sh");
     let sent: Vec<u8> = (0..5u32 << 20).flat_map(u32::to_le_bytes).collect();
     let lines = Running::until_ready(&run.args(["--", "sh", "-c", script]))?.finish(|| {
@@ -123,7 +132,7 @@ fn transfer(system: &System) -> Result<()> {
         ensure!(echo == sent, "the echo is wrong, and has {} bytes", echo.len());
         Ok(())
     })?;
-    ensure!(lines == ["virtio-net 11", "net 1"], "the generations are {lines:?}");
+    ensure!(lines == [&format!("{driver} 11"), "net 1"], "the generations are {lines:?}");
     Ok(())
 }
 

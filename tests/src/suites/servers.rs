@@ -14,7 +14,7 @@ use tempfile::TempDir;
 const CLIENT_LIMIT: &str = "1200";
 
 pub fn add(suite: &mut Suite) {
-    suite.add_on(Set::Full, everywhere(), "nginx", nginx);
+    suite.add_on(Set::Full, everywhere().chain(System::containers()), "nginx", nginx);
     suite.add_on(Set::Full, everywhere(), "apache", |system| {
         let (run, port) = server(system, "apache", "apache2", 80)?;
         serve(run, || wrk(port))

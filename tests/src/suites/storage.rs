@@ -30,7 +30,9 @@ const LAYOUTS: [(&str, &[&str]); 4] = [
 
 pub fn add(suite: &mut Suite) {
     let usual = || [System::fast(Arch::X86_64)];
-    let others = || System::boards().skip(1).chain([System::linux(Arch::X86_64)]);
+    let others = || {
+        System::boards().skip(1).chain(System::containers()).chain([System::linux(Arch::X86_64)])
+    };
     let name = "a_disk_persists_and_is_left_clean";
     suite.add_on(Set::Default, usual(), name, persists);
     suite.add_on(Set::Full, others(), name, persists);
@@ -42,6 +44,8 @@ pub fn add(suite: &mut Suite) {
         "a_partition_is_mounted",
         partition,
     );
+
+    suite.add(Set::Full, "each_of_two_ext4_services_has_its_own_disk", two_stacks);
 
     // One board has `fs` and `mem` coalesced, and the other has them apart.
     let both = [System::fast, System::isolated].map(|board| board(Arch::X86_64));
@@ -57,6 +61,9 @@ pub fn add(suite: &mut Suite) {
     suite.add_on(Set::Full, usual(), "synced_files_survive_30_crashes", |system| {
         crashes(30, system, system)
     });
+    suite.add_on(Set::Full, System::containers(), "synced_files_survive_5_crashes", |system| {
+        crashes(5, system, system)
+    });
     suite.add_on(Set::Full, usual(), "linux_replays_its_journal", |system| {
         crashes(3, system, &System::linux(system.arch))
     });
@@ -65,9 +72,10 @@ pub fn add(suite: &mut Suite) {
     });
 
     let small = |system: System| system.memory_mib(128);
-    suite.add_on(Set::Default, usual().map(small), "programs_notice_none_of_30_kills", |system| {
-        kills(system, 30).map(drop)
-    });
+    let (name, thirty) =
+        ("programs_notice_none_of_30_kills", |system: &System| kills(system, 30).map(drop));
+    suite.add_on(Set::Default, usual().map(small), name, thirty);
+    suite.add_on(Set::Full, System::containers().map(small), name, thirty);
     let name = "programs_notice_none_of_1000_kills";
     suite.add_on(Set::Full, System::boards().map(small), name, |system| {
         let run = kills(system, 1000)?;
@@ -134,10 +142,36 @@ fn partition(system: &System) -> Result<()> {
     image.write_all_at(&[0x55, 0xaa], 510)?;
     let run = system.run().path("--disk", &disk.path);
     let run = run.shell("ls /data; grep -o '^[^ ]* /data' /proc/mounts")?;
-    run.exits(0)?.prints("lost+found\n/dev/vda2 /data\n").map(drop)
+    let device = if system.drivers[0] == "nvme" { "nvme0n1p2" } else { "vda2" };
+    run.exits(0)?.prints(format!("lost+found\n/dev/{device} /data\n")).map(drop)
 }
 
-fn mixed(system: &System, options: &[&str]) -> Result<()> {
+/// The second `ext4` is made to fail for good, which only its own disk notices.
+fn two_stacks() -> Result<()> {
+    let (first, second) = (Disk::new(16)?, Disk::new(16)?);
+    let file = second.path.to_string_lossy().replace(',', ",,");
+    let drive = format!("if=none,id=second,format=raw,file={file}");
+    let extra = ["-drive", &drive, "-device", "virtio-blk-pci,disable-legacy=on,drive=second"];
+    let board = mortise::workspace().join("examples/two-disks.toml").display().to_string();
+    let run = System::board(Arch::X86_64, board).run().path("--disk", &first.path);
+    let script = "mount -t ext4 /dev/vdb /mnt; echo one >/data/file; echo two >/mnt/file
+        svcctl kill second-ext4 >&2; svcctl kill second-blk >&2; mv /mnt/file /mnt/moved; umount /mnt
+        while svcctl fault second-ext4 panic >&2; do :; done
+        mount -t ext4 /dev/vdb /mnt 2>/dev/null || echo refused; mv /data/file /data/moved
+        svcctl list | awk '$1 == \"ext4\" { print $3 }'";
+    let run = run.args(extra.map(|it| format!("--qemu-arg={it}"))).guest(&["sh", "-ec", script])?;
+    run.exits(0)?.prints("refused\n1\n")?;
+    for (disk, text) in [(first, "one\n"), (second, "two\n")] {
+        disk.check()?;
+        ensure!(
+            fs::read_to_string(disk.dump()?.join("moved"))? == text,
+            "a file is on the wrong disk"
+        );
+    }
+    Ok(())
+}
+
+pub fn mixed(system: &System, options: &[&str]) -> Result<()> {
     const SUMS: &str = "find . -type f | sort | xargs md5sum";
     let disk = Disk::with(128, options)?;
     let run = system.run().path("--disk", &disk.path).copy(&guest::file("storage/mixed.sh"), "/");
@@ -184,8 +218,13 @@ fn kills(system: &System, count: u32) -> Result<Outcome> {
     let (disk, program) = (Disk::new(256)?, guest::compile("storage/kills", system.arch)?);
     let run = system.run_long().args(["--packages", "sqlite3"]).path("--disk", &disk.path);
     let run = run.copy(&program, "/kills").copy(&guest::file("storage/kills.sh"), "/");
-    let round =
-        |seed, count| format!("sh -e /kills.sh {seed} {count} || exit; {}\n", resources::SAMPLE);
+    let round = |seed, count| {
+        format!(
+            "sh -e /kills.sh {seed} {count} {} || exit; {}\n",
+            system.drivers[0],
+            resources::SAMPLE
+        )
+    };
     let run = run.shell(&(round(1, 10) + &round(2, count)))?.exits(0)?;
     // Programs' frames include the root's cache, which the load has evicted and refilled.
     let counts: Vec<_> =

@@ -28,6 +28,7 @@ pub fn rows() -> Vec<Row> {
         (Group::Operations, rings()),
         (Group::Applications, applications()),
         (Group::System, system()),
+        (Group::Drivers, super::drivers::rows()),
         (Group::Experiments, experiments()),
         (Group::Experiments, storage_restarts()),
         (Group::Experiments, tee()),
@@ -44,7 +45,7 @@ fn row(name: &str, script: impl Into<String>, reading: Reading) -> Row {
 }
 
 /// `count` repeats of one of the operations in `operations/`. Most take a size as `argument`.
-fn operation(name: &str, operation: &str, count: u32, argument: impl Display) -> Row {
+pub fn operation(name: &str, operation: &str, count: u32, argument: impl Display) -> Row {
     let script = format!("/operations repeat {operation} {count} '{argument}'");
     row(name, script, Reading::Counted(count))
 }

@@ -107,6 +107,10 @@ impl<'a> Guest<'a> {
         if method != Method::WallTime {
             let plugin = probe::argument(self.board.machine.arch, method, &log)?;
             run.args(["--icount", "--qemu-arg=-plugin", "--qemu-arg"]).arg(plugin);
+            // Otherwise the clock leaps to the next time-out while the host serves a drive's request.
+            if rows[0].setup.example.is_some() {
+                run.args(["--qemu-arg=-icount", "--qemu-arg=sleep=on"]);
+            }
         }
         // Mortise puts nothing off, and real seconds are worth saving.
         let hurries = (kernel, method) == (Kernel::Mortise, Method::WallTime);
@@ -148,8 +152,11 @@ impl<'a> Guest<'a> {
     }
 
     fn manifest(&self, setup: Setup) -> Result<String> {
-        let board = &self.options.board;
+        let example = |name| crate::workspace().join(format!("examples/linux-drivers/{name}.toml"));
+        let example = setup.example.map(|name| example(name).to_string_lossy().into_owned());
+        let board = example.as_ref().unwrap_or(&self.options.board);
         let additions = match setup.without {
+            None if example.is_some() => format!("machine.arch = \"{}\"", self.board.machine.arch),
             Some(mechanism) => format!("mechanisms.{mechanism} = false"),
             None if setup.is_tee => probe_application()?,
             None => return Ok(board.clone()),

@@ -6,6 +6,7 @@
 
 mod catalogue;
 mod chart;
+mod drivers;
 mod guest;
 #[cfg(test)]
 mod page;
@@ -49,6 +50,8 @@ pub fn run(options: &Options, bench: &Bench) -> Result<()> {
     let board = Board::load(&options.board, &options.places)?;
     let mut catalogue = catalogue::rows();
     catalogue.retain(|row| row.setup.is_tee == board.is_secure());
+    let has_containers = board.services.iter().any(|service| service.container.is_some());
+    catalogue.retain(|row| has_containers || row.group != row::Group::Drivers);
     let rows = row::select(catalogue.clone(), &bench.filters)?;
     let before = bench.compare.as_deref().map(Results::read).transpose()?;
     for file in [&bench.json, &bench.chart].into_iter().flatten() {

@@ -31,6 +31,8 @@ pub enum Group {
     Operations,
     Applications,
     System,
+    /// Only for a board with Linux's drivers.
+    Drivers,
     /// Variations of Mortise, which Linux has no side of.
     Experiments,
 }
@@ -57,6 +59,8 @@ pub struct Setup {
     pub stream: Option<Direction>,
     /// An empty ext4 is mounted at `/data`.
     pub has_disk: bool,
+    /// A manifest of `examples/linux-drivers` that stands in for the board, on the same processor.
+    pub example: Option<&'static str>,
     /// The board is a TEE, which gets the tests' trusted application. Such a board has no other rows.
     pub is_tee: bool,
 }

@@ -11,6 +11,7 @@ use crate::{
     cli::Options,
     drive, link,
     manifest::Board,
+    network::Network,
     qemu::Inherit,
     root::CardPlan,
     setup::{self, PI_DEVICE_TREE, Staging},
@@ -57,9 +58,6 @@ fn config() -> String {
 
 /// Refuses the options that ask for hardware which the board lacks.
 pub fn check(options: &Options) -> Result<()> {
-    let has_network =
-        !options.nics.is_empty() || !options.forwards.is_empty() || options.pcap.is_some();
-    ensure!(!has_network, "the Raspberry Pi 4 has no network driver yet");
     ensure!(
         options.disk.is_none(),
         "the Raspberry Pi 4 has no place for --disk; use [partitions.data]"
@@ -77,10 +75,10 @@ pub fn check(options: &Options) -> Result<()> {
 /// `path` stays until the card is whole.
 pub fn write(board: &Board, options: &Options, path: &Path) -> Result<Vec<PathBuf>> {
     check(options)?;
-    ensure!(
-        board.interfaces.is_empty(),
-        "the Raspberry Pi 4 has no network driver yet; remove [net]"
-    );
+    let has_nics =
+        !(board.interfaces.is_empty() && options.nics.is_empty() && options.forwards.is_empty());
+    let has_driver = board.services.iter().any(|it| it.name == "net" && it.calls.len() > 1);
+    ensure!(has_driver || !has_nics, "this board has no network driver; extend `rpi4`");
     let is_file = fs::metadata(path).map_or(true, |old| old.is_file());
     ensure!(
         is_file,
@@ -151,8 +149,9 @@ pub struct Card {
 }
 
 impl Card {
-    /// Also returns the card's kernel, with `job` in the place of its shell.
-    pub fn open(path: &Path, job: &Job) -> Result<(Self, Vec<u8>)> {
+    /// Also returns the card's kernel, with `job` in the place of its shell, and the NICs that it
+    /// and `options` name.
+    pub fn open(path: &Path, job: &Job, options: &Options) -> Result<(Self, Vec<u8>, Network)> {
         let file = drive::open_image(path, drive::Changes::Kept)?;
         let names = [KERNEL, PI_DEVICE_TREE];
         let [kernel, device_tree] = drive::first_partition(&file)?
@@ -165,9 +164,9 @@ impl Card {
             "QEMU needs its size to be a power of two; `truncate -s {}` makes it one",
             bytes.next_power_of_two()
         );
-        let kernel =
-            payload::with_job(&kernel, job).with_context(|| format!("cannot use its {KERNEL}"))?;
-        Ok((Self { file, device_tree }, kernel))
+        let (kernel, network) = payload::with_job(&kernel, job, options)
+            .with_context(|| format!("cannot use its {KERNEL}"))?;
+        Ok((Self { file, device_tree }, kernel, network))
     }
 
     /// The lock goes to `qemu` with the file.

@@ -1,6 +1,6 @@
 //! Gives a boot image that is already built another job. Its code stays as it is.
 
-use crate::{boot::Job, link, root};
+use crate::{boot::Job, cli::Options, link, network::Network, root};
 use anyhow::{Context, Result};
 use mortise_image::{
     Board, Header, PAGE_BYTES,
@@ -11,7 +11,7 @@ use zerocopy::FromBytes;
 
 const FOREIGN: &str = "it is damaged, or another version of Mortise wrote it";
 
-pub fn with_job(image: &[u8], job: &Job) -> Result<Vec<u8>> {
+pub fn with_job(image: &[u8], job: &Job, options: &Options) -> Result<(Vec<u8>, Network)> {
     let (kernel, board, files) = split(image).context(FOREIGN)?;
     let mut entries = entries(files).context(FOREIGN)?;
     let path = &Description::PATH.to_bytes()[1..];
@@ -20,14 +20,16 @@ pub fn with_job(image: &[u8], job: &Job) -> Result<Vec<u8>> {
         Content::File(bytes) => Description::decode(bytes).ok(),
         _ => None,
     };
-    let description = root::with_job(description.context(FOREIGN)?, job)?;
+    let mut description = root::with_job(description.context(FOREIGN)?, job)?;
+    let network = Network::new(&description.interfaces, options)?;
+    description.interfaces = network.interfaces();
     let description = description.encode().map_err(anyhow::Error::msg)?;
     entry.content = Content::File(&description);
 
     let payload = archive::encode(entries).and_then(|files| board.payload(&files, job.log_port()));
     let mut image = [kernel, &payload.map_err(anyhow::Error::msg)?].concat();
     link::state_arm_size(&mut image);
-    Ok(image)
+    Ok((image, network))
 }
 
 /// The kernel, the board and the root archive.

@@ -1,8 +1,8 @@
-//! The image files that a machine has as drives, each with an ext4 file system for init to mount.
+//! The image files that a machine has as drives, each with a file system for init to mount.
 
 mod partitions;
 
-use crate::setup;
+use crate::{manifest::Controller, setup};
 use anyhow::{Context, Result, bail, ensure};
 use partitions::Volume;
 pub use partitions::first_partition;
@@ -51,11 +51,27 @@ impl Drive {
         Self::probe(path, changes)?.context("it has no ext4 file system; mke2fs -t ext4 makes one")
     }
 
+    /// The same for a disk that may be FAT, if the board has a service for that.
+    pub fn open_data(path: &Path, reads_fat: bool) -> Result<Self> {
+        let (file, changes) = (open_image(path, Changes::Kept)?, Changes::Kept);
+        let volume = match (partitions::first_ext4(&file)?, partitions::first_fat(&file)?) {
+            (Some(volume), _) => volume,
+            (None, Some(volume)) if reads_fat => volume,
+            (None, Some(_)) => bail!("it is FAT, and no container of the board serves `vfat`"),
+            (None, None) => bail!("it has no ext4 file system; mke2fs -t ext4 makes one"),
+        };
+        Ok(Self { path: path::absolute(path)?, file, changes, volume })
+    }
+
     /// Gives `None` for a file that holds something else.
     pub fn probe(path: &Path, changes: Changes) -> Result<Option<Self>> {
         let file = open_image(path, changes)?;
         let path = path::absolute(path)?;
         Ok(partitions::first_ext4(&file)?.map(|volume| Self { path, file, changes, volume }))
+    }
+
+    pub fn is_fat(&self) -> bool {
+        self.volume.is_fat
     }
 
     /// Moves to a sparse copy of the image at `path`.
@@ -70,18 +86,35 @@ impl Drive {
     }
 
     /// The guest's device for the file system, if this is the machine's drive number `index`.
-    pub fn device(&self, index: u8) -> CString {
-        let partition = self.volume.partition.map(|number| number.to_string()).unwrap_or_default();
-        CString::new(format!("/dev/vd{}{partition}", char::from(b'a' + index)))
+    pub fn device(&self, controller: Controller, index: u8) -> CString {
+        let letter = char::from(b'a' + index);
+        let (drive, joint) = match controller {
+            Controller::Virtio => (format!("vd{letter}"), ""),
+            Controller::Ahci | Controller::Ufs => (format!("sd{letter}"), ""),
+            Controller::Nvme => (format!("nvme0n{}", index + 1), "p"),
+        };
+        let partition = self.volume.partition.map(|number| format!("{joint}{number}"));
+        CString::new(format!("/dev/{drive}{}", partition.unwrap_or_default()))
             .expect("letters and digits")
     }
 
-    /// Makes it `qemu`'s drive number `index`.
-    pub fn attach(&self, qemu: &mut Command, index: usize) {
+    /// Makes it `qemu`'s drive number `index`. The first brings the controller.
+    pub fn attach(&self, qemu: &mut Command, controller: Controller, index: usize) {
         let snapshot = if self.changes == Changes::Dropped { "on" } else { "off" };
         let option = format!("if=none,id=vd{index},format=raw,snapshot={snapshot},file=");
         qemu.arg("-drive").arg(crate::qemu::option_value(&option, &self.path));
-        qemu.arg("-device").arg(format!("virtio-blk-pci,disable-legacy=on,drive=vd{index}"));
+        let (shared, device) = match controller {
+            Controller::Virtio => (None, "virtio-blk-pci,disable-legacy=on".to_owned()),
+            Controller::Nvme => {
+                (Some("nvme,serial=mortise"), format!("nvme-ns,bus=disks,nsid={}", index + 1))
+            }
+            Controller::Ahci => (Some("ich9-ahci"), format!("ide-hd,bus=disks.{index}")),
+            Controller::Ufs => (Some("ufs"), format!("ufs-lu,bus=disks,lun={index}")),
+        };
+        if let Some(shared) = shared.filter(|_| index == 0) {
+            qemu.arg("-device").arg(format!("{shared},id=disks"));
+        }
+        qemu.arg("-device").arg(format!("{device},drive=vd{index}"));
     }
 
     /// The contents of a file on it, or nothing.

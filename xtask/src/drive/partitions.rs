@@ -1,4 +1,4 @@
-//! Finds the ext4 file system of an image: all of it, or a partition of its GPT or MBR.
+//! Finds the ext4 or FAT file system of an image: all of it, or a partition of its GPT or MBR.
 //!
 //! It only looks for signatures. Whether the table and the file system are sound is for the guest
 //! to judge.
@@ -18,17 +18,24 @@ pub struct Volume {
     /// Counted from 1.
     pub partition: Option<u32>,
     pub start_bytes: u64,
+    pub is_fat: bool,
 }
 
 pub fn first_ext4(image: &File) -> Result<Option<Volume>> {
+    first(image, is_ext4)
+}
+
+pub fn first_fat(image: &File) -> Result<Option<Volume>> {
+    Ok(first(image, is_fat)?.map(|volume| Volume { is_fat: true, ..volume }))
+}
+
+fn first(image: &File, is_wanted: fn(&File, u64) -> Result<bool>) -> Result<Option<Volume>> {
     let partitions = (1..).zip(first_sectors(image)?).filter(|&(_, sector)| sector != 0);
-    let partitions = partitions.map(|(number, sector)| Volume {
-        partition: Some(number),
-        start_bytes: sector.saturating_mul(SECTOR_BYTES),
-    });
-    for volume in partitions.chain([Volume { partition: None, start_bytes: 0 }]) {
-        if is_ext4(image, volume.start_bytes)? {
-            return Ok(Some(volume));
+    let places =
+        partitions.map(|(number, sector)| (Some(number), sector.saturating_mul(SECTOR_BYTES)));
+    for (partition, start_bytes) in places.chain([(None, 0)]) {
+        if is_wanted(image, start_bytes)? {
+            return Ok(Some(Volume { partition, start_bytes, is_fat: false }));
         }
     }
     Ok(None)
@@ -58,6 +65,13 @@ fn first_sectors(image: &File) -> Result<Vec<u64>> {
 
 fn is_ext4(image: &File, start_bytes: u64) -> Result<bool> {
     Ok(field(image, start_bytes.saturating_add(1024 + 56))? == [0x53, 0xef])
+}
+
+/// FAT32 has its name further on than the older two.
+fn is_fat(image: &File, start_bytes: u64) -> Result<bool> {
+    let is_named =
+        |at: u64| field(image, start_bytes.saturating_add(at)).map(|name| name == *b"FAT");
+    Ok(is_named(54)? || is_named(82)?)
 }
 
 /// Zeros, if it is not all inside the image.

@@ -3,11 +3,11 @@
 //! `source` writes a unit's crate, `workspace` has Cargo build the crates, `elf` reads what
 //! comes out, and `scan` searches the domains for privileged instructions.
 
-mod devices;
 mod elf;
 mod scan;
 mod secure;
 mod source;
+mod tables;
 mod workspace;
 
 use crate::{arch::Arch, manifest::Board};

@@ -4,7 +4,7 @@
 //! building one board never undoes the build of another.
 
 use crate::manifest::{Board, Dependency, Package, Unit};
-use crate::setup::rust::Branches;
+use crate::setup::{self, rust::Branches};
 use anyhow::{Context, Result};
 use mortise_image::{Grants, Placement};
 use std::{
@@ -27,7 +27,7 @@ pub struct Crate {
 impl Crate {
     /// The crate for `unit`, which is one of `board`'s.
     pub fn new(board: &Board, unit: &Unit) -> Result<Crate> {
-        let (main, build) = (main(board, unit), build_script(unit)?);
+        let (main, build) = (main(board, unit), build_script(board, unit)?);
         let dependencies = dependencies(board, unit)?;
         let mut hasher = DefaultHasher::new();
         (&main, &build, &dependencies).hash(&mut hasher);
@@ -87,9 +87,11 @@ fn wiring(board: &Board, index: usize) -> String {
     let fields = peers
         .chain(programs)
         .chain(super::secure::given(board, service))
-        .chain(super::devices::given(board, service))
+        .chain(super::tables::given(board, service))
         .collect::<Vec<_>>()
         .join(", ");
+    let fields =
+        service.container.as_ref().map_or(fields, |it| super::tables::container(service, it));
     format!(
         "    {} = {index}, {} {{ {fields} }};\n",
         identifier(&service.name),
@@ -104,7 +106,7 @@ fn identifier(name: &str) -> String {
     if is_keyword { format!("r#{name}") } else { name }
 }
 
-fn build_script(unit: &Unit) -> Result<String> {
+fn build_script(board: &Board, unit: &Unit) -> Result<String> {
     let script = crate::workspace().join(match unit.placement {
         Placement::Kernel => "kernel/kernel.ld",
         _ => "crates/runtime/unit.ld",
@@ -112,9 +114,14 @@ fn build_script(unit: &Unit) -> Result<String> {
     let script = text(&script)?;
     // The script reads the symbol, so the symbol comes first.
     let base = format!("--defsym=IMAGE_BASE={:#x}", super::room(unit.placement).start);
+    let containers =
+        unit.services.iter().filter_map(|&index| board.services[index].container.as_ref());
+    let mut linux = containers.map(|it| setup::container::object(board.machine.arch, &it.config));
+    let linux = linux.next().transpose()?;
     let lines: String = ["--no-pie", &base, "-T", script]
-        .map(|argument| format!("cargo::rustc-link-arg-bins={argument}"))
         .into_iter()
+        .chain(linux.as_deref().map(text).transpose()?)
+        .map(|argument| format!("cargo::rustc-link-arg-bins={argument}"))
         .chain([format!("cargo::rerun-if-changed={script}")])
         .map(|line| format!("    println!(\"{{}}\", {line:?});\n"))
         .collect();

@@ -6,6 +6,7 @@
 use super::container::{self, Container};
 use super::devices::{self, Device};
 use super::hardening::HardeningTable;
+use super::hardware::{self, Hardware};
 use super::network::NetTables;
 use super::origin::{At, Origin, suggest};
 use super::platform::{Platform, PlatformKeys};
@@ -38,6 +39,7 @@ pub struct Draft {
     pub arch: Option<Arch>,
     pub platform: PlatformKeys,
     pub cpu: Option<String>,
+    pub hardware: Hardware,
     pub cores: u8,
     pub memory_mib: u32,
     /// Where it asks for an IOMMU, if it does.
@@ -93,6 +95,7 @@ impl Draft {
             arch: None,
             platform: PlatformKeys::default(),
             cpu: None,
+            hardware: Hardware::default(),
             cores: 2,
             memory_mib: 1024,
             iommu: None,
@@ -199,7 +202,7 @@ impl Draft {
     fn merge_machine(&mut self, table: Value) -> Result<()> {
         let mut cpu = None;
         for entry in table.table()? {
-            if matches!(entry.key, "cpu" | "cores" | "memory_mib") {
+            if matches!(entry.key, "cpu" | "cores" | "memory_mib" | "disk" | "nic" | "extras") {
                 self.platform.virtual_only = Some(entry.origin());
             }
             match entry.key {
@@ -211,14 +214,25 @@ impl Draft {
                         self.cpu = None;
                     }
                 }
-                "cpu" => cpu = Some(cpu_model(entry)?),
+                "cpu" => cpu = Some(hardware::model(entry, "cpu")?),
+                "disk" | "nic" | "extras" => self.hardware.merge(entry)?,
                 "cores" => self.cores = entry.number(1..=MAX_CORES as u8)?,
                 "memory_mib" => self.memory_mib = entry.number(MEMORY_MIB)?,
                 "iommu" => iommu::merge(self, entry)?,
                 "power_mw" => self.power_mw = tuning::power_model(entry)?,
                 _ => {
-                    let known =
-                        ["arch", "platform", "cpu", "cores", "memory_mib", "iommu", "power_mw"];
+                    let known = [
+                        "arch",
+                        "platform",
+                        "cpu",
+                        "cores",
+                        "memory_mib",
+                        "iommu",
+                        "power_mw",
+                        "disk",
+                        "nic",
+                        "extras",
+                    ];
                     return Err(entry.unknown_key("in [machine]", &known));
                 }
             }
@@ -354,19 +368,6 @@ impl Draft {
 pub fn is_well_formed(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_lowercase())
         && name.bytes().all(|c| matches!(c, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'))
-}
-
-/// A model's name alone, so that it cannot smuggle other options into QEMU's `-cpu`.
-fn cpu_model(entry: Value) -> Result<String> {
-    let model = entry.text()?;
-    if model.is_empty() || !model.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_.".contains(&c))
-    {
-        return Err(entry.origin().refuse(
-            format!("`{model}` is not the name of a CPU model"),
-            "name one that QEMU's `-cpu help` lists; switch features with --qemu-arg",
-        ));
-    }
-    Ok(model.to_owned())
 }
 
 /// Finds a board of this repository by its name, or else a file relative to `folder`.

@@ -8,6 +8,7 @@ mod container;
 mod devices;
 mod draft;
 mod hardening;
+mod hardware;
 mod iommu;
 mod native;
 mod network;
@@ -30,12 +31,13 @@ use mortise_abi::layout;
 use mortise_image::Grants;
 use std::{fmt, str::FromStr};
 
-pub(crate) use container::Container;
+pub(crate) use container::{Container, Setting};
 pub(crate) use devices::Device;
+pub use hardware::{Controller, Hardware};
 pub(crate) use package::{Dependency, Package};
 pub use platform::Platform;
 pub(crate) use secure::{MONITOR, Secure, VAULT};
-pub(crate) use software::{Program, RootTable};
+pub(crate) use software::{Cited, Program, RootTable};
 
 /// A system that has passed every check.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,6 +80,8 @@ pub struct Machine {
     pub hardening: mortise_image::Hardening,
     /// Whether its PCI devices are behind an IOMMU.
     pub iommu: bool,
+    /// Its devices.
+    pub hardware: Hardware,
 }
 
 /// A `[services.NAME]` table.

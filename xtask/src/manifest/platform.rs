@@ -2,7 +2,7 @@
 
 use super::draft::Draft;
 use super::origin::Origin;
-use super::{Machine, value::Value};
+use super::{Hardware, Machine, value::Value};
 use crate::arch::Arch;
 use anyhow::Result;
 use std::ops::RangeInclusive;
@@ -36,6 +36,7 @@ impl Machine {
             memory_mib: 960,
             hardening: Default::default(),
             iommu: false,
+            hardware: Hardware { nic: Some("usb-net".into()), ..Hardware::default() },
         }
     }
 }
@@ -92,8 +93,8 @@ pub fn fixed_machine(draft: &Draft, arch: Arch) -> Result<Option<Machine>> {
             "set `arch = \"aarch64\"` under [machine]",
         )),
         (Platform::Rpi4, Some(origin), _) => Err(origin.refuse(
-            "a Raspberry Pi 4 has the processor and the memory that it was made with",
-            "remove `cpu`, `cores` and `memory_mib`",
+            "a Raspberry Pi 4 has the processor, the memory and the devices that it was made with",
+            "remove `cpu`, `cores`, `memory_mib`, `disk`, `nic` and `extras`",
         )),
         (Platform::Rpi4, None, _) => Ok(Some(Machine::rpi4())),
     }

@@ -125,6 +125,7 @@ fn machine(draft: &Draft) -> Result<Machine> {
         cores: draft.cores,
         memory_mib: draft.memory_mib,
         iommu: draft.iommu.is_some(),
+        hardware: draft.hardware.clone(),
     })
 }
 

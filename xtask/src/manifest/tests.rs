@@ -100,6 +100,46 @@ fn the_last_power_figure_stands_for_the_other_cores() {
 }
 
 #[test]
+fn a_container_is_a_process_of_its_own_with_devices_of_its_own() {
+    let folder = Folder::new();
+    let load = |text| folder.load(format!("extends = \"qemu-x86_64-ldc\"\n{text}"));
+    let board = load("services.nvme.linux.config = [\"CONFIG_A\", \"B=4\"]").unwrap();
+    let config = &service(&board, "nvme").container.as_ref().unwrap().config;
+    assert!(
+        config.iter().map(|it| (&*it.value.symbol, &*it.value.value)).eq([("A", "y"), ("B", "4")])
+    );
+    assert_eq!(service(&board, "nvme").grants, Grants::FRAMES | Grants::THREADS);
+    for (text, cause) in [
+        ("services.nvme.placement = \"domain\"", "cannot be placed in a domain"),
+        ("services.nvme.with = \"ext4\"", "cannot be coalesced"),
+        ("services.ext4.with = \"nvme\"", "which is a Linux container"),
+        ("services.nvme.devices = [\"8086:10d3#1\"]", "claimed twice"),
+        ("services.nvme.devices = [\"8086-10d3 \"]", "names no device"),
+        ("services.nvme.calls = [\"proc\"]", "no use for `proc`"),
+        ("services.nvme.linux.config = [\"A\\nB\"]", "is not a word"),
+        ("services.nvme.linux.memory = 4", "did you mean `memory_mib`"),
+        ("services.nvme = { omit = true, calls = [] }", "drops a service"),
+        ("machine.nic = \"e1000e,mac=1\"", "not the name of a device model"),
+    ] {
+        assert_refused(load(text), &["b.toml:2", cause]);
+    }
+    assert_refused(placed("qemu-x86_64-ldc", &["e1000e=kernel"]), &["--place e1000e=kernel"]);
+}
+
+#[test]
+fn a_field_can_name_its_services() {
+    let folder = Folder::new();
+    let board =
+        folder.extend("services.ext4.calls = [\"disks=tty\", \"more*=pipe,proc\"]").unwrap();
+    let expected = ["tty", "pipe", "proc"].map(|name| usize::from(index(&board, name)));
+    assert_eq!(service(&board, "ext4").calls, expected);
+    assert_refused(
+        folder.extend("services.ext4.calls = [\"disks=tty,pipe\"]"),
+        &["several services"],
+    );
+}
+
+#[test]
 fn a_role_leads_to_whichever_services_provide_it() {
     let callees = |board: &Board, name| -> Vec<String> {
         let calls = &board.services[usize::from(index(board, name))].calls;
@@ -202,6 +242,7 @@ fn changing_the_architecture_drops_the_inherited_cpu() {
     assert_eq!(
         board.machine,
         Machine {
+            hardware: Default::default(),
             arch: Arch::Aarch64,
             platform: Platform::Qemu,
             cpu,

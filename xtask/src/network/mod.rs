@@ -12,7 +12,7 @@ pub(crate) use netfilter::script as router_script;
 pub(crate) use options::check_name;
 pub use options::{Forward, NicOption};
 
-use crate::{cli::Options, qemu::Inherit};
+use crate::{cli::Options, manifest::Hardware, qemu::Inherit};
 use anyhow::{Context, Result, bail, ensure};
 use cable::End;
 use capture::Capture;
@@ -161,7 +161,13 @@ impl Network {
     }
 
     /// Gives `qemu` the NICs.
-    pub fn plug_into(&self, qemu: &mut Command) -> Result<Plugs> {
+    pub fn plug_into(&self, qemu: &mut Command, hardware: &Hardware) -> Result<Plugs> {
+        // No NIC is to bring firmware, which would try to boot from it.
+        let model = match hardware.nic.as_deref() {
+            None => "virtio-net-pci,disable-legacy=on,romfile=".to_owned(),
+            Some("usb-net") => "usb-net".to_owned(),
+            Some(model) => format!("{model},romfile="),
+        };
         let mut plugs = Plugs::default();
         for (index, nic) in self.nics.iter().enumerate() {
             let (backend, side) = match &nic.socket {
@@ -188,8 +194,7 @@ impl Network {
                 format!("52:54:00:12:{:02x}:{:02x}", 0x34 + side, 0x56 + index),
             );
             qemu.arg("-netdev").arg(format!("{backend},id={id}"));
-            qemu.arg("-device")
-                .arg(format!("virtio-net-pci,disable-legacy=on,romfile=,netdev={id},mac={mac}"));
+            qemu.arg("-device").arg(format!("{model},netdev={id},mac={mac}"));
         }
         if let Some(path) = &self.pcap {
             let file = File::create(path).with_context(|| format!("--pcap {}", path.display()))?;

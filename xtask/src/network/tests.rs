@@ -18,7 +18,7 @@ fn table(name: &str, ip: [u8; 4]) -> Interface {
 
 fn backends(tables: &[Interface], options: &[&str]) -> Vec<String> {
     let mut qemu = Command::new("qemu");
-    network(tables, options).unwrap().plug_into(&mut qemu).unwrap();
+    network(tables, options).unwrap().plug_into(&mut qemu, &Default::default()).unwrap();
     qemu.get_args().skip(1).step_by(4).map(|word| word.to_string_lossy().into_owned()).collect()
 }
 

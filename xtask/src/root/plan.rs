@@ -37,8 +37,11 @@ pub struct Plan {
 impl Plan {
     pub fn new(board: &Board, options: &Options, network: &Network, job: &Job) -> Result<Self> {
         let (arch, is_linux) = (board.machine.arch, options.linux || board.is_secure());
+        let (hardware, containers) =
+            (&board.machine.hardware, board.services.iter().flat_map(|it| &it.container));
+        let reads_fat = containers.flat_map(|it| &it.filesystems).any(|kind| kind == "vfat");
         let data = options.disk.as_deref().map(|file| {
-            Drive::open(file, Changes::Kept).with_context(|| format!("--disk {}", file.display()))
+            Drive::open_data(file, reads_fat).with_context(|| format!("--disk {}", file.display()))
         });
         let data = data.transpose()?;
         let mut root = users_root(board, options)?;
@@ -50,8 +53,11 @@ impl Plan {
         let path = search_path(options);
         let (programs, system) = (programs(&mut root, board, &path)?, root.beneath.take());
         let storage = Storage {
-            root: system.as_ref().map(|drive| drive.device(0)),
-            data: data.as_ref().map(|drive| drive.device(system.is_some().into())),
+            root: system.as_ref().map(|drive| drive.device(hardware.controller, 0)),
+            data: data
+                .as_ref()
+                .map(|drive| drive.device(hardware.controller, system.is_some().into())),
+            data_is_fat: data.as_ref().is_some_and(Drive::is_fat),
             keep_tmp: system.is_none() && root.has_files_in("tmp"),
             read_only: board.root.read_only,
             root_persists: false,
@@ -78,14 +84,15 @@ impl Plan {
         root.install("init", &binaries.join("init"))?;
         let drives: Vec<Drive> = system.into_iter().chain(data).collect();
         let mut modules = Vec::new();
-        for (needed, devices) in [
-            (setup::DISK_MODULES, drives.len()),
-            (setup::NIC_MODULES, interfaces.len()),
-            (setup::ROUTER_MODULES, usize::from(is_router)),
-            (setup::TEE_MODULES, usize::from(board.is_secure() && !options.linux)),
-        ] {
-            for module in needed.iter().filter(|_| is_linux && devices > 0) {
-                let Some(file) = setup::linux_module(arch, module)? else { continue };
+        if is_linux {
+            let needs = setup::Needs {
+                disks: !drives.is_empty(),
+                fat: storage.data_is_fat,
+                nics: !interfaces.is_empty(),
+                routing: is_router,
+                tee: board.is_secure() && !options.linux,
+            };
+            for file in setup::Linux::with(arch, hardware, needs)?.modules {
                 let path =
                     CString::new(format!("{}/{}", Description::MODULES.to_str()?, modules.len()))?;
                 root.install(relative(&path), &file)?;
@@ -142,11 +149,12 @@ impl CardPlan {
             storage: Storage {
                 root: Some(c"/dev/mmcblk0p2".into()),
                 data: has_data.then(|| c"/dev/mmcblk0p3".into()),
+                data_is_fat: false,
                 keep_tmp: files.has_files_in("tmp"),
                 read_only: board.root.read_only,
                 root_persists: true,
             },
-            interfaces: Vec::new(),
+            interfaces: board.interfaces.clone(),
             modules: Vec::new(),
             earliest_date: today(),
         };

@@ -61,7 +61,7 @@ impl Machine {
             let firmware = hold(&mut qemu, &tee.firmware)?;
             qemu.arg("-bios").arg(firmware);
         }
-        let plugs = boot.network.plug_into(&mut qemu)?;
+        let plugs = boot.network.plug_into(&mut qemu, &boot.hardware)?;
 
         let console = serial_port(&mut qemu, "console")?;
         let log = serial_port(&mut qemu, "log")?;

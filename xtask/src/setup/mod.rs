@@ -4,10 +4,12 @@
 
 mod apt;
 pub mod cache;
+pub(crate) mod container;
 mod disk;
 mod firmware;
 mod guest;
 mod host;
+mod linux;
 mod packages;
 mod pi;
 mod qemu;
@@ -15,11 +17,9 @@ pub mod rust;
 
 pub use disk::{Staging, packages_image, root_image};
 pub use firmware::{NORMAL_WORLD_ADDRESS, trusted_firmware};
-pub use guest::{
-    DISK_MODULES, NIC_MODULES, ROUTER_MODULES, TEE_MODULES, busybox, busybox_applets, linux_kernel,
-    linux_module, lmbench, nft,
-};
+pub use guest::{busybox, busybox_applets, lmbench, nft};
 pub use host::{c_compiler, e2fsprogs, host_tool, system_tool, tmux};
+pub use linux::{Linux, Needs, linux_kernel};
 pub use packages::{PackageName, UnknownPackage, packages};
 pub use pi::{PI_DEVICE_TREE, pi_firmware};
 pub use qemu::qemu;

@@ -1,6 +1,6 @@
 //! What a Raspberry Pi 4 needs on its boot partition, from Debian's packages.
 
-use super::{apt::Apt, cache, guest};
+use super::{apt::Apt, cache, linux};
 use crate::arch::Arch;
 use anyhow::{Context, Result};
 use std::{fs, path::PathBuf};
@@ -10,10 +10,10 @@ pub const PI_DEVICE_TREE: &str = "bcm2711-rpi-4-b.dtb";
 
 /// A folder with the GPU's firmware, its licence and the device tree.
 pub fn pi_firmware() -> Result<PathBuf> {
-    cache::entry(&format!("rpi4-firmware-{}", guest::LINUX_SERIES), |folder| {
+    cache::entry(&format!("rpi4-firmware-{}", linux::LINUX_SERIES), |folder| {
         eprintln!("setup: fetching the Raspberry Pi's firmware and device tree");
         let (apt, root) = (Apt::open(Arch::Aarch64)?, folder.join("root"));
-        let version = guest::linux_version(&apt, "linux-image-arm64")?;
+        let version = linux::linux_version(&apt, "linux-image-arm64")?;
         apt.unpack("raspi-firmware", &root)?;
         apt.unpack(&format!("linux-image-{version}"), &root)?;
         for (path, name) in [

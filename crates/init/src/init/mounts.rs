@@ -4,9 +4,13 @@
 
 use crate::{Context, Result, allow, unpack::unpack};
 use alloc::{ffi::CString, format, vec::Vec};
-use core::ffi::CStr;
-use mortise_guest::{Errno, Fd, fs, linux};
+use core::{ffi::CStr, time::Duration};
+use mortise_guest::{Errno, Fd, fs, linux, time};
 use mortise_init::Storage;
+
+/// Most of Linux's drivers find their disks in the background.
+const DISK_PATIENCE: Duration = Duration::from_secs(10);
+const DISK_POLL: Duration = Duration::from_millis(10);
 
 pub fn mount_all(storage: &Storage) -> Result<()> {
     let additions = storage.root.as_deref().map(change_root).transpose()?;
@@ -29,7 +33,8 @@ pub fn mount_all(storage: &Storage) -> Result<()> {
     }
     additions.map_or(Ok(()), unpack)?;
     if let Some(device) = &storage.data {
-        mount_disk(device, c"/data").to(&format!("mount {device:?} on /data"))?;
+        let kind = if storage.data_is_fat { c"vfat" } else { c"ext4" };
+        mount_disk(device, kind, c"/data").to(&format!("mount {device:?} on /data"))?;
     }
     Ok(())
 }
@@ -57,9 +62,9 @@ pub fn unmount_disks(storage: &Storage) -> Result<()> {
 }
 
 fn disk_mount_point(line: &[u8]) -> Option<CString> {
-    let mut fields = line.split(|&byte| byte == b' ').skip(1);
-    let (point, kind) = (fields.next()?, fields.next()?);
-    if point == b"/" || !kind.starts_with(b"ext") {
+    let mut fields = line.split(|&byte| byte == b' ');
+    let (source, point) = (fields.next()?, fields.next()?);
+    if point == b"/" || !source.starts_with(b"/dev/") {
         return None;
     }
     // Each backslash starts a byte in three octal digits.
@@ -77,15 +82,21 @@ fn disk_mount_point(line: &[u8]) -> Option<CString> {
 fn change_root(device: &CStr) -> Result<Fd> {
     let additions = fs::open(Storage::ADDITIONS, linux::O_CLOEXEC).to("open its additions")?;
     fs::remove(Storage::ADDITIONS).to("remove its additions")?;
-    mount_disk(device, c"/mnt").to(&format!("mount {device:?} as the root"))?;
+    mount_disk(device, c"ext4", c"/mnt").to(&format!("mount {device:?} as the root"))?;
     fs::change_root(c"/mnt").to("change root")?;
     mount(c"devtmpfs", c"/dev").to("mount /dev")?;
     Ok(additions)
 }
 
-fn mount_disk(device: &CStr, path: &CStr) -> mortise_guest::Result<()> {
+fn mount_disk(device: &CStr, kind: &CStr, path: &CStr) -> mortise_guest::Result<()> {
     allow(Errno::EEXIST, fs::make_directory(path, 0o755))?;
-    fs::mount(device, c"ext4", path)
+    for _ in 0..DISK_PATIENCE.as_millis() / DISK_POLL.as_millis() {
+        match fs::mount(device, kind, path) {
+            Err(Errno::ENOENT | Errno::ENXIO) => time::sleep(DISK_POLL)?,
+            outcome => return outcome,
+        }
+    }
+    fs::mount(device, kind, path)
 }
 
 /// Mounts a file system of a kind that needs no device.

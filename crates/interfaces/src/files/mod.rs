@@ -33,9 +33,6 @@ pub const MAX_PATH_BYTES: usize = 4096;
 /// The longest name in a directory.
 pub const MAX_NAME_BYTES: usize = 255;
 
-/// The types of `mount` that take a disk. One service reads them all.
-pub const DISK_KINDS: [&str; 3] = ["ext4", "ext3", "ext2"];
-
 /// What the paths of one call are resolved against.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
 pub struct View {
@@ -386,11 +383,13 @@ pub trait Files: Stream + Pages + Locks + Mounting + Nodes + Watches + Xattrs {
     ) -> Result<()>;
 
     /// Mounts the block device that is open as `device`, and is shown as `source`.
+    #[expect(clippy::too_many_arguments, reason = "those of `mount`, and the device")]
     fn mount_disk(
         &self,
         cx: &Context,
         point: Handle,
         source: &[u8],
+        kind: &[u8],
         device: Handle,
         flags: MountFlags,
         options: &[u8],

@@ -158,4 +158,7 @@ pub trait Basics {
     /// As [`Basics::notification_wait`], but it returns a bit for each cause that has raised the
     /// notification, and none at `deadline`. A signal is cause zero.
     fn notification_take(&self, notification: Notification, deadline: Instant) -> Result<u64>;
+
+    /// Adds a line to the system log under this unit's name, and does not print it.
+    fn log_note(&self, text: Source<'_>);
 }

@@ -96,7 +96,7 @@ impl Host {
     }
 
     pub fn mount(self, writability: Writability) -> Result<Rig> {
-        Ok(Rig { root: self.ext4.mount(&self.cx, DISK, writability)?.root, host: self })
+        Ok(Rig { root: self.ext4.mount(&self.cx, 0, DISK, writability)?.root, host: self })
     }
 
     /// The disk as it is now, which is what killing the machine would leave.

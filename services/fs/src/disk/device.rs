@@ -1,5 +1,6 @@
 //! Block devices as files. Nothing is cached: each transfer goes to the driver.
 
+use super::Storage;
 use crate::contents::cut_short;
 use crate::entry::Entry;
 use crate::node::{Attributes, Role};
@@ -13,6 +14,8 @@ use mortise_service::{Context, Error, Result, Sink, Source};
 const GROUP: u32 = 6;
 const MINORS_PER_DRIVE: u32 = Disk::MAX_PARTITIONS as u32 + 1;
 const BUFFER_BYTES: usize = 64 << 10;
+/// It bounds what an absent page makes a transfer repeat.
+const MAX_UNBUFFERED_BYTES: usize = 1 << 20;
 
 /// The disk that a block device stands for, or `NXIO`.
 pub fn disk(DeviceNumber { major, minor }: DeviceNumber) -> Result<Disk> {
@@ -21,17 +24,21 @@ pub fn disk(DeviceNumber { major, minor }: DeviceNumber) -> Result<Disk> {
 }
 
 /// Adds the drives and their partitions to the directory `root`.
-pub fn populate(cx: &Context, driver: &dyn Disks, root: &Arc<Entry>) -> Result<()> {
+pub fn populate(cx: &Context, storage: &Storage, root: &Arc<Entry>) -> Result<()> {
     let attributes =
         Attributes { group: GROUP, ..Attributes::new(FileKind::Block, 0o660, cx.date().into()) };
-    for drive in (0..26).filter(|&drive| driver.geometry(cx, Disk { drive, partition: 0 }).is_ok())
-    {
+    for (drive, found) in (0..).zip(&storage.drives) {
+        let rank =
+            storage.drives[..drive.into()].iter().filter(|it| it.medium == found.medium).count();
         for partition in 0..=Disk::MAX_PARTITIONS {
-            let disk = Disk { drive, partition };
-            let Ok(Geometry { medium, .. }) = driver.geometry(cx, disk) else { continue };
+            let (driver, own) = storage.locate(Disk { drive, partition })?;
+            if driver.geometry(cx, own).is_err() {
+                continue;
+            }
+            let name = Disk { drive: rank as u8, partition }.name(found.medium);
             let minor = u32::from(drive) * MINORS_PER_DRIVE + u32::from(partition);
             let role = Role::Device(DeviceNumber { major: Disk::MAJOR, minor });
-            Entry::populate(cx, root, &disk.name(medium), attributes, role)?;
+            Entry::populate(cx, root, &name, attributes, role)?;
         }
     }
     Ok(())
@@ -45,8 +52,9 @@ pub struct Device {
 }
 
 impl Device {
-    pub fn open(cx: &Context, driver: &'static dyn Disks, number: DeviceNumber) -> Result<Self> {
-        let (driver, disk) = (Retrying(driver), disk(number)?);
+    pub fn open(cx: &Context, storage: &Storage, number: DeviceNumber) -> Result<Self> {
+        let (driver, disk) = storage.locate(disk(number)?)?;
+        let driver = Retrying(driver);
         Ok(Self { driver, disk, geometry: driver.geometry(cx, disk)? })
     }
 
@@ -54,7 +62,20 @@ impl Device {
         self.geometry.bytes
     }
 
+    /// Such a transfer needs no buffer, unless it fails and has to be cut short somewhere.
+    fn is_whole_sectors(&self, offset: u64, bytes: usize) -> bool {
+        (offset | bytes as u64).is_multiple_of(SECTOR_BYTES as u64)
+            && bytes as u64 <= self.bytes().saturating_sub(offset)
+            && (1..=MAX_UNBUFFERED_BYTES).contains(&bytes)
+    }
+
     pub fn read(&self, cx: &Context, offset: u64, mut into: Sink<'_>) -> Result<usize> {
+        if self.is_whole_sectors(offset, into.len()) {
+            match self.driver.read(cx, self.disk, offset, into.reborrow()) {
+                Err(Error::FAULT | Error::IO) => {}
+                outcome => return outcome.map(|()| into.len()),
+            }
+        }
         self.transfer(offset, into.len(), |start, sectors, part, done| {
             self.driver.read(cx, self.disk, start, sectors.into())?;
             Ok(cx.copy(into.reborrow().skip(done), &sectors[part]))
@@ -67,6 +88,12 @@ impl Device {
         }
         if offset >= self.bytes() && !from.is_empty() {
             return Err(Error::NOSPC);
+        }
+        if self.is_whole_sectors(offset, from.len()) {
+            match self.driver.write(cx, self.disk, offset, from) {
+                Err(Error::FAULT | Error::IO) => {}
+                outcome => return outcome.map(|()| from.len()),
+            }
         }
         self.transfer(offset, from.len(), |start, sectors, part, done| {
             let whole = part.len() == sectors.len()

@@ -1,4 +1,4 @@
-//! Volumes on disks. The service `ext4` has the format, and the cache stands in front of it.
+//! Volumes on disks. A service such as `ext4` has the format, and the cache stands in front of it.
 //!
 //! Names and attributes are written through: the volume changes first, and the cache follows.
 //! Contents and times are written back. Whatever is clean and unused can be evicted.
@@ -6,10 +6,11 @@
 pub mod device;
 mod names;
 mod session;
+mod storage;
 mod table;
 mod upkeep;
 
-pub use session::Ext4;
+pub use storage::Storage;
 pub use table::Mark;
 pub use upkeep::Cache;
 
@@ -63,7 +64,8 @@ pub struct Disk {
 impl Disk {
     pub fn mount(
         cx: &Context,
-        ext4: &Arc<Ext4>,
+        storage: &Arc<Storage>,
+        kind: &[u8],
         disk: mortise_interfaces::disks::Disk,
         flags: MountFlags,
     ) -> Result<Self> {
@@ -72,7 +74,7 @@ impl Disk {
             bytes.resize_with((TRANSFER_PAGES * PAGE) as usize, || 0).map(|()| Mutex::new(bytes))
         };
         let (read_buffer, write_buffer, writability) = (buffer()?, buffer()?, writability(flags));
-        let session = match Session::mount(cx, ext4, disk, writability) {
+        let session = match Session::mount(cx, storage, kind, disk, writability) {
             // The C library's `mount` tries again read-only.
             Err(Error::ROFS) => Err(Error::ACCES),
             outcome => outcome,
@@ -138,6 +140,7 @@ impl Disk {
         let counts = self.session.ask(cx, self.root(), |ext4, root| ext4.usage(cx, root.volume))?;
         let pages = |blocks: u64| blocks.saturating_mul(counts.block_bytes.into()) / PAGE;
         Ok(VolumeUsage {
+            magic: self.session.mounted.magic,
             pages: pages(counts.blocks),
             free_pages: pages(counts.free_blocks),
             withheld_pages: pages(counts.free_blocks.saturating_sub(counts.available_blocks)),

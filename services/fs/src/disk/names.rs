@@ -37,6 +37,12 @@ impl Entry {
             Err(Error::NOENT) => return Ok(None),
             node => node?,
         };
+        if disk.session.mounted.has_aliases && node.entries.load(SeqCst) != 0 {
+            let mut known = directory.children.list_from(0).map(|(.., entry)| entry);
+            if let Some(entry) = known.find(|entry| Arc::ptr_eq(&entry.node, &node)) {
+                return Ok(Some(entry.clone()));
+            }
+        }
         let name = Name::new(name)?;
         let entry = Self::new(node, Some(Place::new(parent, name.clone())))?;
         // Locks are taken down the tree, so a damaged disk must not give a directory two names.

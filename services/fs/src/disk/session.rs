@@ -1,8 +1,9 @@
-//! A mount in `ext4`, which outlives that service's instances.
+//! A mount in a service such as `ext4`, which outlives that service's instances.
 //!
 //! Every call goes through here. The session keeps a copy of the volume's log of uncommitted
-//! changes. Whoever finds that `ext4` has died hands that to the next instance, and calls again.
+//! changes. Whoever finds that the service has died hands that to the next instance, and calls again.
 
+use super::storage::{Format, Storage};
 use core::time::Duration;
 use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::disks::Disk;
@@ -12,30 +13,7 @@ use mortise_service::{Context, Error, Handle, Instant, Mutex, Result};
 /// How long a change waits for its commit.
 const COMMIT_DELAY: Duration = Duration::from_secs(5);
 
-/// The service `ext4`, and the disks that are mounted in it.
-pub struct Ext4 {
-    service: &'static dyn Volumes,
-    /// A new instance does not know of those that have yet to be resumed.
-    busy: Mutex<Vec<Disk>>,
-}
-
-impl Ext4 {
-    pub fn new(service: &'static dyn Volumes) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self { service, busy: Mutex::default() })?)
-    }
-
-    fn claim(&self, cx: &Context, disk: Disk) -> Result<()> {
-        let mut busy = self.busy.lock(cx);
-        if busy.iter().any(|other| other.overlaps(disk)) {
-            return Err(Error::BUSY);
-        }
-        Ok(busy.push(disk)?)
-    }
-
-    fn release(&self, cx: &Context, disk: Disk) {
-        self.busy.lock(cx).retain(|&other| other != disk);
-    }
-
+impl Format {
     /// Makes a call that names no handle, until an instance lives to answer it.
     fn until_answered<T>(&self, cx: &Context, call: impl Fn() -> Result<T>) -> Result<T> {
         loop {
@@ -48,7 +26,8 @@ impl Ext4 {
 }
 
 pub struct Session {
-    ext4: Arc<Ext4>,
+    storage: Arc<Storage>,
+    pub format: Format,
     disk: Disk,
     /// As the first instance had it. Only the handle has changed since.
     pub mounted: Mounted,
@@ -78,15 +57,18 @@ struct Current {
 impl Session {
     pub fn mount(
         cx: &Context,
-        ext4: &Arc<Ext4>,
+        storage: &Arc<Storage>,
+        kind: &[u8],
         disk: Disk,
         writability: Writability,
     ) -> Result<Self> {
         let mut bytes = Vec::new();
         bytes.resize_with(LOG_BYTES, || 0)?;
-        ext4.claim(cx, disk)?;
-        let mounted = ext4.until_answered(cx, || ext4.service.mount(cx, disk, writability));
-        let mounted = mounted.inspect_err(|_| ext4.release(cx, disk))?;
+        let (format, (_, own)) = (storage.format(kind, disk)?, storage.locate(disk)?);
+        storage.claim(cx, disk)?;
+        let mount = || format.service.mount(cx, format.kind, own, writability);
+        let mounted =
+            format.until_answered(cx, mount).inspect_err(|_| storage.release(cx, disk))?;
         let log = Log { bytes, progress: Progress::default(), writability, is_lost: false };
         let current = Current {
             volume: mounted.root.volume,
@@ -94,7 +76,7 @@ impl Session {
             commit_due: Instant::NEVER,
         };
         let (log, current) = (Mutex::new(log), Mutex::new(current));
-        Ok(Self { ext4: ext4.clone(), disk, mounted, log, current })
+        Ok(Self { storage: storage.clone(), format, disk, mounted, log, current })
     }
 
     /// Makes a call about file `number` that changes nothing.
@@ -105,10 +87,10 @@ impl Session {
         mut call: impl FnMut(&dyn Volumes, Inode) -> Result<T>,
     ) -> Result<T> {
         let volume = self.current.lock(cx).volume;
-        match call(self.ext4.service, Inode { volume, number }) {
+        match call(self.format.service, Inode { volume, number }) {
             Err(error) if error.is_restart() => {
                 self.persist(cx, &mut self.log.lock(cx), |_, volume| {
-                    call(self.ext4.service, Inode { volume, number })
+                    call(self.format.service, Inode { volume, number })
                 })
             }
             answer => answer,
@@ -124,7 +106,7 @@ impl Session {
     ) -> Result<T> {
         let mut log = self.log.lock(cx);
         let answer =
-            self.logged(cx, &mut log, |volume| call(self.ext4.service, Inode { volume, number }));
+            self.logged(cx, &mut log, |volume| call(self.format.service, Inode { volume, number }));
         let mut current = self.current.lock(cx);
         current.commit_due = current.commit_due.min(cx.now() + COMMIT_DELAY);
         drop((current, log));
@@ -135,7 +117,7 @@ impl Session {
 
     pub fn reserve(&self, cx: &Context, number: u32, offset: u64, bytes: u64) -> Result<()> {
         self.persist(cx, &mut self.log.lock(cx), |log, volume| {
-            let total = self.ext4.service.reserve(cx, Inode { volume, number }, offset, bytes)?;
+            let total = self.format.service.reserve(cx, Inode { volume, number }, offset, bytes)?;
             log.progress.reserved_blocks = total;
             Ok(())
         })
@@ -145,7 +127,7 @@ impl Session {
     pub fn commit(&self, cx: &Context) -> Result<()> {
         let mut log = self.log.lock(cx);
         self.current.lock(cx).commit_due = Instant::NEVER;
-        self.logged(cx, &mut log, |volume| self.ext4.service.sync(cx, volume))
+        self.logged(cx, &mut log, |volume| self.format.service.sync(cx, volume))
     }
 
     pub fn commit_if_due(&self, cx: &Context) {
@@ -157,7 +139,7 @@ impl Session {
 
     pub fn remount(&self, cx: &Context, writability: Writability) -> Result<()> {
         let mut log = self.log.lock(cx);
-        self.logged(cx, &mut log, |volume| self.ext4.service.remount(cx, volume, writability))?;
+        self.logged(cx, &mut log, |volume| self.format.service.remount(cx, volume, writability))?;
         log.writability = writability;
         Ok(())
     }
@@ -165,10 +147,11 @@ impl Session {
     /// Ends the session, even if it fails.
     pub fn unmount(&self, cx: &Context) -> Result<()> {
         let mut log = self.log.lock(cx);
-        let outcome = self.persist(cx, &mut log, |_, volume| self.ext4.service.unmount(cx, volume));
+        let outcome =
+            self.persist(cx, &mut log, |_, volume| self.format.service.unmount(cx, volume));
         // The handle may come to name another volume.
         (log.is_lost, self.current.lock(cx).commit_due) = (true, Instant::NEVER);
-        self.ext4.release(cx, self.disk);
+        self.storage.release(cx, self.disk);
         outcome
     }
 
@@ -189,7 +172,7 @@ impl Session {
                     return Ok(());
                 }
                 self.current.lock(cx).is_unsettled = false;
-                self.ext4.service.settle(cx, volume)
+                self.format.service.settle(cx, volume)
             });
         }
     }
@@ -205,7 +188,7 @@ impl Session {
             let answer = call(volume);
             if !answer.as_ref().is_err_and(|error| error.is_restart()) {
                 let progress =
-                    self.ext4.service.copy_log(cx, volume, log.bytes[..].as_mut().into());
+                    self.format.service.copy_log(cx, volume, log.bytes[..].as_mut().into());
                 log.progress = progress?;
             }
             answer
@@ -233,8 +216,9 @@ impl Session {
     fn resume(&self, cx: &Context, log: &mut Log) -> Result<()> {
         let Log { progress, writability, .. } = *log;
         let bytes = log.bytes[..].into();
-        let resume = || self.ext4.service.resume(cx, self.disk, writability, progress, bytes);
-        match self.ext4.until_answered(cx, resume) {
+        let (_, own) = self.storage.locate(self.disk)?;
+        let resume = || self.format.service.resume(cx, own, writability, progress, bytes);
+        match self.format.until_answered(cx, resume) {
             Ok(Mounted { root, .. }) => {
                 let mut current = self.current.lock(cx);
                 current.volume = root.volume;
@@ -244,7 +228,7 @@ impl Session {
             // The next call tries again.
             Err(Error::NOMEM) => Err(Error::NOMEM),
             Err(error) => {
-                cx.log("fs", format_args!("cannot resume a disk after ext4 died: {error}"));
+                cx.log("fs", format_args!("cannot resume a disk whose service has died: {error}"));
                 log.is_lost = true;
                 Err(Error::IO)
             }

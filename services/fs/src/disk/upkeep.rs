@@ -37,6 +37,8 @@ pub struct Cache {
     dirty: AtomicU64,
     /// How many entries and nodes have come from disks since those were trimmed.
     new_names: AtomicU64,
+    /// How many may, which is fewer once a service with little room has mounted a disk.
+    max_new_names: AtomicU64,
     /// The machine's frames. Every bound is a share of them.
     total_frames: u64,
     disks: Mutex<Vec<Arc<Volume>>>,
@@ -64,6 +66,7 @@ impl Cache {
             uncounted: AtomicU64::new(0),
             dirty: AtomicU64::new(0),
             new_names: AtomicU64::new(0),
+            max_new_names: AtomicU64::new(cx.frame_counts().total / 8),
             total_frames: cx.frame_counts().total,
             disks: Mutex::default(),
             hand: Mutex::new(Hand::at_disk(0)),
@@ -99,6 +102,9 @@ impl Cache {
 
     pub(super) fn add_disk(&self, cx: &Context, volume: &Arc<Volume>) -> Result<()> {
         self.disks.lock(cx).push(volume.clone())?;
+        if let Some(files) = volume.disk.as_ref().and_then(|disk| disk.session.mounted.max_files) {
+            self.max_new_names.fetch_min((files / 2).into(), Relaxed);
+        }
         cx.notification_signal(self.wake)
     }
 
@@ -196,7 +202,7 @@ impl Cache {
     /// Comes before a walk. An entry that no walk reaches between two trims is dropped.
     #[inline]
     pub fn limit_names(&self, cx: &Context) {
-        let limit = self.total_frames / 8;
+        let limit = self.max_new_names.load(Relaxed);
         if self.new_names.load(Relaxed) > limit && self.new_names.swap(0, Relaxed) > limit {
             self.for_each_disk(cx, |disk| disk.trim_names(cx));
         }
@@ -247,6 +253,12 @@ impl Disk {
     }
 
     fn trim_names(&self, cx: &Context) {
+        // A file's pages keep its node, and so keep the file in such a service.
+        if self.session.mounted.max_files.is_some() {
+            self.write_back(cx);
+            let is_cold = |node: &Node| node.is(Mark::Resident) && !node.is(Mark::Used);
+            self.sweep(cx, is_cold, |node| Contents::lock(cx, node).forget(0..u64::MAX));
+        }
         self.sweep(cx, Node::is_directory, |directory| {
             // Nobody can come by an entry that only its locked directory holds.
             let children = &mut directory.lock(cx).children;

@@ -8,7 +8,7 @@ use crate::location::Location;
 use crate::volumes::Kind;
 use core::sync::atomic::Ordering::SeqCst;
 use mortise_fallible::{Arc, Vec};
-use mortise_interfaces::files::{DISK_KINDS, MountFlags, OpenFlags};
+use mortise_interfaces::files::{MountFlags, OpenFlags};
 use mortise_interfaces::mounting::{Binding, Extent, Mounting};
 use mortise_service::{Context, Error, Handle, Result, Sink, Source};
 
@@ -109,11 +109,11 @@ impl Mounting for Server {
         self.mounts.bind(cx, &source, point, extent)
     }
 
-    fn check_kind(&self, _: &Context, kind: &[u8]) -> Result<()> {
-        if DISK_KINDS.iter().any(|name| name.as_bytes() == kind) {
-            Ok(())
+    fn check_kind(&self, _: &Context, kind: &[u8]) -> Result<bool> {
+        if self.storage.kinds().any(|name| *name == *kind) {
+            Ok(true)
         } else {
-            Kind::named(kind).map(drop)
+            Kind::named(kind).map(|_| false)
         }
     }
 
@@ -128,7 +128,9 @@ impl Mounting for Server {
     ) -> Result<Handle> {
         self.check_root(cx)?;
         let tree = match device.map(|device| self.files.get(cx, device)).transpose()? {
-            Some(device) => self.volumes.open_disk(cx, &self.ext4, &device.at, flags, options)?,
+            Some(device) => {
+                self.volumes.open_disk(cx, &self.storage, kind, &device.at, flags, options)?
+            }
             None => self.volumes.create(cx, Kind::named(kind)?, options)?,
         };
         let mut serial = self.mounts.changes.lock(cx);

@@ -35,7 +35,7 @@ impl Mounts {
             let volume = mount.tree.volume();
             append_field(text, &mount.source)?;
             append_field(text, path)?;
-            append_field(text, volume.kind.name().as_bytes())?;
+            append_field(text, volume.kind_name())?;
             append_flags(text, mount.flags())?;
             volume.write_options(text)?;
             Ok(text.write_str(" 0 0\n")?)
@@ -61,7 +61,7 @@ impl Mounts {
             append_field(text, path)?;
             append_flags(text, mount.flags())?;
             text.write_str(if mount.unbindable.load(SeqCst) { " unbindable - " } else { " - " })?;
-            append_field(text, volume.kind.name().as_bytes())?;
+            append_field(text, volume.kind_name())?;
             append_field(text, &mount.source)?;
             let frozen = volume.disk.as_ref().is_some_and(|disk| !disk.is_writable());
             text.write_str(if frozen { "ro" } else { "rw" })?;

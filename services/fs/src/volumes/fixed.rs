@@ -102,10 +102,11 @@ impl Nodes for Server {
         let DeviceNode { name, listed_in, number } = node;
         let text = |bytes| str::from_utf8(bytes).map_err(|_| Error::INVAL);
         let kind = directory(cx, &self.volumes.system.root, text(&listed_in)?)?;
-        add_file(cx, &directory(cx, &kind, text(&name)?)?, "dev", 0o444, Role::NumberOf(number))?;
+        let (folder, name) = text(&name)?.rsplit_once('/').unwrap_or(("", text(&name)?));
+        add_file(cx, &directory(cx, &kind, name)?, "dev", 0o444, Role::NumberOf(number))?;
         let attributes = Attributes::new(FileKind::Character, 0o600, cx.date().into());
-        Entry::populate(cx, &self.volumes.devices.root, &name, attributes, Role::Device(number))
-            .map(drop)
+        let folder = directory(cx, &self.volumes.devices.root, folder)?;
+        Entry::populate(cx, &folder, name.as_bytes(), attributes, Role::Device(number)).map(drop)
     }
 
     fn remove_terminal(&self, cx: &Context, number: u32) -> Result<()> {

@@ -15,7 +15,7 @@ pub use groups::Groups;
 pub use options::Options;
 
 use crate::contents::MAX_FILE_BYTES;
-use crate::disk::{self, Cache, Disk};
+use crate::disk::{self, Cache, Disk, Storage};
 use crate::entry::{Entry, Tree};
 use crate::location::Location;
 use crate::node::{Attributes, Node, Role};
@@ -24,10 +24,7 @@ use core::fmt::Write;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 use mortise_fallible::{Arc, Box, Vec, try_box};
-use mortise_interfaces::disks::Disks;
-use mortise_interfaces::files::{
-    DISK_KINDS, DeviceNumber, DirectoryRecord, FileKind, MountFlags, VolumeUsage,
-};
+use mortise_interfaces::files::{DeviceNumber, DirectoryRecord, FileKind, MountFlags, VolumeUsage};
 use mortise_interfaces::processes::{Pid, Processes};
 use mortise_service::system::Frame;
 use mortise_service::{Context, Error, Mutex, PAGE_BYTES, Result};
@@ -65,7 +62,7 @@ pub enum Kind {
     Devpts,
     Sysfs,
     Cgroup2,
-    /// Any of [`DISK_KINDS`].
+    /// Any that another service reads from a disk, and has the name and the magic number of.
     Disk,
 }
 
@@ -77,7 +74,7 @@ impl Kind {
         Self::ALL.into_iter().find(|kind| kind.name().as_bytes() == name).ok_or(Error::NODEV)
     }
 
-    pub fn name(self) -> &'static str {
+    fn name(self) -> &'static str {
         match self {
             Self::Tmpfs => "tmpfs",
             Self::Proc => "proc",
@@ -85,7 +82,7 @@ impl Kind {
             Self::Devpts => "devpts",
             Self::Sysfs => "sysfs",
             Self::Cgroup2 => "cgroup2",
-            Self::Disk => DISK_KINDS[0],
+            Self::Disk => "",
         }
     }
 
@@ -97,7 +94,7 @@ impl Kind {
             Self::Devpts => linux::DEVPTS_SUPER_MAGIC,
             Self::Sysfs => linux::SYSFS_MAGIC,
             Self::Cgroup2 => linux::CGROUP2_SUPER_MAGIC,
-            Self::Disk => linux::EXT4_SUPER_MAGIC,
+            Self::Disk => 0,
         }
     }
 
@@ -108,10 +105,10 @@ impl Kind {
 }
 
 /// The text of `/proc/filesystems`.
-pub fn kind_table() -> Result<Vec<u8>> {
+pub fn kind_table(storage: &Storage) -> Result<Vec<u8>> {
     let mut text = Vec::new();
     Kind::ALL.iter().try_for_each(|kind| writeln!(text, "nodev\t{}", kind.name()))?;
-    DISK_KINDS.iter().try_for_each(|name| writeln!(text, "\t{name}"))?;
+    storage.kinds().try_for_each(|name| writeln!(text, "\t{name}"))?;
     Ok(text)
 }
 
@@ -168,6 +165,11 @@ impl Volume {
             pages: Quota::default(),
             last_number: AtomicU64::new(0),
         }
+    }
+
+    /// Its type, as `mount` spells it.
+    pub fn kind_name(&self) -> &[u8] {
+        self.disk.as_ref().map_or(self.kind.name().as_bytes(), |disk| &disk.session.format.name)
     }
 
     pub fn max_file_bytes(&self) -> u64 {
@@ -305,16 +307,17 @@ impl Volumes {
         }
     }
 
-    /// Gives each disk of `driver` its node in `/dev`.
-    pub fn add_disks(&self, cx: &Context, driver: &dyn Disks) -> Result<()> {
-        disk::device::populate(cx, driver, &self.devices.root)
+    /// Gives each disk its node in `/dev`.
+    pub fn add_disks(&self, cx: &Context, storage: &Storage) -> Result<()> {
+        disk::device::populate(cx, storage, &self.devices.root)
     }
 
     /// The tree for a new mount of the block device at `device`.
     pub fn open_disk(
         &self,
         cx: &Context,
-        ext4: &Arc<disk::Ext4>,
+        storage: &Arc<Storage>,
+        kind: &[u8],
         device: &Location,
         flags: MountFlags,
         options: &[u8],
@@ -327,7 +330,7 @@ impl Volumes {
         if device.mount.flags().contains(MountFlags::NO_DEVICES) {
             return Err(Error::ACCES);
         }
-        let disk = Some(Disk::mount(cx, ext4, disk::device::disk(number)?, flags)?);
+        let disk = Some(Disk::mount(cx, storage, kind, disk::device::disk(number)?, flags)?);
         let volume = Volume { disk, ..Volume::bare(cx, &self.census, Kind::Disk, number) };
         Tree::on_disk(cx, &Arc::new(volume)?)
     }

@@ -47,7 +47,8 @@ pub fn mount(process: &Process, point: &str, flags: MountFlags) -> Result<()> {
     let _ = process.mkdir(point);
     let [point, device] =
         [point, "/dev/vda"].map(|path| process.open(path, OpenFlags::empty()).unwrap());
-    let outcome = process.fs.mount_disk(&process.cx, point, b"/dev/vda", device, flags, b"");
+    let outcome =
+        process.fs.mount_disk(&process.cx, point, b"/dev/vda", b"ext4", device, flags, b"");
     [point, device].into_iter().for_each(|file| process.close(file));
     outcome
 }

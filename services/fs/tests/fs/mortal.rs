@@ -8,7 +8,7 @@ use mortise_ext4::{Peers, Server};
 use mortise_interfaces::disks::{Disk, Disks, Geometry};
 use mortise_interfaces::files::{Collision, Removal};
 use mortise_interfaces::volumes::*;
-use mortise_service::{Context, Error, Handle, Result, Service, Sink, Source};
+use mortise_service::{Context, Error, Handle, Result, Service, Short, Sink, Source};
 use mortise_testkit::Machine;
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -157,7 +157,8 @@ macro_rules! forward {
 }
 
 forward! {
-    mount(disk: Disk, how: Writability) -> Mounted;
+    kind(index: usize) -> Option<Short<16>>;
+    mount(kind: usize, disk: Disk, how: Writability) -> Mounted;
     copy_log(volume: Handle, log: Sink<'_>) -> Progress;
     resume(disk: Disk, how: Writability, progress: Progress, log: Source<'_>) -> Mounted;
     settle(volume: Handle) -> ();

@@ -68,7 +68,8 @@ impl Process {
         let system = machine.context(Identity::default());
         let proc =
             Box::leak(Box::new(mortise_proc::Server::start(&system, mortise_proc::Peers {})?));
-        let peers = mortise_fs::Peers { proc, ext4, disks };
+        let (volumes, disks) = (Box::leak(Box::new([ext4])), Box::leak(Box::new([disks])));
+        let peers = mortise_fs::Peers { proc, volumes, disks, drivers_of_volumes: &[Some(0)] };
         let fs = Box::leak(Box::new(mortise_fs::Server::start(&system, peers)?));
         let cx = machine.context(Identity { client: proc.fork(&system)?.0, ..Identity::default() });
         let root = fs.root(&cx)?;

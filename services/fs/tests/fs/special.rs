@@ -130,8 +130,9 @@ fn the_longest_paths_fit_one_call_across_a_boundary() {
     static PROC: Member<mortise_proc::Server> = Member::new(|| mortise_proc::Peers {});
     static FS: Member<mortise_fs::Server> = Member::new(|| mortise_fs::Peers {
         proc: PROC.started(),
-        ext4: const { &Remote::new(1) },
-        disks: crate::drive::Drive::holding(Vec::new()),
+        volumes: &[],
+        disks: &[],
+        drivers_of_volumes: &[],
     });
 
     let machine = mortise_testkit::Machine::new();

@@ -13,20 +13,24 @@ use mortise_service::{Context, Error, Result};
 /// `WDIOC_SETOPTIONS`, which reads the argument that its number says it writes.
 const MISNUMBERED: u32 = 0x8004_5704;
 
+/// The most nodes of one driver.
+const MAX_NODES: usize = 256;
+
 struct Character {
     driver: &'static dyn Characters,
     opened: Opened,
 }
 
 impl Server {
-    /// Gives every driver's devices their names in `/dev`.
-    pub(crate) fn add_characters(&self, cx: &Context) -> Result<()> {
+    /// Gives every driver's devices their names in `/dev`. A driver that has been given up has none.
+    pub(crate) fn add_characters(&self, cx: &Context) {
         for driver in self.peers.characters {
-            for node in (0..).map_while(|index| driver.node(cx, index).transpose()) {
-                self.peers.fs.add_character(cx, node?)?;
+            for node in (0..MAX_NODES).map_while(|index| driver.node(cx, index).ok()?) {
+                if let Err(error) = self.peers.fs.add_character(cx, node) {
+                    cx.log(crate::NAME, format_args!("cannot add /dev/{}: {error}", node.name));
+                }
             }
         }
-        Ok(())
     }
 }
 
@@ -35,6 +39,8 @@ pub(super) fn open(task: &Task, number: DeviceNumber) -> Result<Object> {
     for &driver in task.shim.peers.characters {
         match driver.open(&task.cx, number) {
             Err(Error::NXIO) => {}
+            // One that is down must not hide the devices of those after it.
+            Err(_) if task.cx.peer_generation(driver).is_err() => {}
             opened => return Object::other(task, Character { driver, opened: opened? }),
         }
     }

@@ -5,7 +5,7 @@ use crate::paths::PathBuffer;
 use crate::task::Task;
 use crate::user::UserAddr;
 use linux_raw_sys::general as linux;
-use mortise_interfaces::files::{DISK_KINDS, Lookup, MountFlags, OpenFlags, Unmount};
+use mortise_interfaces::files::{Lookup, MountFlags, OpenFlags, Unmount};
 use mortise_interfaces::mounting::{Binding, Extent};
 use mortise_service::{Error, Handle, Result};
 
@@ -24,7 +24,7 @@ pub fn set_propagation(task: &Task, mount: Handle, extent: Extent, flags: u32) -
 
 /// The device at `source`, if a volume of `kind` is on a disk.
 pub fn open_disk(task: &Task, kind: &[u8], source: &[u8]) -> Result<Option<FileRef>> {
-    match DISK_KINDS.iter().any(|name| name.as_bytes() == kind) {
+    match task.shim.peers.fs.check_kind(&task.cx, kind) == Ok(true) {
         false => Ok(None),
         true if source.is_empty() => Err(Error::INVAL),
         true => task.open_in_fs(Fd::CWD, source, Lookup::FOLLOW, OpenFlags::empty()).map(Some),
@@ -82,7 +82,7 @@ pub fn mount(
     let (source, kind) = (second.read_optional(task, source)?, third.read(task, kind)?);
     if let Some(device) = open_disk(task, kind, source)? {
         let device = device.node().ok_or(Error::NOTBLK)?;
-        return fs.mount_disk(cx, handle, source, device, restrictions, options);
+        return fs.mount_disk(cx, handle, source, kind, device, restrictions, options);
     }
     // No type has such a name, and the three texts together would not fit a call.
     if kind.len() > usize::from(u8::MAX) {

@@ -104,16 +104,21 @@ fn stray(cx: &Context, bus: &dyn Bus) -> Result<()> {
     Ok(())
 }
 
-impl mortise_partitions::Drive for NoDrive {
-    const MEDIUM: Medium = Medium::Virtual;
-    const MAX_REQUEST_BYTES: usize = PAGE_BYTES;
-
+impl mortise_partitions::OnBus for NoDrive {
     fn start_each(
         cx: &Context,
         bus: &'static dyn Bus,
         _: impl FnMut(Option<Self>) -> Result<()>,
     ) -> Result<()> {
         stray(cx, bus)
+    }
+}
+
+impl mortise_partitions::Drive for NoDrive {
+    const MAX_REQUEST_BYTES: usize = PAGE_BYTES;
+
+    fn medium(&self) -> Medium {
+        Medium::Virtual
     }
 
     fn sectors(&self) -> u64 {

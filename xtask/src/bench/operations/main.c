@@ -92,7 +92,7 @@ static void run_command(long count)
 
 static const struct operation *find(const char *name)
 {
-	const struct operation *lists[] = { file_operations, memory_operations, process_operations,
+	const struct operation *lists[] = { drive_operations, file_operations, memory_operations, process_operations,
 					    ring_operations, storage_operations, stream_operations };
 	for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
 		for (const struct operation *operation = lists[i]; operation->name; operation++)

@@ -30,7 +30,7 @@ struct operation {
 };
 
 /* Each ends with an entry that has no name. */
-extern const struct operation file_operations[], memory_operations[], process_operations[],
+extern const struct operation drive_operations[], file_operations[], memory_operations[], process_operations[],
 	ring_operations[], storage_operations[], stream_operations[];
 
 /* This program's path, and the operation's argument as text and as a size. */

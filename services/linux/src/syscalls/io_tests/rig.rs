@@ -39,8 +39,10 @@ impl Rig {
         let cx = &machine.context(Identity::default());
         machine.set_root(&mortise_image::root::encode([]).unwrap());
         let proc = start::<mortise_proc::Server>(cx, mortise_proc::Peers {});
-        let (ext4, disks) = (leak(Remote::new(0)), leak(Remote::new(0)));
-        let fs = start::<mortise_fs::Server>(cx, mortise_fs::Peers { proc, ext4, disks });
+        let fs = start::<mortise_fs::Server>(
+            cx,
+            mortise_fs::Peers { proc, volumes: &[], disks: &[], drivers_of_volumes: &[] },
+        );
         let ipc = start::<mortise_ipc::Server>(cx, mortise_ipc::Peers { proc });
         let mem = start::<mortise_mem::Server>(cx, mortise_mem::Peers { fs });
         let pipe = start::<mortise_pipe::Server>(cx, mortise_pipe::Peers {});
