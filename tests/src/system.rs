@@ -66,6 +66,20 @@ impl System {
         }
     }
 
+    /// A manifest of `examples`. Those are for x86_64, so use it through [`System::adapted`].
+    pub fn example(name: &str, arch: Arch) -> System {
+        let file = mortise::workspace().join(format!("examples/{name}.toml"));
+        System { label: arch.to_string(), ..System::board(arch, file.display().to_string()) }
+    }
+
+    /// This system on a board in `folder`, which names its architecture and adds `tables`.
+    pub fn adapted(&self, folder: &Path, tables: &str) -> Result<System> {
+        self.extended(
+            &folder.join("board.toml"),
+            &format!("machine.arch = '{}'\n{tables}", self.arch),
+        )
+    }
+
     pub fn linux(arch: Arch) -> System {
         let mut system = System::fast(arch);
         system.options.push("--linux".to_owned());

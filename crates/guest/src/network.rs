@@ -25,3 +25,9 @@ pub fn tell_interface(socket: Fd, request: u32, name: &str, value: [u8; 24]) -> 
     // SAFETY: the kernel writes only within the structure, which holds no pointer.
     unsafe { syscall!(Sysno::ioctl, socket.0, request, argument.as_mut_ptr()) }.map(drop)
 }
+
+/// Picks a network stack, through the `option` of `prctl` that does so.
+pub fn choose_stack(option: u32, index: u8) -> Result<()> {
+    // SAFETY: the option takes no pointer.
+    unsafe { syscall!(Sysno::prctl, option, index, 0, 0, 0) }.map(drop)
+}

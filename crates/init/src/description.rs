@@ -44,6 +44,8 @@ pub struct Program {
     pub identity: Identity,
     /// When it starts again.
     pub restart: Restart,
+    /// The index of the network stack that it uses.
+    pub stack: u8,
 }
 
 /// The ids of a user.

@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 pub struct Interface {
     /// What programs call it.
     pub name: String,
+    /// The index of the network stack that has it.
+    pub stack: u8,
     /// Whether it asks for an address.
     pub dhcp: bool,
     /// Those that it is given.

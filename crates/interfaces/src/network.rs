@@ -16,6 +16,10 @@ pub type InterfaceName = Short<MAX_NAME_BYTES>;
 /// is Linux's `SIOCDEVPRIVATE`, which Linux's drivers of virtual devices refuse.
 pub const START_DHCP: u32 = 0x89f0;
 
+/// The option of `prctl` with which init picks, by its index, the network stack that it and its
+/// next children use. The number spells `MNET`, and Linux has no such option.
+pub const CHOOSE_STACK: u32 = 0x4d4e_4554;
+
 /// A file of `/proc` or `/sys` whose text `net` writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
 #[allow(missing_docs)]

@@ -8,7 +8,7 @@ use core::marker::PhantomData;
 use core::sync::atomic::AtomicU64;
 use mortise_abi::call::{Descriptor, Inbox, KERNEL_ENDPOINT, MAX_WORDS, TokenCell, origin, usage};
 
-pub use crate::unit::{Member, Unit};
+pub use crate::unit::{Member, Unit, keep};
 pub use mortise_abi::call::Head;
 
 /// `Ord::max`, in constants.

@@ -123,6 +123,11 @@ impl<S: Service> Member<S> {
     }
 }
 
+/// Makes a slice of peers, some of which are bound directly and so are no constants.
+pub fn keep<T, const N: usize>(peers: [T; N]) -> &'static [T] {
+    mortise_fallible::Box::leak(mortise_fallible::try_box(peers).expect("memory to start in"))
+}
+
 fn from_kernel(cx: &Context) -> Result<()> {
     if cx.caller.badge == 0 { Ok(()) } else { Err(Error::PERM) }
 }

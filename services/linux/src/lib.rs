@@ -32,7 +32,7 @@ mod uname;
 mod user;
 mod vdso;
 
-use mortise_fallible::try_box;
+use mortise_fallible::{Vec, try_box};
 use mortise_interfaces::characters::Characters;
 use mortise_interfaces::files::Files;
 use mortise_interfaces::ipc::Ipc;
@@ -64,8 +64,8 @@ pub struct Peers {
     pub pipe: &'static dyn Pipes,
     /// The pipes of the first process.
     pub stdio: &'static dyn Pipes,
-    /// All other sockets, and network interfaces.
-    pub net: &'static dyn Network,
+    /// The stacks that have all other sockets, and network interfaces. Init starts on the first.
+    pub networks: &'static [&'static dyn Network],
     /// The console and pseudo-terminals.
     pub tty: &'static dyn Terminal,
     /// The drivers of other character devices.
@@ -86,8 +86,7 @@ pub struct Server {
     terminals: terminal::Terminals,
     flights: socket::Flights,
     interfaces: socket::Shown,
-    network_settings: socket::Settings,
-    net_steward: socket::Steward,
+    stacks: Vec<socket::Stack>,
     pipe_steward: socket::Steward,
     ipc: ipc::State,
     random: random::Generator,
@@ -111,6 +110,10 @@ impl Service for Server {
     const HAS_THREAD: bool = true;
 
     fn start(cx: &Context, peers: Peers) -> Result<Self> {
+        let mut stacks = Vec::new();
+        for &network in peers.networks {
+            stacks.push(socket::Stack::new(cx, network)?)?;
+        }
         Ok(Self {
             processes: process::Table::default(),
             alarms: alarm::Alarms::new(cx)?,
@@ -121,8 +124,7 @@ impl Service for Server {
             terminals: terminal::Terminals::default(),
             flights: socket::Flights::default(),
             interfaces: socket::Shown::default(),
-            network_settings: socket::Settings::default(),
-            net_steward: socket::Steward::new(cx, peers.net)?,
+            stacks,
             pipe_steward: socket::Steward::new(cx, peers.pipe)?,
             ipc: ipc::State::default(),
             random: random::Generator::new(cx, peers.programs),

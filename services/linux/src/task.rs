@@ -65,6 +65,9 @@ impl Task {
 
     /// Fails with `PERM` unless it may look into `process`, as a debugger would.
     pub fn require_insight(&self, process: &Process) -> Result<()> {
+        if self.is_walled_off_from(process) {
+            return Err(Error::PERM);
+        }
         let theirs = self.shim.peers.proc.describe(&self.cx, process.pid)?.credentials;
         let is_equal = self.credentials.owns(&theirs)
             && self.credentials.privileges.permitted.contains(theirs.privileges.permitted);

@@ -22,6 +22,7 @@ mod scale;
 mod servers;
 mod shell;
 mod software;
+mod stacks;
 mod storage;
 mod tee;
 
@@ -44,6 +45,7 @@ pub fn all() -> Vec<Trial> {
         suite("storage", storage::add),
         suite("pi", pi::add),
         suite("network", network::add),
+        suite("stacks", stacks::add),
         suite("servers", servers::add),
         suite("containers", containers::add),
         suite("scale", scale::add),

@@ -72,6 +72,8 @@ fn wiring(board: &Board, index: usize) -> String {
                 format!("local({})", identifier(&callee.name))
             } else if peer.many.is_none() {
                 format!("remote({index})")
+            } else if callee.unit == service.unit {
+                format!("{}.started()", identifier(&callee.name))
             } else {
                 format!("const {{ &mortise_service::Remote::new({index}) }}")
             }
@@ -79,6 +81,9 @@ fn wiring(board: &Board, index: usize) -> String {
         let (name, callees) = (identifier(&peer.name), callees.collect::<Vec<_>>().join(", "));
         match peer.many {
             None => format!("{name}: {callees}"),
+            Some(_) if callees.contains(".started()") => {
+                format!("{name}: given(mortise_service::glue::keep([{callees}]))")
+            }
             Some(_) => format!("{name}: given(const {{ &[{callees}] }})"),
         }
     });

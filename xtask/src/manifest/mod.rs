@@ -20,6 +20,7 @@ mod roles;
 mod routing;
 mod secure;
 mod software;
+mod stacks;
 #[cfg(test)]
 mod tests;
 mod tuning;
@@ -126,7 +127,7 @@ impl Board {
             draft.place(place)?;
         }
         secure::link_applications(&mut draft)?;
-        resolve::board(&draft)
+        resolve::board(&draft).and_then(stacks::assign)
     }
 }
 

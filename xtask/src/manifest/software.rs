@@ -49,6 +49,9 @@ pub struct Program {
     pub command: Vec<String>,
     pub user: Cited<String>,
     pub restart: Restart,
+    /// The network stack that it names, if any, and that stack's index.
+    pub(super) network: Option<Cited<String>>,
+    pub stack: u8,
     first_mention: Cited<()>,
 }
 
@@ -86,6 +89,8 @@ impl Program {
                 command: Vec::new(),
                 user: Cited::new("root".to_owned(), table),
                 restart: Restart::Never,
+                network: None,
+                stack: 0,
                 first_mention: Cited::new((), table),
             }),
         };
@@ -93,10 +98,13 @@ impl Program {
             match entry.key {
                 "command" => program.command = command(entry)?,
                 "user" => program.user = Cited::new(entry.text()?.to_owned(), entry),
+                "network" => program.network = Some(Cited::new(entry.text()?.to_owned(), entry)),
                 "restart" => program.restart = entry.choice(&RESTARTS)?,
                 _ => {
                     let place = format!("in [programs.{}]", table.key);
-                    return Err(entry.unknown_key(&place, &["command", "user", "restart"]));
+                    return Err(
+                        entry.unknown_key(&place, &["command", "user", "network", "restart"])
+                    );
                 }
             }
         }

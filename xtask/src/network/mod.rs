@@ -82,6 +82,11 @@ impl Network {
                 network.add(table.clone(), Socket::User);
             }
         }
+        // Stacks share the NICs out by their places on the bus, which options must not change.
+        if tables.iter().any(|table| table.stack != 0) {
+            let place = |nic: &Nic| tables.iter().position(|table| table.name == nic.settings.name);
+            network.nics.sort_by_key(|nic| place(nic).unwrap_or(tables.len()));
+        }
         if !options.forwards.is_empty() {
             let reachable =
                 (0..network.nics.len()).find(|&index| network.guest_address(index).is_some());

@@ -40,6 +40,10 @@ impl Plan {
         let (hardware, containers) =
             (&board.machine.hardware, board.services.iter().flat_map(|it| &it.container));
         let reads_fat = containers.flat_map(|it| &it.filesystems).any(|kind| kind == "vfat");
+        ensure!(
+            !options.linux || board.stacks().len() < 2,
+            "--linux has one network stack, and this board has several"
+        );
         let data = options.disk.as_deref().map(|file| {
             Drive::open_data(file, reads_fat).with_context(|| format!("--disk {}", file.display()))
         });
@@ -280,7 +284,13 @@ fn program(entry: &manifest::Program, accounts: &Accounts, path: &str) -> Result
         arguments: Words::join(entry.command.iter().map(String::as_bytes)),
         environment: Words::join(environment.map(str::as_bytes)),
     };
-    Ok(Program { name: entry.name.clone(), command, identity, restart: entry.restart })
+    Ok(Program {
+        name: entry.name.clone(),
+        command,
+        identity,
+        restart: entry.restart,
+        stack: entry.stack,
+    })
 }
 
 fn command(job: &Job, path: &str) -> Result<Command> {

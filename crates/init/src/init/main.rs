@@ -73,7 +73,7 @@ fn run() -> Result<()> {
         load_module(module).to(&format!("load {module:?}"))?;
     }
     mounts::mount_all(&description.storage)?;
-    network::set_up(&description.interfaces, &description.command.environment)?;
+    network::set_up(&description)?;
     if description.storage.read_only {
         fs::make_read_only(c"/").to("make the root read-only")?;
     }

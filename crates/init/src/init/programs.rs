@@ -2,7 +2,7 @@
 //!
 //! The pause before a restart is spent in the child, so init itself never waits for a time.
 
-use crate::{Context, Result, command};
+use crate::{Context, Result, command, network};
 use alloc::vec::Vec;
 use core::time::Duration;
 use mortise_guest::{
@@ -54,17 +54,20 @@ impl<'a> Programs<'a> {
 
     fn spawn(&mut self, program: &'a Program, pause: Duration) -> Result<()> {
         let started = time::since_boot().to("read the clock")? + pause;
-        let pid = command::spawn(&program.command, || {
-            self.output.duplicate_to(Fd::STDOUT)?;
-            self.output.duplicate_to(Fd::STDERR)?;
-            fs::open(c"/dev/null", linux::O_CLOEXEC)?.duplicate_to(Fd::STDIN)?;
-            // The command must see the end of its input, and init's pipe is open here too.
-            Fd::close_from(Fd(3))?;
-            process::start_session()?;
-            time::sleep(pause)?;
-            let identity = &program.identity;
-            process::become_user(identity.user, identity.group, &identity.other_groups)
-        })?;
+        let spawn = || {
+            command::spawn(&program.command, || {
+                self.output.duplicate_to(Fd::STDOUT)?;
+                self.output.duplicate_to(Fd::STDERR)?;
+                fs::open(c"/dev/null", linux::O_CLOEXEC)?.duplicate_to(Fd::STDIN)?;
+                // The command must see the end of its input, and init's pipe is open here too.
+                Fd::close_from(Fd(3))?;
+                process::start_session()?;
+                time::sleep(pause)?;
+                let identity = &program.identity;
+                process::become_user(identity.user, identity.group, &identity.other_groups)
+            })
+        };
+        let pid = network::on_stack(program.stack, spawn)?;
         self.running.push(Running { program, pid, pause, started });
         Ok(())
     }

@@ -76,6 +76,7 @@ impl Family<'_> {
             detached_from: AtomicU32::new(Pid::NONE.0),
             standing: Default::default(),
             cgroup: Default::default(),
+            stack: Default::default(),
             end_signal: Default::default(),
             faults: AtomicU64::new(0),
             peak_resident_pages: AtomicU64::new(0),
@@ -214,6 +215,7 @@ impl Task {
             child.is_dumpable = maker.is_dumpable.load(Relaxed).into();
             child.standing = maker.standing.inherited();
             child.cgroup = maker.cgroup.load(Relaxed).into();
+            child.stack = maker.stack.load(Relaxed).into();
             child.group = maker.group().0.into();
             child.session = maker.session().0.into();
             child.detached_from = maker.detached_from.load(Relaxed).into();

@@ -55,6 +55,8 @@ pub struct Process {
     pub standing: Standing,
     /// The slot of its control group.
     pub cgroup: AtomicU8,
+    /// Which network stack it uses.
+    pub stack: AtomicU8,
     /// What its parent is sent when it ends.
     end_signal: SignalCell,
     /// The page faults of all its threads.

@@ -7,6 +7,7 @@ use crate::task::Task;
 use crate::{cgroup, io};
 use mortise_fallible::Vec;
 use mortise_interfaces::files::Report;
+use mortise_interfaces::network;
 use mortise_interfaces::stream::{Position, Seek};
 use mortise_service::{Error, Mutex, Result, Sink, Source};
 
@@ -52,18 +53,24 @@ impl OpenReport {
                 process::describe_descriptor(task, pid, Fd(fd.cast_signed()), &mut text)
             }
             Report::Group(group, file) => cgroup::describe(task, group, file, &mut text),
-            Report::Network(report) => task.shim.net_steward.ask(task, || {
-                super::fetch(&mut text, |into| {
-                    crate::io::within(
-                        task.shim.peers.net.report(&task.cx, report, into)?,
-                        MAX_NETWORK_BYTES,
-                    )
-                })
-            }),
+            Report::Network(report) => describe_network(task, report, &mut text),
             Report::Cores => system::cores(task, &mut text),
         }
         .map(|()| text)
     }
+}
+
+/// It tells of the reader's stack. `/sys` names the interfaces of the first, of which the others
+/// have only loopback.
+fn describe_network(task: &Task, report: network::Report, text: &mut Vec<u8>) -> Result<()> {
+    let is_foreign =
+        matches!(report, network::Report::Interface(2.., _)) && !task.has_first_stack();
+    let stack = task.stack().filter(|_| !is_foreign).ok_or(Error::NODEV)?;
+    stack.steward.ask(task, || {
+        super::fetch(text, |into| {
+            io::within(stack.service.report(&task.cx, report, into)?, MAX_NETWORK_BYTES)
+        })
+    })
 }
 
 impl Kind for OpenReport {

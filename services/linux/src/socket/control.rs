@@ -1,4 +1,5 @@
-//! The `ioctl`s of sockets. Those about interfaces work on a socket of any family, as on Linux.
+//! The `ioctl`s of sockets. Those about interfaces work on a socket of any family, as on Linux,
+//! and go to the caller's own stack, whichever the socket has.
 
 use super::Endpoint;
 use crate::io;
@@ -29,8 +30,11 @@ impl Endpoint {
         let count = match request {
             FIONREAD => queued(Side::Local)? as u32,
             TIOCOUTQ => queued(Side::Peer)? as u32,
-            SIOCATMARK | SIOCOUTQNSD if self.is_internet() => {
-                self.call(task, |handle| task.shim.peers.net.inquire(cx, handle, request))?
+            SIOCATMARK | SIOCOUTQNSD
+                if self.is_internet()
+                    && let Some(stack) = self.stack =>
+            {
+                self.call(task, |handle| stack.service.inquire(cx, handle, request))?
             }
             SIOCGIFCONF => return self.list_addresses(task, argument),
             _ => return self.configure(task, request, argument),
@@ -58,14 +62,15 @@ impl Endpoint {
                 length += task.read_path(name, &mut bytes[ROUTE_BYTES..]).map_err(unknown)?.len();
             }
         }
-        let (net, mut answer) = (task.shim.peers.net, [0; NEIGHBOUR_BYTES]);
-        let count = task.shim.net_steward.ask(task, || {
+        let stack = task.stack().ok_or(Error::NODEV)?;
+        let (net, mut answer) = (stack.service, [0; NEIGHBOUR_BYTES]);
+        let count = stack.steward.ask(task, || {
             let into = answer.as_mut_slice().into();
             net.configure(&task.cx, self.family, request, &bytes[..length], into)
         })?;
-        task.shim.save_network(&task.cx);
+        task.shim.save_network(&task.cx, stack);
         if request == SIOCSIFNAME {
-            task.shim.show_interfaces(&task.cx)?;
+            task.shim.show_interfaces(&task.cx, stack)?;
         }
         task.write_bytes(
             argument,
@@ -78,9 +83,10 @@ impl Endpoint {
         let room = usize::try_from(task.read::<i32>(argument)?).unwrap_or(0);
         let array: UserAddr = task.read(argument.offset(size_of::<UserAddr>()))?;
         let room = if array.is_null() { 0 } else { room - room % INTERFACE_BYTES };
-        let net = task.shim.peers.net;
+        let stack = task.stack().ok_or(Error::NODEV)?;
+        let net = stack.service;
         let list = || net.configure(&task.cx, self.family, SIOCGIFCONF, &[], array.sink(room));
-        let whole = task.shim.net_steward.ask(task, || task.with_paging(list))?;
+        let whole = stack.steward.ask(task, || task.with_paging(list))?;
         let length = if array.is_null() { whole } else { whole.min(room) };
         task.write(argument, &(io::within(length, i32::MAX as usize)? as u32))
     }

@@ -1,6 +1,7 @@
 //! The names in `/sys/class/net`. `net` owns the interfaces and `fs` the tree, and neither calls the
 //! other, so the shim looks after each request that may have renamed one.
 
+use super::Stack;
 use crate::Server;
 use mortise_fallible::Vec;
 use mortise_interfaces::network::InterfaceName;
@@ -15,12 +16,16 @@ fn is_file_name(name: &[u8]) -> bool {
 }
 
 impl Server {
-    /// Brings the names up to date. Two may have been exchanged, so the old ones all go first.
-    pub(super) fn show_interfaces(&self, cx: &Context) -> Result<()> {
+    /// Brings the names up to date, if `stack` is the first. Two may have been exchanged, so the old
+    /// ones all go first.
+    pub(super) fn show_interfaces(&self, cx: &Context, stack: &Stack) -> Result<()> {
+        if !core::ptr::eq(stack, &self.stacks[0]) {
+            return Ok(());
+        }
         let (mut shown, fs) = (self.interfaces.0.lock(cx), self.peers.fs);
         let mut names = Vec::new();
         for index in 1..=u8::MAX {
-            match self.peers.net.interface_name(cx, index.into()) {
+            match stack.service.interface_name(cx, index.into()) {
                 Ok(name) if is_file_name(&name) => names.push(name)?,
                 Ok(_) => return Err(Error::IO),
                 Err(Error::NODEV) => break,

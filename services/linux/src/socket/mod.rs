@@ -10,6 +10,7 @@ mod listing;
 mod recipe;
 mod revival;
 mod settings;
+mod stack;
 mod steward;
 mod transfer;
 
@@ -20,7 +21,8 @@ pub use interfaces::Shown;
 pub use listing::list_unix;
 pub use recipe::{Recipe, Step};
 pub use revival::Fate;
-pub use settings::Settings;
+use settings::Settings;
+pub use stack::Stack;
 pub use steward::Steward;
 pub use transfer::{Extras, Incoming, MessageFlags};
 
@@ -47,6 +49,8 @@ use mortise_service::{Context, Error, Instant, Mutex, Readiness, Result, Sink, S
 #[derive(Clone, Copy)]
 pub struct Species {
     pub service: &'static dyn Sockets,
+    /// The stack that the service is, unless it is `pipe`.
+    pub stack: Option<&'static Stack>,
     pub family: u16,
     pub kind: Kind,
 }
@@ -54,6 +58,7 @@ pub struct Species {
 /// An open socket.
 pub struct Endpoint {
     pub service: &'static dyn Sockets,
+    stack: Option<&'static Stack>,
     names: revival::Names,
     /// It stays the same when the socket is made again.
     pub inode: u64,
@@ -100,11 +105,12 @@ impl Endpoint {
         fate: Fate,
         flags: OpenFlags,
     ) -> Result<FileRef> {
-        let Species { service, family, kind } = species;
+        let Species { service, stack, family, kind } = species;
         let [receive_timeout, send_timeout, linger] =
             [Timeout::NONE; 3].map(|none| Timeout(none.into()));
         let this = Self {
             service,
+            stack,
             names: revival::Names::new(socket),
             inode: socket.inode,
             fate: Mutex::new(fate),
@@ -258,12 +264,17 @@ impl Endpoint {
         flags: OpenFlags,
         deadline: Instant,
     ) -> Result<FileRef> {
-        let Self { service, family, kind, .. } = *self;
+        let Self { service, stack, family, kind, .. } = *self;
         let deadline = self.receive_timeout.limit(&task.cx, deadline);
         let (socket, length) = self
             .until_ready(task, deadline, || service.accept(&task.cx, self.handle(), peer.sink()))?;
-        let file =
-            Self::open(task, Species { service, family, kind }, socket, Fate::CONNECTION, flags)?;
+        let file = Self::open(
+            task,
+            Species { service, stack, family, kind },
+            socket,
+            Fate::CONNECTION,
+            flags,
+        )?;
         if !self.is_unix() {
             let new = Self::of(&file)?;
             new.receive_timeout.set(self.receive_timeout.get());

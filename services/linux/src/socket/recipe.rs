@@ -86,7 +86,7 @@ impl Recipe {
     /// Makes the socket again, in the instance of `generation`. If another is up, it fails with
     /// `RESTARTED_UNDELIVERED`.
     pub fn follow(&self, cx: &Context, species: Species, generation: u32) -> Result<Socket> {
-        let (Species { service, family, kind }, mut cx) = (species, *cx);
+        let (Species { service, family, kind, .. }, mut cx) = (species, *cx);
         cx.caller.identity = self.owner;
         if u32::from(family) != AF_UNIX {
             // Each step was allowed once. Its maker may have ended since, or shed its privileges.
@@ -148,7 +148,7 @@ mod tests {
         let cx = &machine.context(Identity::default());
         let pipe = mortise_pipe::Server::start(cx, mortise_pipe::Peers {}).unwrap();
         let service: &dyn Sockets = std::boxed::Box::leak(pipe.into());
-        let species = Species { service, family: AF_UNIX as u16, kind: Kind::Stream };
+        let species = Species { stack: None, service, family: AF_UNIX as u16, kind: Kind::Stream };
         let mut recipe = Recipe::new(Identity::default(), 0);
         let address = Vec::from_slice(b"\x01\0\0web").unwrap();
         let bind = Step::Bind { address, node: None };

@@ -102,8 +102,8 @@ impl Endpoint {
             }
             Fate::Revived(recipe) => recipe,
         };
-        let Self { service, family, kind, inode, .. } = *self;
-        match recipe.follow(cx, Species { service, family, kind }, generation) {
+        let Self { service, stack, family, kind, inode, .. } = *self;
+        match recipe.follow(cx, Species { service, stack, family, kind }, generation) {
             Ok(socket) => self.names.replace(socket),
             Err(error) if error.is_restart() => return Ok(Standing::Awaited),
             Err(error) => {
@@ -116,7 +116,7 @@ impl Endpoint {
     }
 
     fn standing(&self, task: &Task) -> Result<Standing> {
-        self.revive(task.shim, &task.cx, task.shim.steward(self.family).admitted()?)
+        self.revive(task.shim, &task.cx, task.shim.steward(self.stack).admitted()?)
     }
 
     /// Waits for the socket to have another token than `dead`. It fails as [`Task::wait`] does.
@@ -128,7 +128,7 @@ impl Endpoint {
         }
         let mut watch = Watch::new();
         loop {
-            watch.token(task, task.shim.steward(self.family).token())?;
+            watch.token(task, task.shim.steward(self.stack).token())?;
             if self.standing(task)? == Standing::Alive && self.token() != dead {
                 return Ok(());
             } else if deadline == AT_ONCE {
@@ -191,7 +191,7 @@ impl Endpoint {
                 Err(_) => return Ok(Watch::DEAD),
                 Ok(Standing::Awaited) if is_watching => return Ok(Readiness::empty()),
                 Ok(Standing::Awaited) => {
-                    watch.token(task, task.shim.steward(self.family).token())?;
+                    watch.token(task, task.shim.steward(self.stack).token())?;
                     is_watching = true;
                 }
                 Ok(Standing::Alive) => {

@@ -1,5 +1,6 @@
-//! The settings of the network, which the shim keeps for the next instance of `net`.
+//! The settings of a network stack, which the shim keeps for its next instance.
 
+use super::Stack;
 use crate::{Server, io, procfs};
 use mortise_fallible::Vec;
 use mortise_interfaces::network::MAX_SAVED_BYTES;
@@ -18,12 +19,12 @@ struct Saved {
 
 impl Server {
     /// Gives a new instance its secret and its settings, and returns the token that changes with those.
-    pub(super) fn restore_network(&self, cx: &Context) -> Result<Token> {
-        let (net, mut secret) = (self.peers.net, [0; 32]);
+    pub(super) fn restore_network(&self, cx: &Context, stack: &Stack) -> Result<Token> {
+        let (net, mut secret) = (stack.service, [0; 32]);
         let generation = cx.peer_generation(net)?;
         self.random_bytes(cx, &mut secret);
         net.seed(cx, secret)?;
-        let mut saved = self.network_settings.0.lock(cx);
+        let mut saved = stack.settings.0.lock(cx);
         let changes = match net.restore(cx, saved.bytes[..].into()) {
             // The instance that wrote them may have been failing already.
             Err(Error::INVAL) => {
@@ -38,17 +39,17 @@ impl Server {
         (saved.changes, saved.seen) = (Some(changes), None);
         drop(saved);
         // Sockets can do without the names in `/sys`, and the next change tries again.
-        let _ = self.show_interfaces(cx);
+        let _ = self.show_interfaces(cx, stack);
         Ok(changes)
     }
 
     /// Saves the settings, if they have changed. On failure the old ones stay.
-    pub(super) fn save_network(&self, cx: &Context) {
-        let mut saved = self.network_settings.0.lock(cx);
+    pub(super) fn save_network(&self, cx: &Context, stack: &Stack) {
+        let mut saved = stack.settings.0.lock(cx);
         let changes = saved.changes;
         let sequence = || changes.and_then(|token| self.peers.programs.sequence(token));
         let (seen, mut bytes) = (sequence(), Vec::new());
-        let save = |into: Sink<'_>| io::within(self.peers.net.save(cx, into)?, MAX_SAVED_BYTES);
+        let save = |into: Sink<'_>| io::within(stack.service.save(cx, into)?, MAX_SAVED_BYTES);
         // The second look makes sure that no later instance, which has none yet, has answered.
         if seen.is_some()
             && seen != saved.seen

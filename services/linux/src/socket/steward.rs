@@ -4,6 +4,7 @@
 //! it its settings, and revives the sockets. Only then are new sockets admitted, so that none can
 //! take the address of an old one.
 
+use super::Stack;
 use super::listing::each_socket;
 use crate::io::wait::{repeatable, until_restarted};
 use crate::io::watch::Beacon;
@@ -85,31 +86,36 @@ impl Steward {
 /// What a steward sleeps on.
 #[derive(Clone, Copy)]
 enum Sentinel {
-    /// The token of `net` that changes with its settings.
-    Settings(Token),
+    /// The token of a stack that changes with its settings.
+    Settings(Token, &'static Stack),
     /// A socket of `pipe` that has no other use.
     Idle(Socket),
 }
 
 impl Server {
-    /// The steward of the service that has the sockets of `family`.
+    /// The steward of `stack`, or else of `pipe`.
     #[inline]
-    pub(crate) fn steward(&self, family: u16) -> &Steward {
-        if u32::from(family) == AF_UNIX { &self.pipe_steward } else { &self.net_steward }
+    pub(crate) fn steward<'a>(&'a self, stack: Option<&'a Stack>) -> &'a Steward {
+        stack.map_or(&self.pipe_steward, |stack| &stack.steward)
     }
 
     pub(crate) fn start_stewards(&'static self, cx: &Context) -> Result<()> {
-        for family in [AF_INET as u16, AF_UNIX as u16] {
+        for stack in self.stacks.iter().map(Some).chain([None]) {
             // The first program is to find its interfaces.
-            let first = self.make_fit(cx, family);
-            self.peers.programs.spawn(try_box(move |cx| self.attend(&cx, family, first))?)?;
+            let first = self.make_fit(cx, stack);
+            self.peers.programs.spawn(try_box(move |cx| self.attend(&cx, stack, first))?)?;
         }
         Ok(())
     }
 
     /// The body of a steward's thread, which ends when the service is given up.
-    fn attend(&'static self, cx: &Context, family: u16, mut sentinel: Result<Sentinel>) {
-        let steward = self.steward(family);
+    fn attend(
+        &'static self,
+        cx: &Context,
+        stack: Option<&'static Stack>,
+        mut sentinel: Result<Sentinel>,
+    ) {
+        let steward = self.steward(stack);
         loop {
             if let Ok(sentinel) = sentinel {
                 self.await_death(cx, sentinel);
@@ -122,10 +128,11 @@ impl Server {
             if cx.await_peer(steward.service).is_err() {
                 return steward.admit(GIVEN_UP);
             }
-            let earlier = core::mem::replace(&mut sentinel, self.make_fit(cx, family));
+            let earlier = core::mem::replace(&mut sentinel, self.make_fit(cx, stack));
             if let Some(error) =
                 sentinel.err().filter(|it| !it.is_restart() && earlier.err() != Some(*it))
             {
+                let family = if stack.is_some() { AF_INET } else { AF_UNIX };
                 cx.log(
                     NAME,
                     format_args!("cannot prepare the sockets of family {family}: {error}"),
@@ -134,19 +141,21 @@ impl Server {
         }
     }
 
-    fn make_fit(&'static self, cx: &Context, family: u16) -> Result<Sentinel> {
-        let steward = self.steward(family);
+    fn make_fit(&'static self, cx: &Context, stack: Option<&'static Stack>) -> Result<Sentinel> {
+        let steward = self.steward(stack);
         let generation = cx.peer_generation(steward.service)?;
-        let sentinel = match family.into() {
-            AF_UNIX => Sentinel::Idle(steward.service.socket(cx, family, Kind::Datagram, 0)?),
-            _ => Sentinel::Settings(self.restore_network(cx)?),
+        let sentinel = match stack {
+            None => {
+                Sentinel::Idle(steward.service.socket(cx, AF_UNIX as u16, Kind::Datagram, 0)?)
+            }
+            Some(stack) => Sentinel::Settings(self.restore_network(cx, stack)?, stack),
         };
         if cx.peer_generation(steward.service)? != generation {
             return Err(Error::RESTARTED_UNDELIVERED);
         }
         // Those that a lack of memory leaves out are revived when they are used.
         let _ = each_socket(self, cx, |socket| {
-            if core::ptr::eq(self.steward(socket.family), steward) {
+            if core::ptr::eq(self.steward(socket.stack), steward) {
                 let _ = socket.revive(self, cx, generation);
             }
             Ok(())
@@ -156,10 +165,10 @@ impl Server {
     }
 
     fn await_death(&'static self, cx: &Context, sentinel: Sentinel) {
-        let (Sentinel::Settings(token) | Sentinel::Idle(Socket { token, .. })) = sentinel;
+        let (Sentinel::Settings(token, _) | Sentinel::Idle(Socket { token, .. })) = sentinel;
         while let Some(seen) = self.peers.programs.sequence(token) {
-            if let Sentinel::Settings(_) = sentinel {
-                self.save_network(cx);
+            if let Sentinel::Settings(_, stack) = sentinel {
+                self.save_network(cx, stack);
             }
             if self.peers.programs.wait(&[(token, seen)], Instant::NEVER).is_err() {
                 let _ = self.peers.programs.wait(&[], cx.now() + RETRY_PAUSE);

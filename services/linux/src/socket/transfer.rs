@@ -133,11 +133,13 @@ impl Endpoint {
                 }
             }
         }
-        if u32::from(self.family) == net::AF_NETLINK && task.credentials.has(Privileges::NET_ADMIN)
+        if u32::from(self.family) == net::AF_NETLINK
+            && task.credentials.has(Privileges::NET_ADMIN)
+            && let Some(stack) = self.stack
         {
             // The request has been served, so this is not its failure. The next one tries again.
-            let _ = task.shim.show_interfaces(&task.cx);
-            task.shim.save_network(&task.cx);
+            let _ = task.shim.show_interfaces(&task.cx, stack);
+            task.shim.save_network(&task.cx, stack);
         }
         Ok(total)
     }

@@ -6,6 +6,7 @@ use crate::task::Task;
 use crate::user::UserAddr;
 use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::prctl as linux;
+use mortise_interfaces::network::CHOOSE_STACK;
 use mortise_interfaces::processes::{Credentials, PrivilegeChange, Privileges, SecureBits};
 use mortise_service::{Error, Result};
 
@@ -64,6 +65,7 @@ pub fn prctl(
         (linux::PR_SET_TIMERSLACK, 0) => task.timer_slack_ns = task.default_timer_slack_ns,
         (linux::PR_SET_TIMERSLACK, _) => task.timer_slack_ns = first,
         (linux::PR_GET_TIMERSLACK, _) => return Ok(task.timer_slack_ns),
+        (CHOOSE_STACK, _) => task.choose_stack(first)?,
         _ => return control_privileges(task, option, [first, second, third, fourth]),
     }
     Ok(0)

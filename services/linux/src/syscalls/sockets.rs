@@ -22,10 +22,10 @@ const OPTION_BYTES: usize = 288;
 /// Checks the arguments of `socket` and `socketpair`.
 fn decode(task: &Task, family: u32, kind: u32) -> Result<(Species, OpenFlags)> {
     let flags = file_flags(kind & !TYPE_MASK)?;
-    let service: &dyn Sockets = match (family, kind & TYPE_MASK) {
+    let stack = match (family, kind & TYPE_MASK) {
         (..AF_MAX, TYPES..) => return Err(Error::INVAL),
-        (AF_UNIX, _) => task.shim.peers.pipe,
-        (AF_INET | AF_INET6 | AF_NETLINK, _) => task.shim.peers.net,
+        (AF_UNIX, _) => None,
+        (AF_INET | AF_INET6 | AF_NETLINK, _) => Some(task.stack().ok_or(Error::AFNOSUPPORT)?),
         _ => return Err(Error::AFNOSUPPORT),
     };
     let kind = match kind & TYPE_MASK {
@@ -35,7 +35,8 @@ fn decode(task: &Task, family: u32, kind: u32) -> Result<(Species, OpenFlags)> {
         SOCK_RAW => Kind::Raw,
         _ => return Err(Error::SOCKTNOSUPPORT),
     };
-    Ok((Species { service, family: family as u16, kind }, flags))
+    let service = stack.map_or::<&dyn Sockets, _>(task.shim.peers.pipe, |stack| stack.service);
+    Ok((Species { service, stack, family: family as u16, kind }, flags))
 }
 
 /// `SOCK_CLOEXEC` and `SOCK_NONBLOCK` are the flags of `open`.
@@ -55,9 +56,9 @@ pub(super) fn open(
     kind: u32,
     protocol: u32,
 ) -> Result<(FileRef, OpenFlags)> {
-    let (species @ Species { service, family, kind }, flags) = decode(task, family, kind)?;
+    let (species @ Species { service, stack, family, kind }, flags) = decode(task, family, kind)?;
     let make = || service.socket(&task.cx, family, kind, protocol).map(|socket| [socket]);
-    let [socket] = task.shim.steward(family).make(task, make)?;
+    let [socket] = task.shim.steward(stack).make(task, make)?;
     let fate = match family.into() {
         // Its program may be waiting for answers that are lost.
         AF_NETLINK => Fate::OTHER,
@@ -73,9 +74,9 @@ pub fn socketpair(
     protocol: u32,
     into: UserAddr,
 ) -> Result<()> {
-    let (species @ Species { service, family, kind }, flags) = decode(task, family, kind)?;
+    let (species @ Species { service, stack, family, kind }, flags) = decode(task, family, kind)?;
     let make = || service.socket_pair(&task.cx, family, kind, protocol).map(<[_; 2]>::from);
-    let pair = task.shim.steward(family).make(task, make)?;
+    let pair = task.shim.steward(stack).make(task, make)?;
     let [first, second] =
         pair.map(|socket| Endpoint::open(task, species, socket, Fate::CONNECTION, flags));
     let (first, second) = (first?, second?);

@@ -12,8 +12,8 @@ use linux_raw_sys::{
     net::{AF_INET, SOCK_DGRAM},
 };
 use mortise_guest::{Errno, Fd, eprintln, fs, io, linux, network, process, time};
-use mortise_init::{Command, Interface, Words};
-use mortise_interfaces::network::START_DHCP;
+use mortise_init::{Command, Description, Interface, Words};
+use mortise_interfaces::network::{CHOOSE_STACK, START_DHCP};
 use mortise_interfaces::routing::ADD_RULE;
 use netlink::Netlink;
 
@@ -25,11 +25,34 @@ const RESOLVER: &CStr = c"/etc/resolv.conf";
 const LEASE_PATIENCE: Duration = Duration::from_secs(10);
 const LEASE_POLL: Duration = Duration::from_millis(2);
 
-/// `environment` has the `PATH` on which BusyBox is.
-pub fn set_up(interfaces: &[Interface], environment: &Words) -> Result<()> {
+/// Has init use another stack than the first while it does `work`. Children keep that one.
+pub fn on_stack<T>(stack: u8, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    if stack == 0 {
+        return work();
+    }
+    let choose = |stack| network::choose_stack(CHOOSE_STACK, stack).to("choose a network stack");
+    choose(stack)?;
+    work().and_then(|outcome| choose(0).and(Ok(outcome)))
+}
+
+/// Sets up each stack that has a NIC or a program. The resolver's file is the first's.
+pub fn set_up(Description { interfaces, programs, command, .. }: &Description) -> Result<()> {
+    let used = interfaces.iter().map(|nic| nic.stack).chain(programs.iter().map(|it| it.stack));
+    for stack in 0..=used.max().unwrap_or(0) {
+        let own: Vec<_> = interfaces.iter().filter(|nic| nic.stack == stack).collect();
+        let resolver = on_stack(stack, || set_up_stack(&own, &command.environment))?;
+        if stack == 0 && !resolver.is_empty() {
+            write_resolver(&resolver)?;
+        }
+    }
+    Ok(())
+}
+
+/// Returns the text for `/etc/resolv.conf`. `environment` has the `PATH` on which BusyBox is.
+fn set_up_stack(interfaces: &[&Interface], environment: &Words) -> Result<String> {
     let netlink = match Netlink::open() {
         // A kernel may be built without a network.
-        Err(Errno::EAFNOSUPPORT) if interfaces.is_empty() => return Ok(()),
+        Err(Errno::EAFNOSUPPORT) if interfaces.is_empty() => return Ok(String::new()),
         netlink => netlink.to("open a netlink socket")?,
     };
     netlink.bring_up(LOOPBACK).to("bring loopback up")?;
@@ -64,16 +87,17 @@ pub fn set_up(interfaces: &[Interface], environment: &Words) -> Result<()> {
             |line: &&str| line.starts_with("nameserver ") || line.starts_with("domain ");
         resolver.extend(String::from_utf8_lossy(&learnt).split_inclusive('\n').filter(is_setting));
     }
-    if resolver.is_empty() {
-        return Ok(());
-    }
+    Ok(resolver)
+}
+
+fn write_resolver(resolver: &str) -> Result<()> {
     let file =
         allow(Errno::ENOENT, fs::remove(RESOLVER)).and_then(|()| fs::create(RESOLVER, 0o644));
     file.and_then(|file| file.write_all(resolver.as_bytes()).and(file.close()))
         .to("write /etc/resolv.conf")
 }
 
-fn add_rules(interfaces: &[Interface]) -> mortise_guest::Result<()> {
+fn add_rules(interfaces: &[&Interface]) -> mortise_guest::Result<()> {
     let routers = (FIRST_NIC..).zip(interfaces).filter(|(_, one)| !one.rules.is_empty());
     for (index, interface) in routers {
         let (socket, name) = (network::socket(AF_INET, SOCK_DGRAM)?, format!("nic.{index}"));

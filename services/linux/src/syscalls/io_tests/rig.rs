@@ -47,7 +47,6 @@ impl Rig {
         let mem = start::<mortise_mem::Server>(cx, mortise_mem::Peers { fs });
         let pipe = start::<mortise_pipe::Server>(cx, mortise_pipe::Peers {});
         let (supervisor, programs) = (leak(Remote::new(0)), leak(Kernel(machine)));
-        let net = leak(Remote::new(0));
         let stdio = start::<mortise_pipe::Server>(cx, mortise_pipe::Peers {});
         let shim = start::<Server>(
             cx,
@@ -59,7 +58,7 @@ impl Rig {
                 mem,
                 pipe,
                 stdio,
-                net,
+                networks: &[],
                 tty,
                 characters: &[],
                 programs,
