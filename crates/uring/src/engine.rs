@@ -12,8 +12,7 @@ use crate::waits::Waits;
 use crate::workers::Crew;
 use crate::{Geometry, Host, MAX_BACKLOG, Manner, Outcome, Place, Ring, decode};
 use core::ops::ControlFlow;
-use mortise_fallible::{Box, Vec, VecDeque};
-use mortise_service::programs::PollList;
+use mortise_fallible::{Vec, VecDeque};
 use mortise_service::{Error, Instant, Result};
 
 /// `POLLERR`, `POLLHUP`, `POLLNVAL` and `POLLRDHUP`, which end a wait whether or not it is for them.
@@ -47,13 +46,13 @@ pub struct State<H: Host> {
 }
 
 impl<H: Host> State<H> {
-    pub fn new(geometry: Geometry, place: Place<H::Owner>, list: Box<dyn PollList>) -> Self {
+    pub fn new(geometry: Geometry, place: Place<H::Owner>, waits: Waits) -> Self {
         Self {
             owner: place.owner,
             queues: Queues::new(geometry, place.address),
             registry: Registry::new(),
             requests: Table::new(),
-            waits: Waits::new(list),
+            waits,
             crew: Crew::default(),
             results: Vec::new(),
             completed: 0,

@@ -2,6 +2,7 @@
 
 use crate::abi::{EXPIRED, EnterFlags, SetupFlags};
 use crate::engine::{Engine, State};
+use crate::waits::Waits;
 use crate::{Geometry, Host, Place};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
@@ -63,7 +64,7 @@ impl<H: Host> Ring<H> {
             maker: host.cx().caller.thread,
             is_closed: AtomicBool::new(false),
             users: AtomicUsize::new(1),
-            state: Mutex::new(State::new(geometry, place, list)),
+            state: Mutex::new(State::new(geometry, place, Waits::new(list)?)),
             fixture,
         })?);
         let address = host.map(ring.fixture())?;
@@ -100,6 +101,8 @@ impl<H: Host> Ring<H> {
         self.0.is_closed.load(Acquire)
     }
 
+    /// It takes the lock, unless the ring is being closed: a thread that misses that change of a
+    /// token has read the token after the ring was marked.
     pub(crate) fn sound(&self, cx: &Context, bell: Token) {
         cx.publish(bell, Readiness::empty());
     }
@@ -149,7 +152,7 @@ impl<H: Host> Ring<H> {
 
     fn prod(&self, host: &mut H, flags: EnterFlags) -> Result<()> {
         if flags.contains(EnterFlags::SQ_WAKEUP) {
-            self.sound(host.cx(), self.bells().lead);
+            self.locked(host, |engine| engine.state.waits.wake_lead());
         }
         loop {
             let seen = host.sequence(self.bells().program);

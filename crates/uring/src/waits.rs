@@ -28,6 +28,9 @@ struct Key {
 
 pub struct Waits {
     list: Box<dyn PollList>,
+    /// The list's first key, which stands for no request.
+    bell: u32,
+    /// The others.
     keys: Vec<Key>,
     vacant: Option<u32>,
     /// The soonest is last.
@@ -35,8 +38,14 @@ pub struct Waits {
 }
 
 impl Waits {
-    pub fn new(list: Box<dyn PollList>) -> Self {
-        Self { list, keys: Vec::new(), vacant: None, timers: Vec::new() }
+    pub fn new(mut list: Box<dyn PollList>) -> Result<Self> {
+        let bell = list.add_key()?;
+        Ok(Self { list, bell, keys: Vec::new(), vacant: None, timers: Vec::new() })
+    }
+
+    /// Changes the list's token, which is the lead's. Publishing could undo a change by the list.
+    pub fn wake_lead(&mut self) {
+        self.list.fire(self.bell);
     }
 
     /// Has `request` woken when `token` differs from `seen`.
@@ -56,7 +65,7 @@ impl Waits {
             }
         };
         let taken = Key { request, next: wait.first_key.replace(key) };
-        self.vacant = core::mem::replace(&mut self.keys[key as usize], taken).next;
+        self.vacant = core::mem::replace(&mut self.keys[key as usize - 1], taken).next;
         self.list.arm(key, token, seen);
         Ok(())
     }
@@ -78,7 +87,7 @@ impl Waits {
         while let Some(key) = wait.first_key {
             self.list.disarm(key);
             let vacant = self.vacant.replace(key);
-            wait.first_key = core::mem::replace(&mut self.keys[key as usize].next, vacant);
+            wait.first_key = core::mem::replace(&mut self.keys[key as usize - 1].next, vacant);
         }
         let due = core::mem::replace(&mut wait.due, Instant::NEVER);
         if due != Instant::NEVER {
@@ -97,7 +106,8 @@ impl Waits {
 
     /// A request that has been woken. Its wait must be cleared before this is asked again.
     pub fn woken(&mut self, now: Instant) -> Option<Id> {
-        let fired = self.list.take_fired().map(|key| self.keys[key as usize].request);
+        let fired = core::iter::from_fn(|| self.list.take_fired()).find(|&key| key != self.bell);
+        let fired = fired.map(|key| self.keys[key as usize - 1].request);
         fired.or_else(|| self.timers.last().filter(|(due, _)| *due <= now).map(|&(_, id)| id))
     }
 }

@@ -73,7 +73,7 @@ impl<H: Host> Engine<'_, H> {
             && self.state.waits.next_due() < *next_look
         {
             *next_look = Instant(0);
-            self.ring.sound(self.host.cx(), self.ring.bells().lead);
+            self.state.waits.wake_lead();
         }
     }
 
@@ -98,7 +98,7 @@ impl<H: Host> Engine<'_, H> {
     /// Sends away the workers of a ring that has no requests.
     pub fn dismiss_crew(&mut self) {
         self.state.crew = Crew { era: self.state.crew.era + 1, ..Crew::default() };
-        self.ring.sound(self.host.cx(), self.ring.bells().lead);
+        self.state.waits.wake_lead();
         self.ring.sound(self.host.cx(), self.ring.bells().helpers);
     }
 

@@ -30,6 +30,7 @@ pub struct File {
 
 struct List {
     machine: &'static Machine,
+    token: Token,
     keys: Vec<Option<(Token, Sequence)>>,
 }
 
@@ -44,7 +45,7 @@ impl PollList for List {
     }
 
     fn fire(&mut self, _: u32) {
-        unreachable!("a ring fires no key itself");
+        self.machine.context(Identity::default()).publish(self.token, Readiness::empty());
     }
 
     fn disarm(&mut self, key: u32) {
@@ -94,7 +95,7 @@ impl World {
         (0..RING / 16).for_each(|count| world.write(seconds(count), count.as_bytes()).unwrap());
         world.put(0, &geometry.header());
         let bells = Bells { program: token(), lead: token(), helpers: token() };
-        let list = Box::new(List { machine, keys: Vec::new() });
+        let list = Box::new(List { machine, token: bells.lead, keys: Vec::new() });
         let ring = Ring::new(&world, geometry, bells, list, world.is_dismantled.clone()).unwrap();
         ring.start(&mut world).unwrap();
         (world, ring)
