@@ -113,7 +113,7 @@ CASE(each_stack_shows_only_its_own_nic)
 
 CASE(root_has_no_way_into_another_stack)
 {
-	CHECK(ask_agent("until wget -qO- 127.0.0.1/dev 2>/dev/null | grep -q lab0; do sleep 0.1; done") == 0);
+	CHECK(ask_agent("echo >/tmp/page; until wget -qO- 127.0.0.1/page >/dev/null 2>&1; do sleep 0.1; done") == 0);
 	struct name server = named("127.0.0.1", LAB_PORT);
 	FAILS(connect(in_net(""), AT(server)), ECONNREFUSED);
 	CHECK(in_net("! grep :0050 /proc/net/tcp /proc/net/tcp6") == 0);

@@ -76,6 +76,18 @@ impl Running {
         self.lines.recv_timeout(limit).ok()
     }
 
+    /// Starts a guest whose command answers `question` with at least a line, and waits for that. Its
+    /// input stays open until [`Running::finish`].
+    pub fn until_answered(xtask: &Xtask, question: &str) -> Result<Running> {
+        let running = Running::with_input(xtask, Stdio::piped())?;
+        let mut input = running.xtask.stdin.as_ref().context("no pipe")?;
+        std::io::Write::write_all(&mut input, question.as_bytes())?;
+        match running.line(FIRST_LINE_LIMIT) {
+            Some(_) => Ok(running),
+            None => bail!("the guest does not answer\n{}", tail(&running.kill()?.1)),
+        }
+    }
+
     /// Kills `xtask`, and with it QEMU. Returns the lines not yet taken, and standard error.
     pub fn kill(mut self) -> Result<(Vec<String>, String)> {
         self.xtask.kill()?;

@@ -66,8 +66,8 @@ impl System {
         }
     }
 
-    /// A manifest of `examples`. Those are for x86_64, so use it through [`System::adapted`].
-    pub fn example(name: &str, arch: Arch) -> System {
+    /// An example for x86_64 that is to run on `arch`, through [`System::adapted`].
+    pub fn portable_example(name: &str, arch: Arch) -> System {
         let file = mortise::workspace().join(format!("examples/{name}.toml"));
         System { label: arch.to_string(), ..System::board(arch, file.display().to_string()) }
     }

@@ -191,6 +191,10 @@ impl Basics for Machine {
         self.await_peer(peer, deadline)
     }
 
+    fn token_wait(&self, _: Token, _: Readiness, _: Instant) -> Result<()> {
+        Err(Error::NOSYS)
+    }
+
     fn heartbeat(&self) {}
 
     fn log_note(&self, text: Source<'_>) {

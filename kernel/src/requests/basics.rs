@@ -7,11 +7,11 @@ use crate::sync::Masked;
 use crate::thread;
 use crate::thread::wait::{self, Key};
 use crate::unit::{life, watchdog};
-use crate::{arch, clock, log, report, unit};
+use crate::{Programs, arch, clock, log, report, unit};
 use core::time::Duration;
 use mortise_abi::layout::MAX_NAME_BYTES;
 use mortise_fallible::Arc;
-use mortise_service::programs::ThreadId;
+use mortise_service::programs::{Programs as _, ThreadId, Wake};
 use mortise_service::system::{
     Basics, Capability, Group, Notification, PageRange, ServiceId, UnitId,
 };
@@ -157,6 +157,26 @@ impl Basics for Kernel {
     fn peer_wait(&self, peer: Option<ServiceId>, deadline: Instant) -> Result<u32> {
         let Some(ServiceId(index)) = peer else { return Ok(asker().generation()) };
         life::await_up(asker(), index, deadline)
+    }
+
+    #[inline(never)]
+    fn token_wait(&self, token: Token, wanted: Readiness, deadline: Instant) -> Result<()> {
+        let unit = asker().index();
+        if token.unit() != unit || thread::current().watch.home.get() != unit {
+            return Err(Error::PERM);
+        }
+        loop {
+            let seen = Programs.sequence(token).ok_or(Error::STALE)?;
+            if seen.readiness().intersects(wanted) {
+                return Ok(());
+            }
+            watchdog::progress();
+            match Programs.wait(&[(token, seen)], deadline)? {
+                Wake::Woken => {}
+                Wake::Interrupted => return Err(Error::INTR),
+                Wake::TimedOut => return Err(Error::TIMEDOUT),
+            }
+        }
     }
 
     fn heartbeat(&self) {

@@ -1,5 +1,6 @@
 //! One module for each thing that Mortise promises.
 
+mod arrangements;
 mod bench;
 mod build;
 mod busybox;
@@ -46,6 +47,7 @@ pub fn all() -> Vec<Trial> {
         suite("pi", pi::add),
         suite("network", network::add),
         suite("stacks", stacks::add),
+        suite("arrangements", arrangements::add),
         suite("servers", servers::add),
         suite("containers", containers::add),
         suite("scale", scale::add),

@@ -16,7 +16,7 @@ const CASES: &str = "each_stack_shows_only_its_own_nic root_has_no_way_into_anot
     one_wait_spans_both_stacks killing_one_stack_leaves_the_other_alone";
 
 pub fn add(suite: &mut Suite) {
-    let systems = || Arch::ALL.map(|arch| System::example(EXAMPLE, arch));
+    let systems = || Arch::ALL.map(|arch| System::portable_example(EXAMPLE, arch));
     suite.add_on(Set::Full, systems(), "programs_keep_to_their_own", |system| {
         let (folder, program) = (TempDir::new()?, guest::compile("stacks", system.arch)?);
         let run = system.adapted(folder.path(), AGENT)?.run();
@@ -26,8 +26,8 @@ pub fn add(suite: &mut Suite) {
     suite.add_on(Set::Full, systems(), "a_connection_through_a_nic_outlasts_the_other", outlast);
     suite.add(Set::Default, "an_unknown_stack_is_refused", || {
         let folder = TempDir::new()?;
-        let tables = "programs.status.network = 'lab-nic'";
-        let system = System::example(EXAMPLE, Arch::X86_64);
+        let tables = "programs.web.network = 'lab-nic'";
+        let system = System::portable_example(EXAMPLE, Arch::X86_64);
         let check = system.adapted(folder.path(), tables)?.xtask("check");
         check.finish()?.exits(125)?.logs("board.toml:3: `lab-nic` is not a network stack").map(drop)
     });
@@ -37,7 +37,7 @@ pub fn add(suite: &mut Suite) {
 fn outlast(system: &System) -> Result<()> {
     let (port, folder) = (free_port()?, TempDir::new()?);
     let system = system.adapted(folder.path(), "")?;
-    let serve = "while read name; do svcctl kill $name; svcctl list | grep \"^$name \" | cut -d\\  -f3; done";
+    let serve = "while read name; do svcctl kill $name >&2; svcctl list | grep \"^$name \" | cut -d\\  -f3; done";
     let script = format!(
         "nc -ll -p 7 -e sh -c '{serve}' &
         until netstat -ltn | grep -q ':7 '; do sleep 0.1; done; echo ready; cat"

@@ -147,6 +147,11 @@ pub trait Basics {
     /// it is about this unit. At `deadline` it fails with `RESTARTED_UNDELIVERED`.
     fn peer_wait(&self, peer: Option<ServiceId>, deadline: Instant) -> Result<u32>;
 
+    /// Sleeps until one of this unit's tokens is ready for any of `wanted`, or fails with `TIMEDOUT`
+    /// at `deadline`. It is for an application that is coalesced with what it waits for. Another
+    /// unit's token, or a thread that is not the unit's own, gives `PERM`.
+    fn token_wait(&self, token: Token, wanted: Readiness, deadline: Instant) -> Result<()>;
+
     /// Tells the watchdog that the thread's calls are getting on, as any wait for a notification does.
     fn heartbeat(&self);
 
