@@ -1,9 +1,10 @@
-//! Mounting, as far as init needs it: no binds, moves or lazy unmounts.
+//! Mounting, as far as init needs it: no binds, moves or lazy unmounts. A source that is an
+//! absolute path is a disk.
 
 use crate::link::{CX, FS};
 use crate::paths::Path;
 use linux_raw_sys::general::MS_REMOUNT;
-use mortise_interfaces::files::{DISK_KINDS, Lookup, MountFlags, OpenFlags, Unmount};
+use mortise_interfaces::files::{Lookup, MountFlags, OpenFlags, Unmount};
 use mortise_service::{Error, Result};
 
 pub fn mount(source: &[u8], point: &[u8], kind: &[u8], flags: u32, options: &[u8]) -> Result<()> {
@@ -13,8 +14,9 @@ pub fn mount(source: &[u8], point: &[u8], kind: &[u8], flags: u32, options: &[u8
     let point = open(point)?;
     if flags & MS_REMOUNT != 0 {
         FS.remount(CX, point.node()?, restrictions, options)
-    } else if DISK_KINDS.iter().any(|disk| disk.as_bytes() == kind) {
-        FS.mount_disk(CX, point.node()?, source, open(source)?.node()?, restrictions, options)
+    } else if source.starts_with(b"/") {
+        let device = open(source)?;
+        FS.mount_disk(CX, point.node()?, source, kind, device.node()?, restrictions, options)
     } else {
         FS.mount(CX, point.node()?, source, kind, restrictions, options)
     }
