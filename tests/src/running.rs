@@ -3,7 +3,7 @@
 use crate::xtask::{Xtask, tail};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use std::{
-    io::{BufRead, BufReader, Read},
+    io::{BufRead, BufReader, Read, Write},
     process::{Child, Stdio},
     sync::mpsc::{self, Receiver},
     thread::{self, JoinHandle},
@@ -27,7 +27,13 @@ impl Running {
     /// Starts a guest whose input stays open until [`Running::finish`], and waits for its first
     /// line, which must be `ready`.
     pub fn until_ready(xtask: &Xtask) -> Result<Running> {
+        Running::until_ready_after(xtask, "")
+    }
+
+    /// The same for a guest that needs `input` first.
+    pub fn until_ready_after(xtask: &Xtask, input: &str) -> Result<Running> {
         let running = Running::with_input(xtask, Stdio::piped())?;
+        running.say(input)?;
         match running.line(FIRST_LINE_LIMIT) {
             Some(line) if line == "ready" => Ok(running),
             line => {
@@ -69,6 +75,11 @@ impl Running {
             String::from_utf8_lossy(&log).into_owned()
         });
         Ok(Running { xtask, lines, log })
+    }
+
+    /// Adds to the input of a guest that is ready.
+    pub fn say(&self, text: &str) -> Result<()> {
+        Ok(self.xtask.stdin.as_ref().context("it has no input")?.write_all(text.as_bytes())?)
     }
 
     /// The next line of standard output, unless the run ends or stays silent for `limit`.

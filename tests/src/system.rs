@@ -80,6 +80,10 @@ impl System {
         )
     }
 
+    pub fn router() -> System {
+        System::board(Arch::X86_64, "qemu-router".to_owned())
+    }
+
     pub fn linux(arch: Arch) -> System {
         let mut system = System::fast(arch);
         system.options.push("--linux".to_owned());

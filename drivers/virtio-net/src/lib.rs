@@ -22,7 +22,7 @@ use mortise_service::system::{Notification, Register, UnitId};
 use mortise_service::{Context, Error, Mutex, Result, Service, Sink, Source};
 use mortise_virtio::{EVENT_INDEX, Transport};
 use receive::Receiver;
-use ring::{Alarm, Ring};
+use ring::Ring;
 use transmit::Transmitter;
 use zerocopy::{FromBytes, Unalign};
 
@@ -74,9 +74,10 @@ impl Card {
         for (offset, byte) in (0..).zip(&mut address) {
             *byte = cx.register_read(transport.configuration, Register::byte(offset))? as u8;
         }
-        let alarm = Alarm { interrupt: transport.interrupt, events };
-        let inwards = Ring::new(cx, &transport, 0, alarm)?;
-        let transmitter = Mutex::new(Transmitter(Ring::new(cx, &transport, 1, alarm)?));
+        // It is a message, so it stays armed.
+        cx.interrupt_route(transport.interrupt, events, 0)?;
+        let inwards = Ring::new(cx, &transport, 0)?;
+        let transmitter = Mutex::new(Transmitter(Ring::new(cx, &transport, 1)?));
         transport.start(cx)?;
         Ok(Self {
             transport,
@@ -109,7 +110,7 @@ impl Server {
 impl Links for Server {
     fn attach(&self, cx: &Context, client: UnitId) -> Result<Attachment> {
         let events = Notification(cx.share(self.events.0, client)?);
-        // The client's first calls arm the interrupts.
+        // The client's first calls ask for the interrupts.
         cx.notification_signal(self.events)?;
         Ok(Attachment { events, links: self.cards.len().try_into().unwrap_or(u8::MAX) })
     }

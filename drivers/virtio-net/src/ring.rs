@@ -2,7 +2,7 @@
 
 use crate::ledger::{Ledger, SLOTS};
 use mortise_fallible::Vec;
-use mortise_service::system::{Device, Frame, Notification};
+use mortise_service::system::Frame;
 use mortise_service::{Context, PAGE_BYTES, Result, Sink, Source};
 use mortise_virtio::{Completion, Descriptor, Queue, Transport, Writer};
 
@@ -12,28 +12,20 @@ const SLOTS_IN_FRAME: usize = PAGE_BYTES / SLOT_BYTES;
 /// The size of what precedes a packet in its slot. Without offloads it is all zero.
 pub const PREAMBLE_BYTES: usize = 12;
 
-/// How a device wakes the driver's client.
-#[derive(Clone, Copy)]
-pub struct Alarm {
-    pub interrupt: Device,
-    pub events: Notification,
-}
-
 pub struct Ring {
     pub queue: Queue,
     pub ledger: Ledger,
     /// How many completions have been dealt with, modulo 2^16.
     seen: u16,
     frames: Vec<Frame>,
-    alarm: Alarm,
 }
 
 impl Ring {
-    pub fn new(cx: &Context, transport: &Transport, index: u16, alarm: Alarm) -> Result<Self> {
+    pub fn new(cx: &Context, transport: &Transport, index: u16) -> Result<Self> {
         let queue = transport.queue(cx, index, SLOTS)?;
         let frames = transport.buffers(cx, usize::from(SLOTS) / SLOTS_IN_FRAME)?;
         queue.set_heads(cx, &Vec::collect(0..SLOTS)?)?;
-        Ok(Self { queue, ledger: Ledger::new(), seen: 0, frames, alarm })
+        Ok(Self { queue, ledger: Ledger::new(), seen: 0, frames })
     }
 
     fn locate(&self, slot: u16) -> (Frame, usize) {
@@ -83,9 +75,8 @@ impl Ring {
         self.ledger.take_back(completion.head)
     }
 
-    /// Has the next completion raise the alarm, and says whether it has come already.
+    /// Has the next completion cause an interrupt, and says whether it has come already.
     pub fn watch(&self, cx: &Context) -> Result<bool> {
-        cx.interrupt_arm(self.alarm.interrupt, self.alarm.events)?;
         self.queue.interrupt_after(cx, self.seen)?;
         Ok(self.queue.completed(cx)? != self.seen)
     }

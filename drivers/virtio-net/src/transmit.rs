@@ -40,7 +40,7 @@ impl Transmitter {
         Ok(count.into())
     }
 
-    /// Frees `wanted` slots, or as many as it can and has the alarm raised for more.
+    /// Frees `wanted` slots, or as many as it can and asks for an interrupt when there are more.
     fn make_room(&mut self, cx: &Context, wanted: u16) -> Result<u16> {
         let ring = &mut self.0;
         while ring.ledger.free() < wanted {

@@ -19,6 +19,7 @@ mod programs;
 mod recovery;
 mod resources;
 mod root;
+mod router;
 mod scale;
 mod servers;
 mod shell;
@@ -48,6 +49,7 @@ pub fn all() -> Vec<Trial> {
         suite("network", network::add),
         suite("stacks", stacks::add),
         suite("arrangements", arrangements::add),
+        suite("router", router::add),
         suite("servers", servers::add),
         suite("containers", containers::add),
         suite("scale", scale::add),

@@ -2,6 +2,7 @@
 
 use super::{
     probe::{self, Trace},
+    router,
     row::{Row, Setup},
     sample::{Outcome, Sample},
     stream::Stream,
@@ -101,6 +102,11 @@ impl<'a> Guest<'a> {
             if rows.len() > 1 { format!(" and {} more", rows.len() - 1) } else { "".into() };
         eprintln!("bench: {verb} `{}`{others} on {kernel:?}", rows[0].name);
 
+        if let Some(load) = rows[0].setup.load {
+            let run = self.run(kernel, rows[0].setup)?;
+            let sample = router::measure(self.board.machine.arch, run, kernel, method, load);
+            return Ok(vec![sample.map_err(|error| format!("{error:#}"))]);
+        }
         let log = self.scratch.path().join("trace");
         fs::write(&log, "")?;
         let mut run = self.run(kernel, rows[0].setup)?;
@@ -159,6 +165,7 @@ impl<'a> Guest<'a> {
             None if example.is_some() => format!("machine.arch = \"{}\"", self.board.machine.arch),
             Some(mechanism) => format!("mechanisms.{mechanism} = false"),
             None if setup.is_tee => probe_application()?,
+            None if setup.load.is_some() => router::TABLES.into(),
             None => return Ok(board.clone()),
         };
         let is_file = Path::new(board).is_file();
@@ -200,7 +207,9 @@ impl<'a> Guest<'a> {
         let mut copy = |host: &Path, guest: &str| {
             run.arg("--copy").arg([host.as_os_str(), guest.as_ref()].join(&OsString::from(":")));
         };
-        copy(&self.program, "/operations");
+        if setup.load.is_none() {
+            copy(&self.program, "/operations");
+        }
         if setup.is_tee {
             copy(&compile(self.board.machine.arch, "tee", &["-static"])?, "/invoke");
         }

@@ -14,6 +14,7 @@ mod probe;
 mod profile;
 mod report;
 mod results;
+mod router;
 mod row;
 mod sample;
 mod stream;
@@ -48,7 +49,7 @@ pub fn run(options: &Options, bench: &Bench) -> Result<()> {
         "bench makes its own roots and networks; leave out the options for files, disks and NICs"
     );
     let board = Board::load(&options.board, &options.places)?;
-    let mut catalogue = catalogue::rows();
+    let mut catalogue = if router::is_router(&board) { router::rows() } else { catalogue::rows() };
     catalogue.retain(|row| row.setup.is_tee == board.is_secure());
     let has_containers = board.services.iter().any(|service| service.container.is_some());
     catalogue.retain(|row| has_containers || row.group != row::Group::Drivers);

@@ -1,6 +1,6 @@
 //! What a row is: a script for the guest, the system that runs it, and how its figure is read.
 
-use super::stream::Direction;
+use super::{router::Load, stream::Direction};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
@@ -63,6 +63,8 @@ pub struct Setup {
     pub example: Option<&'static str>,
     /// The board is a TEE, which gets the tests' trusted application. Such a board has no other rows.
     pub is_tee: bool,
+    /// The board is a router, through which this passes. Such a board has no other rows.
+    pub load: Option<Load>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -124,7 +126,8 @@ impl Row {
 
     /// Whether its wall time is worth setting beside Linux's.
     pub fn is_timed(&self) -> bool {
-        self.is_work() && self.is_on_linux() && self.setup.stream.is_none() && !self.is_difference
+        let waits_for_host = self.setup.stream.is_some() || self.setup.load.is_some();
+        self.is_work() && self.is_on_linux() && !waits_for_host && !self.is_difference
     }
 
     /// Whether it is a piece of work, which can be profiled.

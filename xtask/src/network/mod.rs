@@ -82,8 +82,8 @@ impl Network {
                 network.add(table.clone(), Socket::User);
             }
         }
-        // Stacks share the NICs out by their places on the bus, which options must not change.
-        if tables.iter().any(|table| table.stack != 0) {
+        // Stacks, and a router's drivers, know NICs by their places, which options must not change.
+        if tables.iter().any(|table| table.stack != 0 || !table.rules.is_empty()) {
             let place = |nic: &Nic| tables.iter().position(|table| table.name == nic.settings.name);
             network.nics.sort_by_key(|nic| place(nic).unwrap_or(tables.len()));
         }

@@ -2,7 +2,8 @@
  * It needs nothing of the guest's kernel, and idle time adds nothing to its count. It assumes that
  * one thread runs all the cores, as under -icount.
  *
- * Arguments: out=FILE, init=ADDRESS (the first program's entry), and stacks=on. It writes lines:
+ * Arguments: out=FILE, init=ADDRESS (the first program's entry), stacks=on, and tally=FILE,
+ * which then holds a `struct tally` for a host that opens and closes windows itself. It writes lines:
  *
  *   boot COUNT                  from the kernel's first instruction in the upper half to init's
  *   next                        the guest has begun a job
@@ -10,12 +11,14 @@
  *   stack COUNT PC RETURN...    a sample in a window, and the instructions that it stands for */
 
 #include "../marks.h"
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #define FIRST_PERIOD 128
 /* After so many samples the period doubles, so a window of any length gives a file of modest size. */
@@ -42,15 +45,16 @@ array *g_byte_array_set_size(array *, unsigned length);
 int qemu_plugin_version = 4;
 
 static FILE *out;
-static uint64_t executed, init_entry, kernel_start, window_start, samples, until_sample;
-static bool wants_stacks, in_kernel, booted, in_window;
+static struct tally { volatile uint64_t executed, in_window; } own_tally, *tally = &own_tally;
+static uint64_t init_entry, kernel_start, window_start, samples, until_sample;
+static bool wants_stacks, in_kernel, booted;
 static array *scratch;
 
 /* QEMU has inline counters too, but in 10.0 they corrupt a guest whose cores share a thread. */
 static void count(unsigned core, void *instructions)
 {
 	(void)core;
-	executed += (uintptr_t)instructions;
+	tally->executed += (uintptr_t)instructions;
 }
 
 static uint64_t frame_pointer(void)
@@ -70,7 +74,7 @@ static uint64_t frame_pointer(void)
 static void sample(unsigned core, void *pc)
 {
 	(void)core;
-	if (!in_window || until_sample-- > 1)
+	if (!tally->in_window || until_sample-- > 1)
 		return;
 	uint64_t period = (uint64_t)FIRST_PERIOD << samples++ / SAMPLES_PER_PERIOD;
 	/* The gap varies, or it could keep step with a loop. */
@@ -91,12 +95,12 @@ static void sample(unsigned core, void *pc)
 static void mark(unsigned core, void *kind)
 {
 	(void)core;
-	in_window = (uintptr_t)kind == MARK_START;
-	if (in_window) {
-		window_start = executed;
+	tally->in_window = (uintptr_t)kind == MARK_START;
+	if (tally->in_window) {
+		window_start = tally->executed;
 		samples = until_sample = 0;
 	} else if ((uintptr_t)kind == MARK_STOP) {
-		fprintf(out, "window %" PRIu64 "\n", executed - window_start);
+		fprintf(out, "window %" PRIu64 "\n", tally->executed - window_start);
 	} else {
 		fputs("next\n", out);
 	}
@@ -123,10 +127,10 @@ static void follow_boot(uint64_t address)
 {
 	if (!in_kernel && address >> 63) {
 		in_kernel = true;
-		kernel_start = executed;
+		kernel_start = tally->executed;
 	} else if (in_kernel && !booted && address == init_entry) {
 		booted = true;
-		fprintf(out, "boot %" PRIu64 "\n", executed - kernel_start);
+		fprintf(out, "boot %" PRIu64 "\n", tally->executed - kernel_start);
 	}
 }
 
@@ -152,10 +156,13 @@ int qemu_plugin_install(uint64_t id, const void *machine, int argc, char **argv)
 	for (int i = 0; i < argc; i++) {
 		if (strncmp(argv[i], "out=", 4) == 0)
 			out = fopen(argv[i] + 4, "w");
+		if (strncmp(argv[i], "tally=", 6) == 0)
+			tally = mmap(NULL, sizeof *tally, PROT_READ | PROT_WRITE, MAP_SHARED,
+				     open(argv[i] + 6, O_RDWR), 0);
 		sscanf(argv[i], "init=%" SCNx64, &init_entry);
 		wants_stacks |= strcmp(argv[i], "stacks=on") == 0;
 	}
 	scratch = g_byte_array_new();
 	qemu_plugin_register_vcpu_tb_trans_cb(id, translate);
-	return !out;
+	return !out || tally == MAP_FAILED;
 }
