@@ -6,7 +6,7 @@
 use crate::clock;
 use crate::device::{Device, Pinned};
 use crate::memory::AddressSpace;
-use crate::sync::SpinLock;
+use crate::sync::SharedLock;
 use crate::thread::wait::{self, Enlisted, Key};
 use crate::thread::{Group, scheduler};
 use crate::unit::{self, Unit};
@@ -66,7 +66,7 @@ struct Slots {
     used: IdSet,
 }
 
-pub struct Table(SpinLock<Slots>);
+pub struct Table(SharedLock<Slots>);
 
 impl Slot {
     fn object(&self) -> Option<Object> {
@@ -75,8 +75,8 @@ impl Slot {
 }
 
 impl Slots {
-    fn get(&mut self, Capability(bits): Capability) -> Option<&mut Slot> {
-        let slot = self.all.get_mut(bits as usize % (1 << INDEX_BITS))?;
+    fn get(&self, Capability(bits): Capability) -> Option<&Slot> {
+        let slot = self.all.get(bits as usize % (1 << INDEX_BITS))?;
         (u64::from(slot.generation) == bits >> 32).then_some(slot)
     }
 
@@ -93,7 +93,7 @@ impl Slots {
 
 impl Table {
     pub const fn new() -> Self {
-        Self(SpinLock::new(Slots { all: Vec::new(), used: IdSet::new(1 << INDEX_BITS) }))
+        Self(SharedLock::new(Slots { all: Vec::new(), used: IdSet::new(1 << INDEX_BITS) }))
     }
 
     pub fn count(&self) -> usize {
@@ -151,12 +151,7 @@ fn table(user: &Unit, capability: Capability) -> Result<&'static Table> {
 }
 
 pub fn lookup(user: &Unit, capability: Capability) -> Result<Object> {
-    table(user, capability)?
-        .0
-        .lock()
-        .get(capability)
-        .and_then(|slot| slot.object())
-        .ok_or(Error::STALE)
+    table(user, capability)?.0.read(|slots| slots.get(capability)?.object()).ok_or(Error::STALE)
 }
 
 pub fn revoke(user: &Unit, capability: Capability) -> Result<()> {

@@ -30,11 +30,17 @@ pub struct Core {
     pub current: AtomicPtr<Thread>,
     /// The [`Root`] of the address space that is loaded.
     loaded: AtomicU64,
+    /// Each is also two switches of domain, or a trap, which the next two leave out.
+    pub domain_calls: Counter,
+    pub process_calls: Counter,
     pub traps: Counter,
     pub domain_switches: Counter,
     pub space_switches: Counter,
     pub thread_switches: Counter,
     pub stack_reuses: Counter,
+    /// How often it has found a spin lock taken, and its threads a service's mutex.
+    pub lock_spins: Counter,
+    pub lock_waits: Counter,
     /// A ready thread should have the core at the next chance.
     pub preempt: AtomicBool,
     /// A hint: it has nothing to run, and nobody has sent it anything yet.
@@ -91,11 +97,15 @@ impl Core {
             index: 0,
             current: AtomicPtr::new(core::ptr::null_mut()),
             loaded: AtomicU64::new(0),
+            domain_calls: Counter::new(),
+            process_calls: Counter::new(),
             traps: Counter::new(),
             domain_switches: Counter::new(),
             space_switches: Counter::new(),
             thread_switches: Counter::new(),
             stack_reuses: Counter::new(),
+            lock_spins: Counter::new(),
+            lock_waits: Counter::new(),
             preempt: AtomicBool::new(false),
             idle: AtomicBool::new(false),
             waiting: AtomicUsize::new(0),

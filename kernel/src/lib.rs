@@ -6,8 +6,8 @@
 //! leaves; every way out loads what is needed.
 //!
 //! Spin locks nest in this order: a unit's lock (pool, capabilities, tokens, objects)
-//! or a device; a wait bucket or a token's queue; a poll list's queue; a thread slot; one run queue; an id set; the heap; one address space;
-//! the free frames. The log's is taken last.
+//! or a device; a wait bucket or a token's queue; a poll list's queue; a thread slot; one run queue; an id set; a core's
+//! shelves; the heap; one address space; the untouched frames; a core's free frames. The log's is taken last.
 
 #![cfg(target_os = "none")]
 #![no_std]

@@ -1,6 +1,6 @@
 //! Running programs, for the service that gives them an ABI.
 
-use crate::call::lease::NOWHERE;
+use crate::call::lease::{self, NOWHERE};
 use crate::memory::paging::Paged;
 use crate::memory::{PhysAddr, frames};
 use crate::sync::Masked;
@@ -87,6 +87,18 @@ impl programs::Programs for Programs {
         };
         arch::interrupts_on();
         exit
+    }
+
+    fn try_read(&self, address: u64, into: &mut [u8]) -> bool {
+        let _masked = Masked::new();
+        // SAFETY: the buffer is borrowed, and any bytes are valid there.
+        unsafe { lease::copy_in_sight(address, into.as_mut_ptr(), address as _, into.len()) }
+    }
+
+    fn try_write(&self, address: u64, from: &[u8]) -> bool {
+        let _masked = Masked::new();
+        // SAFETY: the buffer is borrowed.
+        unsafe { lease::copy_in_sight(address, address as _, from.as_ptr(), from.len()) }
     }
 
     fn take_copy_fault(&self) -> Option<PageFault> {

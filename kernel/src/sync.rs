@@ -1,8 +1,9 @@
-//! Masking interrupts, and the spin lock that the kernel's short sections use.
+//! Masking interrupts, and the spin locks that the kernel's short sections use.
 
 use crate::{arch, cpu};
 use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};
+use spin::RwLock;
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 /// While this lives, the core takes no interrupt, so the thread stays on it unless it sleeps.
@@ -35,8 +36,11 @@ pub struct SpinLock<T>(SpinMutex<T>);
 /// A lock that is held with interrupts masked by other means.
 pub type Held<'a, T> = SpinMutexGuard<'a, T>;
 
-pub struct Guard<'a, T> {
-    held: Held<'a, T>,
+pub type Guard<'a, T> = Masking<Held<'a, T>>;
+
+/// A lock that is held, and the masking that ends after it.
+pub struct Masking<H> {
+    held: H,
     _masked: Masked,
 }
 
@@ -48,17 +52,15 @@ impl<T> SpinLock<T> {
     #[inline]
     pub fn lock(&self) -> Guard<'_, T> {
         let masked = Masked::new();
-        Guard { held: self.lock_masked(&masked), _masked: masked }
+        Masking { held: self.lock_masked(&masked), _masked: masked }
     }
 
     /// Takes the lock, which must be released before interrupts are unmasked.
     #[inline]
     pub fn lock_masked(&self, _: &Masked) -> Held<'_, T> {
-        loop {
-            match self.0.try_lock() {
-                Some(held) => return held,
-                None => cpu::relax(),
-            }
+        match self.0.try_lock() {
+            Some(held) => held,
+            None => contend(|| self.0.try_lock()),
         }
     }
 
@@ -78,16 +80,62 @@ impl<T> SpinLock<T> {
     }
 }
 
-impl<T> Deref for Guard<'_, T> {
-    type Target = T;
+/// A spin lock that readers share.
+pub struct SharedLock<T>(RwLock<T>);
 
-    fn deref(&self) -> &T {
+impl<T> SharedLock<T> {
+    pub const fn new(value: T) -> Self {
+        Self(RwLock::new(value))
+    }
+
+    pub fn lock(&self) -> impl DerefMut<Target = T> {
+        let masked = Masked::new();
+        // This keeps new readers out while those inside leave.
+        let first = || self.0.try_upgradeable_read();
+        let mut next = first().unwrap_or_else(|| contend(first)).try_upgrade();
+        if next.is_err() {
+            arch::core().lock_spins.add(1);
+        }
+        loop {
+            next = match next {
+                Ok(held) => return Masking { held, _masked: masked },
+                Err(waiting) => {
+                    cpu::relax();
+                    waiting.try_upgrade()
+                }
+            };
+        }
+    }
+
+    #[inline]
+    pub fn read<R>(&self, look: impl FnOnce(&T) -> R) -> R {
+        let _masked = Masked::new();
+        look(&self.0.try_read().unwrap_or_else(|| contend(|| self.0.try_read())))
+    }
+}
+
+/// Repeats `attempt`, which has just failed, until it has its lock. Interrupts are masked.
+#[cold]
+fn contend<T>(attempt: impl Fn() -> Option<T>) -> T {
+    arch::core().lock_spins.add(1);
+    loop {
+        cpu::relax();
+        if let Some(held) = attempt() {
+            return held;
+        }
+    }
+}
+
+impl<H: Deref> Deref for Masking<H> {
+    type Target = H::Target;
+
+    fn deref(&self) -> &H::Target {
         &self.held
     }
 }
 
-impl<T> DerefMut for Guard<'_, T> {
-    fn deref_mut(&mut self) -> &mut T {
+impl<H: DerefMut> DerefMut for Masking<H> {
+    fn deref_mut(&mut self) -> &mut H::Target {
         &mut self.held
     }
 }

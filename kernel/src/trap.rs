@@ -68,7 +68,10 @@ pub fn in_unit(cause: Cause, site: Site) -> Next {
         watchdog::tick(site);
     }
     scheduler::preempt_if_asked();
-    call::resume(arch::core(), unit, 0)
+    call::resume(unit, 0, |protection, core| {
+        protection.prepare_if_domain(core);
+        protection.prepare_if_process(core);
+    })
 }
 
 /// A trap out of the kernel, or of a service placed in it. The kernel expects no exception.

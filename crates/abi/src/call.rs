@@ -67,6 +67,11 @@ impl Head {
         (self.0 >> 24) as u8 as usize
     }
 
+    /// The method's place in its interface.
+    pub const fn method(self) -> u8 {
+        (self.0 >> 32) as u8
+    }
+
     /// The interface that the method belongs to.
     pub const fn interface(self) -> u32 {
         (self.0 >> 40) as u32
@@ -143,6 +148,8 @@ pub struct Inbox {
     pub head: Head,
     /// Who made it.
     pub caller: Caller,
+    /// For the callee's own use.
+    pub room: [u64; 2],
     /// Arguments on entry, results on reply.
     pub words: [u64; MAX_WORDS],
     /// Inline slices, now in the callee's memory, and leases.

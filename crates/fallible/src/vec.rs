@@ -162,8 +162,14 @@ impl<T> VecDeque<T> {
     }
 
     /// Appends `item`.
+    #[inline]
     pub fn push_back(&mut self, item: T) -> Result<(), OutOfMemory> {
-        self.reserve(1).map(|()| self.0.push_back(item))
+        if self.0.len() == self.0.capacity() {
+            core::hint::cold_path();
+            self.reserve(1)?;
+        }
+        self.0.push_back(item);
+        Ok(())
     }
 
     /// Removes the first item.

@@ -9,6 +9,9 @@ use syn::{
     Signature, TraitItem, Type, parse_quote,
 };
 
+/// Up to this many, comparing heads is quicker than a table of methods.
+const FEW_METHODS: usize = 4;
+
 /// Who serves the interface.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Callee {
@@ -134,13 +137,13 @@ impl<'a> Method<'a> {
         }
     }
 
-    fn server(&self) -> TokenStream {
+    fn server(&self, pattern: &TokenStream) -> TokenStream {
         let Self { signature: Signature { ident: name, .. }, head, arguments, buffers, .. } = self;
         let take = self.values.take(&quote!(.ok_or(::mortise_service::Error::PROTO)));
         let positions = 0..buffers.len();
         let check = self.fallible.then(|| quote!(?));
         quote! {
-            #head => {
+            #pattern => {
                 let __words = __request.words(#head.inputs());
                 #take
                 #(let #buffers = __request.buffer(#positions)?;)*
@@ -166,8 +169,12 @@ pub fn expand(callee: Callee, item: ItemTrait) -> Result<TokenStream> {
     let (name, id) = (&item.ident, interface_id(&item.ident));
     let heads = (0..u8::MAX).zip(&methods).map(|(index, method)| method.head(index));
     let clients = methods.iter().map(|method| method.client(callee));
-    let servers = methods.iter().map(Method::server);
     let outlines = methods.iter().filter(|_| callee == Callee::Service).map(Method::outline);
+    let is_small = methods.len() <= FEW_METHODS;
+    let key = if is_small { quote!(__head) } else { quote!(__head.method()) };
+    let servers = (0..u8::MAX).zip(&methods).map(|(index, method @ Method { head, .. })| {
+        method.server(&if is_small { quote!(#head) } else { quote!(#index if __head == #head) })
+    });
     let parents: Vec<_> = item.supertraits.iter().collect();
     let mut shared = item.clone();
     let client = match callee {
@@ -223,11 +230,14 @@ pub fn expand(callee: Callee, item: ItemTrait) -> Result<TokenStream> {
                     cx: &::mortise_service::Context,
                     __request: glue::Request<'_>,
                 ) -> ::mortise_service::Result<()> {
-                    match __request.method() {
+                    let __head = __request.method();
+                    #(if __head.interface() != __ID
+                        && <dyn #parents as glue::Dispatch<S>>::serves(__head.interface())
+                    {
+                        return <dyn #parents as glue::Dispatch<S>>::dispatch(__server, cx, __request);
+                    })*
+                    match #key {
                         #(#servers)*
-                        #(head if <dyn #parents as glue::Dispatch<S>>::serves(head.interface()) => {
-                            <dyn #parents as glue::Dispatch<S>>::dispatch(__server, cx, __request)
-                        })*
                         _ => Err(::mortise_service::Error::NOSYS),
                     }
                 }

@@ -1,10 +1,12 @@
 //! A heap that gives back what it no longer needs. The kernel uses it too.
 //!
 //! A large block is a run of its [`Area`]. Others are carved from arenas, which are such runs too
-//! and go back once they are empty.
+//! and go back once they are empty. Small blocks that were freed lately lie on shelves, of which
+//! each core has its own, so that cores seldom meet at the heap's lock.
 
 use crate::area::{Area, Backing, STEP_BYTES};
 use core::alloc::Layout;
+use core::ops::DerefMut;
 use core::ptr::NonNull;
 use talc::DefaultBinning;
 use talc::base::Talc;
@@ -52,9 +54,21 @@ impl Shelf {
     #[inline(always)]
     fn pop(&mut self) -> Option<*mut u8> {
         self.count = self.count.checked_sub(1)?;
-        // SAFETY: `free` stored the link, in a block that nothing else uses.
+        // SAFETY: `push` stored the link, in a block that nothing else uses.
         let next = unsafe { self.first.cast::<*mut u8>().read() };
         Some(core::mem::replace(&mut self.first, next))
+    }
+
+    /// Keeps `block`, which is free and of this shelf's size, if there is room.
+    #[inline(always)]
+    unsafe fn push(&mut self, block: *mut u8) -> bool {
+        let has_room = self.count < KEPT_BLOCKS;
+        if has_room {
+            self.count += 1;
+            // SAFETY: the block is free, and large and aligned enough for a link.
+            unsafe { block.cast::<*mut u8>().write(core::mem::replace(&mut self.first, block)) }
+        }
+        has_room
     }
 }
 
@@ -74,39 +88,90 @@ fn layout_of(class: usize) -> Layout {
     unsafe { Layout::from_size_align_unchecked((class + 1) * GRAIN_BYTES, GRAIN_BYTES) }
 }
 
-/// An allocator, without a lock.
-pub struct Heap {
-    shelves: [Shelf; CLASSES],
-    talc: Talc<Emptied, DefaultBinning>,
-    area: Area,
+/// A shelf for each small size.
+#[repr(align(64))]
+pub struct Shelves([Shelf; CLASSES]);
+
+// SAFETY: they point into memory that belongs to the heap, not to a thread.
+unsafe impl Send for Shelves {}
+
+impl Shelves {
+    /// With nothing on them.
+    pub const EMPTY: Self = Self([Shelf { first: core::ptr::null_mut(), count: 0 }; CLASSES]);
 }
 
-// SAFETY: the shelves point into memory that belongs to the heap, not to a thread.
-unsafe impl Send for Heap {}
+/// A heap and its shelves, behind their locks. Shelves are locked before the heap.
+pub trait Allocator: Backing + Sized {
+    /// How many sets of shelves there are.
+    const LANES: usize;
 
-impl Heap {
-    /// A heap with no memory yet.
-    pub const EMPTY: Self = Self {
-        shelves: [Shelf { first: core::ptr::null_mut(), count: 0 }; CLASSES],
-        talc: Talc::new(Emptied(None)),
-        area: Area::EMPTY,
-    };
+    /// The set that the caller is the likeliest to have to itself.
+    fn lane(&self) -> usize;
+
+    /// Locks a set of shelves.
+    fn shelves(&self, lane: usize) -> impl DerefMut<Target = Shelves>;
+
+    /// Locks the heap.
+    fn heap(&self) -> impl DerefMut<Target = Heap>;
 
     /// Allocates, or returns null.
     ///
     /// # Safety
     ///
-    /// The layout's size is not zero. `backing` is the same each time, and what it maps is the
-    /// heap's alone.
+    /// The layout's size is not zero, and what the backing maps is the heap's alone.
     #[inline]
-    pub unsafe fn allocate(&mut self, layout: Layout, backing: &impl Backing) -> *mut u8 {
+    unsafe fn allocate(&self, layout: Layout) -> *mut u8 {
         let (class, layout) = classify(layout);
-        match class.and_then(|class| self.shelves[class].pop()) {
+        match class.and_then(|class| self.shelves(self.lane()).0[class].pop()) {
             Some(block) => block,
             // SAFETY: the caller's promises are the ones needed.
-            None => unsafe { self.carve(layout, backing) },
+            None => unsafe { self.heap().carve(layout, self) },
         }
     }
+
+    /// Frees a block.
+    ///
+    /// # Safety
+    ///
+    /// This allocated `block` with `layout`.
+    #[inline]
+    unsafe fn free(&self, block: *mut u8, layout: Layout) {
+        let (class, layout) = classify(layout);
+        // SAFETY: the block is free, and of that class.
+        let shelve = |class: usize| unsafe { self.shelves(self.lane()).0[class].push(block) };
+        // SAFETY: the caller's promise is the one needed.
+        if !class.is_some_and(shelve) && unsafe { self.heap().merge(block, layout, self) } {
+            shrink(self);
+        }
+    }
+}
+
+/// Clears the shelves, whose blocks keep arenas in use, and unmaps what is idle.
+#[cold]
+fn shrink<A: Allocator>(allocator: &A) {
+    for lane in 0..A::LANES {
+        for (class, shelf) in allocator.shelves(lane).0.iter_mut().enumerate() {
+            while let Some(block) = shelf.pop() {
+                // SAFETY: blocks of that layout are on this shelf.
+                unsafe { allocator.heap().merge(block, layout_of(class), allocator) };
+            }
+        }
+    }
+    allocator.heap().area.trim(allocator);
+}
+
+/// Where all blocks come from.
+pub struct Heap {
+    talc: Talc<Emptied, DefaultBinning>,
+    area: Area,
+}
+
+// SAFETY: it points into memory that belongs to the heap, not to a thread.
+unsafe impl Send for Heap {}
+
+impl Heap {
+    /// A heap with no memory yet.
+    pub const EMPTY: Self = Self { talc: Talc::new(Emptied(None)), area: Area::EMPTY };
 
     #[inline(never)]
     unsafe fn carve(&mut self, layout: Layout, backing: &impl Backing) -> *mut u8 {
@@ -115,7 +180,7 @@ impl Heap {
         } else if layout.size() >= STEP_BYTES {
             self.take(layout.size(), backing)
         } else {
-            // SAFETY: as in `allocate`.
+            // SAFETY: as in `Allocator::allocate`.
             unsafe {
                 self.talc.try_allocate(layout).or_else(|| {
                     let arena = self.take(ARENA_BYTES, backing)?;
@@ -132,59 +197,16 @@ impl Heap {
         NonNull::new(self.area.take(bytes, backing)? as *mut u8)
     }
 
-    /// Frees a block.
-    ///
-    /// # Safety
-    ///
-    /// This heap allocated `block` with `layout` and `backing`.
-    #[inline]
-    pub unsafe fn free(&mut self, block: *mut u8, layout: Layout, backing: &impl Backing) {
-        let (class, layout) = classify(layout);
-        match class.map(|class| &mut self.shelves[class]).filter(|it| it.count < KEPT_BLOCKS) {
-            Some(shelf) => {
-                shelf.count += 1;
-                // SAFETY: the block is free, and large and aligned enough for a link.
-                unsafe {
-                    block.cast::<*mut u8>().write(core::mem::replace(&mut shelf.first, block))
-                }
-            }
-            // SAFETY: the caller's promise is the one needed.
-            None => unsafe { self.merge(block, layout, backing) },
-        }
-    }
-
+    /// Frees a block, and says whether too much is idle now.
     #[inline(never)]
-    unsafe fn merge(&mut self, block: *mut u8, layout: Layout, backing: &impl Backing) {
+    unsafe fn merge(&mut self, block: *mut u8, layout: Layout, backing: &impl Backing) -> bool {
         let run = if layout.size() >= STEP_BYTES {
             Some((block as u64, layout.size()))
         } else {
-            // SAFETY: as in `free`.
-            unsafe { self.uncarve(block, layout) }
+            // SAFETY: as in `Allocator::free`.
+            unsafe { self.talc.deallocate(block, layout) };
+            self.talc.source.0.take()
         };
-        if run.is_some_and(|(address, bytes)| self.area.give_back(address, bytes, backing)) {
-            self.shrink(backing);
-        }
-    }
-
-    /// Frees a block of an arena, and returns the arena if that has become empty.
-    #[inline]
-    unsafe fn uncarve(&mut self, block: *mut u8, layout: Layout) -> Option<(u64, usize)> {
-        // SAFETY: the caller's promise is the one needed.
-        unsafe { self.talc.deallocate(block, layout) };
-        self.talc.source.0.take()
-    }
-
-    /// Clears the shelves, whose blocks keep arenas in use, and unmaps what is idle.
-    #[cold]
-    fn shrink(&mut self, backing: &impl Backing) {
-        for class in 0..CLASSES {
-            while let Some(block) = self.shelves[class].pop() {
-                // SAFETY: blocks of that layout are on this shelf.
-                if let Some((address, bytes)) = unsafe { self.uncarve(block, layout_of(class)) } {
-                    self.area.give_back(address, bytes, backing);
-                }
-            }
-        }
-        self.area.trim(backing);
+        run.is_some_and(|(address, bytes)| self.area.give_back(address, bytes, backing))
     }
 }

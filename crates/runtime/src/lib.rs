@@ -11,7 +11,9 @@ pub mod placement;
 pub mod unit;
 
 #[cfg(all(target_os = "none", target_arch = "aarch64"))]
-core::arch::global_asm!(include_str!("bytes.s"));
+core::arch::global_asm!(include_str!("bytes-aarch64.s"));
+#[cfg(all(target_os = "none", target_arch = "x86_64"))]
+core::arch::global_asm!(include_str!("bytes-x86_64.s"));
 
 /// Completes a unit whose services `mortise_service::unit!` has wired up. The argument is
 /// `Domain` or `Process`.

@@ -1,18 +1,19 @@
 //! What a unit outside the kernel needs to run, whichever its placement.
 
 use crate::area::Backing;
-use crate::heap::Heap;
+use crate::heap::{Allocator, Heap, Shelves};
 use crate::placement::{self, Placement};
 use core::alloc::{GlobalAlloc, Layout};
 use core::fmt::Write;
 use core::marker::PhantomData;
-use core::ops::Range;
+use core::ops::{DerefMut, Range};
 use core::panic::PanicInfo;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 use mortise_abi::call::{Descriptor, Facts, Head, TokenCell};
 use mortise_abi::layout::{
-    HEAP_OFFSET, MAX_TOKENS, OBJECTS_OFFSET, PAGE_BYTES, STACK_SPACING, TOKENS_OFFSET, UNIT_BYTES,
+    HEAP_OFFSET, MAX_CORES, MAX_TOKENS, OBJECTS_OFFSET, PAGE_BYTES, STACK_SPACING, TOKENS_OFFSET,
+    UNIT_BYTES,
 };
 use mortise_service::glue::{Link, Request, Transport, Unit};
 use mortise_service::system::{Basics, Memory, PageRange};
@@ -20,8 +21,15 @@ use mortise_service::{AddressToken, Context, Error, Identity, Instant, Mutex, Sh
 
 pub use mortise_abi::call::Inbox;
 
+/// Each core has a stack bound to it, so a set of shelves goes with each of the first few stacks.
+const LANES: usize = 2 * MAX_CORES;
+
 /// The runtime of a unit, and its global allocator.
-pub struct Runtime<P>(Mutex<Heap>, PhantomData<P>);
+pub struct Runtime<P> {
+    shelves: [Mutex<Shelves>; LANES],
+    heap: Mutex<Heap>,
+    placement: PhantomData<P>,
+}
 
 struct Kernel<P>(PhantomData<P>);
 
@@ -84,7 +92,11 @@ impl<P: Placement> Runtime<P> {
     /// A runtime with an empty heap.
     #[expect(clippy::new_without_default, reason = "only a static holds one")]
     pub const fn new() -> Self {
-        Self(Mutex::new(Heap::EMPTY), PhantomData)
+        Self {
+            shelves: [const { Mutex::new(Shelves::EMPTY) }; LANES],
+            heap: Mutex::new(Heap::EMPTY),
+            placement: PhantomData,
+        }
     }
 
     /// Serves one call with `unit`, and replies.
@@ -95,8 +107,9 @@ impl<P: Placement> Runtime<P> {
     #[inline(always)]
     pub unsafe fn serve(inbox: *mut Inbox, unit: Unit) -> ! {
         // SAFETY: the kernel fills an inbox in as `Request` needs it.
-        let (caller, request) = unsafe { ((*inbox).caller, Request::new(inbox)) };
-        P::reply(Error::to_status(unit(&Context::new(Self::SYSTEM, caller), request)))
+        let (cx, request) =
+            unsafe { (Context::in_inbox(inbox, Self::SYSTEM), Request::new(inbox)) };
+        P::reply(Error::to_status(unit(cx, request)))
     }
 
     /// Reports a panic, which ends the unit.
@@ -113,43 +126,62 @@ impl<P: Placement> Runtime<P> {
     }
 
     /// The allocator is given no context, so it finds the inbox at the top of the stack.
-    fn context() -> Context {
+    #[inline]
+    fn context(&self) -> &Context {
         let top = (placement::stack_pointer() | (STACK_SPACING - 1)) + 1;
-        // SAFETY: all of a unit's code runs below an inbox, whose caller is never written.
-        Context::new(Self::SYSTEM, unsafe { (*(top as *const Inbox).sub(1)).caller })
+        // SAFETY: all of a unit's code runs below an inbox, whose context `serve` has completed.
+        unsafe { &*(&raw const (*(top as *const Inbox).sub(1)).caller).cast() }
     }
 }
 
-impl<P: Placement> Backing for Kernel<P> {
+impl<P: Placement> Backing for Runtime<P> {
     #[inline]
     fn bounds(&self) -> Range<u64> {
         in_slot::<u8>(HEAP_OFFSET) as u64..in_slot::<u8>(OBJECTS_OFFSET) as u64
     }
 
     fn map(&self, Range { start, end }: Range<u64>) -> bool {
-        Runtime::<P>::SYSTEM.heap_map(PageRange { start, end }).is_ok()
+        Self::SYSTEM.heap_map(PageRange { start, end }).is_ok()
     }
 
     fn unmap(&self, Range { start, end }: Range<u64>) {
         // It refuses only what is not the heap's.
-        let _ = Runtime::<P>::SYSTEM.heap_unmap(PageRange { start, end });
+        let _ = Self::SYSTEM.heap_unmap(PageRange { start, end });
     }
 
     fn machine_bytes(&self) -> usize {
-        Runtime::<P>::SYSTEM.frame_counts().total as usize * PAGE_BYTES
+        Self::SYSTEM.frame_counts().total as usize * PAGE_BYTES
     }
 }
 
-// SAFETY: `Heap` is a correct allocator, and the mutex serialises it.
+impl<P: Placement> Allocator for Runtime<P> {
+    const LANES: usize = LANES;
+
+    #[inline]
+    fn lane(&self) -> usize {
+        (placement::stack_pointer() / STACK_SPACING) as usize % LANES
+    }
+
+    #[inline]
+    fn shelves(&self, lane: usize) -> impl DerefMut<Target = Shelves> {
+        self.shelves[lane].lock(self.context())
+    }
+
+    #[inline]
+    fn heap(&self) -> impl DerefMut<Target = Heap> {
+        self.heap.lock(self.context())
+    }
+}
+
+// SAFETY: `Heap` is a correct allocator, and the mutexes serialise it.
 unsafe impl<P: Placement> GlobalAlloc for Runtime<P> {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        let cx = Self::context();
         // SAFETY: nothing else in the unit uses the heap's part of its slot.
-        unsafe { self.0.lock(&cx).allocate(layout, &Kernel::<P>(PhantomData)) }
+        unsafe { self.allocate(layout) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: `alloc` got the block from this heap.
-        unsafe { self.0.lock(&Self::context()).free(block, layout, &Kernel::<P>(PhantomData)) }
+        unsafe { self.free(block, layout) }
     }
 }

@@ -1,13 +1,13 @@
 //! The heap, on memory of the host's whose mapping is only recorded.
 
 use mortise_runtime::area::{Backing, STEP_BYTES};
-use mortise_runtime::heap::Heap;
+use mortise_runtime::heap::{Allocator, Heap, Shelves};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use std::alloc::Layout;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
-use std::ops::Range;
+use std::ops::{DerefMut, Range};
 
 const AREA_BYTES: usize = 8 << 20;
 /// A machine on which eight steps may be idle.
@@ -17,6 +17,26 @@ const POISON: u8 = 0xdb;
 struct Memory {
     bytes: Vec<u8>,
     mapped: RefCell<BTreeSet<u64>>,
+    heap: RefCell<Heap>,
+    shelves: [RefCell<Shelves>; Self::LANES],
+    uses: Cell<usize>,
+}
+
+impl Allocator for Memory {
+    const LANES: usize = 2;
+
+    /// So blocks are freed in other lanes than they came from.
+    fn lane(&self) -> usize {
+        self.uses.replace(self.uses.get() + 1) / 7 % Self::LANES
+    }
+
+    fn shelves(&self, lane: usize) -> impl DerefMut<Target = Shelves> {
+        self.shelves[lane].borrow_mut()
+    }
+
+    fn heap(&self) -> impl DerefMut<Target = Heap> {
+        self.heap.borrow_mut()
+    }
 }
 
 fn pieces(range: Range<u64>) -> impl Iterator<Item = u64> {
@@ -60,18 +80,24 @@ proptest! {
     fn blocks_keep_their_bytes_and_memory_goes_back(
         steps in prop::collection::vec((layouts(), prop::option::weighted(0.3, any::<usize>())), 0..900),
     ) {
-        let memory = Memory { bytes: vec![0; AREA_BYTES + STEP_BYTES], mapped: RefCell::default() };
-        let (mut heap, mut live) = (Box::new(Heap::EMPTY), Vec::<(*mut u8, Layout, u8)>::new());
-        let free = |heap: &mut Heap, (block, layout, mark): (*mut u8, Layout, u8)| {
+        let memory = Memory {
+            bytes: vec![0; AREA_BYTES + STEP_BYTES],
+            mapped: RefCell::default(),
+            heap: RefCell::new(Heap::EMPTY),
+            shelves: [const { RefCell::new(Shelves::EMPTY) }; Memory::LANES],
+            uses: Cell::new(0),
+        };
+        let mut live = Vec::<(*mut u8, Layout, u8)>::new();
+        let free = |(block, layout, mark): (*mut u8, Layout, u8)| {
             // SAFETY: the block is this heap's, and was filled when it was allocated.
             unsafe {
                 assert!(std::slice::from_raw_parts(block, layout.size()) == vec![mark; layout.size()]);
-                heap.free(block, layout, &memory);
+                memory.free(block, layout);
             }
         };
         for (mark, (layout, victim)) in (0..POISON).cycle().zip(steps) {
-            // SAFETY: the size is not zero, and the memory is the same each time.
-            let block = unsafe { heap.allocate(layout, &memory) };
+            // SAFETY: the size is not zero.
+            let block = unsafe { memory.allocate(layout) };
             if !block.is_null() {
                 let (start, end) = (block as u64, block as u64 + layout.size() as u64);
                 let mut touched = pieces(start & !(STEP_BYTES as u64 - 1)..end);
@@ -82,10 +108,10 @@ proptest! {
                 live.push((block, layout, mark));
             }
             if let Some(index) = victim.and_then(|victim| victim.checked_rem(live.len())) {
-                free(&mut heap, live.swap_remove(index));
+                free(live.swap_remove(index));
             }
         }
-        live.into_iter().for_each(|block| free(&mut heap, block));
+        live.into_iter().for_each(free);
         // What may be idle, the first arena, and those that the shelves hold on to.
         prop_assert!(memory.mapped.borrow().len() <= 8 + 3 + 12, "{:?}", memory.mapped.borrow().len());
     }

@@ -3,14 +3,17 @@
 use crate::system::{Frame, System};
 use crate::{Caller, Error, Instant, Peer, Readiness, Remote, Result, Short, Sink, Source, Token};
 use core::fmt::{self, Write};
+use core::mem::offset_of;
 use core::time::Duration;
-use mortise_abi::call::origin;
+use mortise_abi::call::{Inbox, origin};
+use zerocopy::IntoBytes;
 
 /// The longest line of the system log.
 const LOG_LINE_BYTES: usize = 240;
 
 /// The current call: who made it, and the way to the kernel, to which it dereferences.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub struct Context {
     /// Who is calling. Between coalesced services it stays what it was on entry to the unit.
     pub caller: Caller,
@@ -22,6 +25,25 @@ impl Context {
     #[inline]
     pub const fn new(system: &'static dyn System, caller: Caller) -> Self {
         Self { caller, system }
+    }
+
+    /// The context of the call in `inbox`, which is completed where it lies.
+    ///
+    /// # Safety
+    ///
+    /// The inbox has its caller, which nothing writes for `'a`.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub unsafe fn in_inbox<'a>(inbox: *mut Inbox, system: &'static dyn System) -> &'a Self {
+        const {
+            assert!(offset_of!(Inbox, caller) + size_of::<Self>() == offset_of!(Inbox, words));
+        }
+        // SAFETY: a context is a caller, and a reference for which the inbox has room after it.
+        unsafe {
+            let context = inbox.byte_add(offset_of!(Inbox, caller)).cast::<Self>();
+            (&raw mut (*context).system).write(system);
+            &*context
+        }
     }
 
     /// Copies as many bytes as the shorter range has, and returns how many. The count is smaller
@@ -55,6 +77,16 @@ impl Context {
     ) -> Result<()> {
         let from = from.into();
         if self.copy(to, from) == from.len() { Ok(()) } else { Err(Error::FAULT) }
+    }
+
+    /// Copies as [`Context::copy`] does from up to [`MAX_READ_FRAMES`](crate::system::MAX_READ_FRAMES)
+    /// `frames` that this service holds, one after the other. It starts `skipped` bytes into the first.
+    #[inline]
+    pub fn read_frames(&self, into: Sink<'_>, frames: &[Frame], skipped: usize) -> usize {
+        match frames {
+            &[only] => self.copy(into, Source::frame(only).skip(skipped)),
+            _ => self.system.frames_read(frames.as_bytes().into(), skipped, into),
+        }
     }
 
     /// Removes every mapping of `frames`, which this service holds, and renames them, so that a

@@ -213,7 +213,7 @@ impl<'a> Request<'a> {
     }
 
     #[doc(hidden)]
-    #[inline]
+    #[inline(always)]
     pub fn buffer<B: Received<'a>>(&self, position: usize) -> Result<B> {
         assert!(position < self.head().buffers());
         // SAFETY: `new`'s caller vouched for the descriptors that the head counts.

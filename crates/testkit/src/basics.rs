@@ -28,6 +28,7 @@ impl Transport for Machine {
         let mut inbox = Inbox {
             head,
             caller: cx.caller,
+            room: [0; 2],
             words: [0; MAX_WORDS],
             buffers: [Descriptor::default(); MAX_BUFFERS],
         };

@@ -1,7 +1,7 @@
 //! The kernel's record of a call that a thread is serving.
 
 use super::Message;
-use super::lease::{self, Lease, Patience};
+use super::lease::{self, Lease, Lender, Patience};
 use crate::cpu::Core;
 use crate::unit::{self, Unit};
 use core::cell::Cell;
@@ -14,10 +14,16 @@ use mortise_service::{Error, Result};
 /// The least that a call is left of a stack which an earlier call of its chain is using.
 const REENTRY_ROOM: u64 = STACK_BYTES * 3 / 4;
 
+/// A lease for reading that is no longer than this costs less to copy twice than the callee's
+/// request for it would.
+const SHORT_BYTES: u64 = 256;
+
 pub struct Frame {
     pub unit: &'static Unit,
     /// The kernel's view of the call's inbox. Null in a thread's outermost frame.
     pub inbox: *mut Inbox,
+    /// The inbox, as the unit sees it.
+    pub inbox_address: u64,
     /// The lowest address of the unit's stack, as the unit sees it.
     pub stack_bottom: u64,
     /// What to add to an address in that stack to reach it from the kernel.
@@ -40,6 +46,7 @@ impl Frame {
         Self {
             unit: unit::kernel(),
             inbox,
+            inbox_address: 0,
             stack_bottom: 0,
             stack_alias: 0,
             left_at: Cell::new(0),
@@ -51,21 +58,16 @@ impl Frame {
 
     /// For calls to `unit` on `stack`, with the inbox at its top.
     pub fn on(unit: &'static Unit, stack: Range<u64>, stack_alias: u64) -> Self {
-        let inbox = (stack.end - size_of::<Inbox>() as u64).wrapping_add(stack_alias) as *mut Inbox;
+        let inbox_address = stack.end - size_of::<Inbox>() as u64;
+        let inbox = inbox_address.wrapping_add(stack_alias) as *mut Inbox;
         let blank = Self::in_kernel(inbox, core::ptr::null());
-        Self { unit, stack_bottom: stack.start, stack_alias, ..blank }
+        Self { unit, inbox_address, stack_bottom: stack.start, stack_alias, ..blank }
     }
 
     /// Where every thread starts.
     pub fn outermost() -> &'static Self {
         static OUTERMOST: Frame = Frame::in_kernel(core::ptr::null_mut(), core::ptr::null());
         &OUTERMOST
-    }
-
-    /// The inbox, as the unit sees it.
-    #[inline]
-    pub fn inbox_address(&self) -> u64 {
-        (self.inbox as u64).wrapping_sub(self.stack_alias)
     }
 
     /// The kernel's view of a call's words or descriptors, if they are on the unit's stack. They
@@ -87,32 +89,48 @@ impl Frame {
 
     /// Checks the buffers of a call from the thread's innermost frame, and describes them to the
     /// callee. Inline ones are copied to the top of `room`, in the callee's addresses, and where they
-    /// start is returned.
+    /// start is returned. So are the kernel's short sources, for which `room` grows downward.
     ///
     /// # Safety
     ///
     /// The message has as many descriptors as its head counts, which is in range. The inbox and
     /// `room` are this thread's to write, and interrupts are masked.
     #[inline(always)]
-    pub unsafe fn admit(&self, core: &Core, message: Message, mut room: Range<u64>) -> Result<u64> {
-        let thread = core.thread();
-        for position in 0..message.head.buffers() {
+    pub unsafe fn admit(
+        &self,
+        core: &Core,
+        lender: Lender,
+        message: Message,
+        mut room: Range<u64>,
+    ) -> Result<u64> {
+        let (thread, count) = (core.thread(), message.head.buffers());
+        // SAFETY: the caller vouches for the inbox.
+        let shown = unsafe { (&raw mut (*self.inbox).buffers).cast::<Descriptor>() };
+        for (position, kept) in self.leases.iter().enumerate().take(count) {
             // SAFETY: the caller vouches for the array. It is read once, in case it is changing.
-            let given = unsafe { message.buffers.add(position).read_volatile() };
-            let mut lease = Lease::resolve(thread, thread.frame(), given).ok_or(Error::FAULT)?;
-            let mut shown =
-                Descriptor { origin: origin::LEASE + position as u32, address: 0, ..given };
-            if given.usage == usage::INLINE {
+            let given = unsafe { lender.read(message.buffers.add(position)) };
+            let lease = Lease::resolve(thread, lender, given).ok_or(Error::FAULT)?;
+            let (origin, address) = if given.usage == usage::INLINE {
                 room.end = self.take_in(core, lease, &room)?;
-                (shown.origin, shown.address, lease) = (origin::OWN, room.end, Lease::NONE);
-            }
-            // SAFETY: the caller vouches for the inbox and the count.
-            unsafe {
-                self.leases.get_unchecked(position).set(lease);
-                (&raw mut (*self.inbox).buffers).cast::<Descriptor>().add(position).write(shown);
-            }
+                kept.set(Lease::NONE);
+                (origin::OWN, room.end)
+            } else if lender == Lender::Kernel
+                && given.usage == usage::READ
+                && (1..=SHORT_BYTES).contains(&given.length)
+                // SAFETY: the kernel's unit has a whole stack for its call, of which `room` is little.
+                && unsafe { lease.try_read(core, (room.end - given.length).wrapping_add(self.stack_alias)) }
+            {
+                room = room.start - given.length..room.end - given.length;
+                kept.set(Lease::NONE);
+                (origin::OWN, room.end)
+            } else {
+                kept.set(lease);
+                (origin::LEASE + position as u32, 0)
+            };
+            // SAFETY: an inbox has a descriptor for each lease.
+            unsafe { shown.add(position).write(Descriptor { origin, address, ..given }) };
         }
-        self.lent.set(message.head.buffers());
+        self.lent.set(count);
         Ok(room.end)
     }
 

@@ -14,7 +14,7 @@ use crate::unit::{self, Protection};
 use mortise_abi::call::{Descriptor, origin, usage};
 use mortise_abi::layout::{STACK_BYTES, UNIT_BYTES};
 use mortise_service::programs::PageFault;
-use mortise_service::system::{Permissions, Space};
+use mortise_service::system::{Frame as Name, Permissions, Space};
 
 /// How much is copied with interrupts masked.
 const BURST_BYTES: u64 = 16 << 10;
@@ -36,6 +36,26 @@ enum Place {
     Frames(u16),
 }
 
+/// What is known of the unit that describes a range.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lender {
+    Kernel,
+    Any,
+}
+
+impl Lender {
+    /// Reads a descriptor of the lender's once, though it may be changing.
+    ///
+    /// # Safety
+    ///
+    /// The kernel can read there.
+    #[inline(always)]
+    pub unsafe fn read(self, descriptor: *const Descriptor) -> Descriptor {
+        // SAFETY: the caller vouches for the address, and the kernel's own do not change.
+        unsafe { if self == Self::Kernel { descriptor.read() } else { descriptor.read_volatile() } }
+    }
+}
+
 /// A range that its describer had the authority to name.
 #[derive(Clone, Copy)]
 pub struct Lease {
@@ -55,24 +75,25 @@ impl Lease {
         Self { place: Place::Kernel, usage, address, length, seen_from: ANYWHERE }
     }
 
-    /// Checks what the unit of `frame`, which `thread` is inside, has described.
+    /// Checks what the innermost unit of `thread` has described.
     #[inline(always)]
-    pub fn resolve(thread: &Thread, frame: &Frame, descriptor: Descriptor) -> Option<Self> {
+    pub fn resolve(thread: &Thread, lender: Lender, descriptor: Descriptor) -> Option<Self> {
         let Descriptor { usage, origin, address, length } = descriptor;
-        let unit = frame.unit;
+        let (frame, unit) = (thread.frame(), thread.frame().unit);
+        let is_kernel = lender == Lender::Kernel || unit.is_kernel();
         let at = |place, seen_from| Some(Self { place, usage, address, length, seen_from });
         let within = |start: u64, size, root| {
             if fits(address.wrapping_sub(start), length, size) { root } else { NOWHERE }
         };
         if origin == origin::OWN {
-            if unit.is_kernel() {
+            if is_kernel {
                 at(Place::Kernel, ANYWHERE)
             } else if fits(address.wrapping_sub(frame.stack_bottom), length, STACK_BYTES) {
                 Some(Self::kernel(usage, address.wrapping_add(frame.stack_alias), length))
             } else {
                 at(Place::Unit(unit.index().into()), within(unit.base(), UNIT_BYTES, unit.root()))
             }
-        } else if origin == origin::PROGRAM && unit.is_kernel() {
+        } else if origin == origin::PROGRAM && is_kernel {
             at(Place::Program, within(0, Space::END, thread.root.get()))
         } else if origin == origin::FRAME && fits(address % PAGE, length, PAGE) {
             at(Place::Frames(unit.index().into()), NOWHERE)
@@ -81,6 +102,18 @@ impl Lease {
             let is_part = lent.usage == usage && fits(address, length, lent.length);
             is_part.then_some(Self { address: address.wrapping_add(lent.address), length, ..lent })
         }
+    }
+
+    /// Copies all of it to the kernel's `buffer` if the core can see it, and says whether it did.
+    ///
+    /// # Safety
+    ///
+    /// The buffer has room, and is the caller's to write. Interrupts are masked.
+    #[inline(always)]
+    pub unsafe fn try_read(&self, core: &Core, buffer: u64) -> bool {
+        // SAFETY: as in `copy`.
+        self.is_seen_by(core)
+            && unsafe { arch::try_copy(buffer as _, self.address as _, self.length as usize) }
     }
 
     #[inline(always)]
@@ -130,9 +163,9 @@ impl Lease {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn fits(offset: u64, length: u64, size: u64) -> bool {
-    offset.checked_add(length).is_some_and(|end| end <= size)
+    size.checked_sub(length).is_some_and(|last| offset <= last)
 }
 
 enum Located {
@@ -160,14 +193,125 @@ impl Drop for Located {
 }
 
 /// Copies between two ranges that the thread's innermost unit has described, as [`copy`] does.
-#[inline(always)]
-pub fn transfer(core: &Core, to: Descriptor, from: Descriptor, patience: Patience) -> usize {
-    let thread = core.thread();
-    let resolve = |descriptor| Lease::resolve(thread, thread.frame(), descriptor);
+#[inline(never)]
+pub fn transfer(core: &Core, to: &Descriptor, from: &Descriptor) -> usize {
+    let resolve = |&descriptor| Lease::resolve(core.thread(), Lender::Any, descriptor);
     match (resolve(to), resolve(from)) {
-        (Some(to), Some(from)) => copy(core, to, from, patience),
+        (Some(to), Some(from)) => {
+            load_program_for(core, &to, &from);
+            copy(core, to, from, Patience::Preemptible)
+        }
         _ => 0,
     }
+}
+
+/// The fast path of [`transfer`], for the domain or the process of `frame` when it has just entered
+/// the kernel: between a lease that the core can see, and the unit's own memory or a frame of its.
+/// It gives `None` for the general path to take over.
+#[inline(always)]
+pub fn transfer_in_sight(
+    core: &Core,
+    frame: &Frame,
+    to: Descriptor,
+    from: Descriptor,
+) -> Option<usize> {
+    match (to.usage, from.usage) {
+        (usage::WRITE, usage::READ) if to.origin < origin::OWN => {
+            with_both(core, frame, to, from, |lent, own| (lent, own))
+        }
+        (usage::WRITE, usage::READ) => with_both(core, frame, from, to, |lent, own| (own, lent)),
+        _ => None,
+    }
+}
+
+/// Its body, for either direction. `order` sorts the two addresses into target and source.
+#[inline(always)]
+fn with_both(
+    core: &Core,
+    frame: &Frame,
+    lent: Descriptor,
+    own: Descriptor,
+    order: impl FnOnce(*mut u8, *mut u8) -> (*mut u8, *mut u8),
+) -> Option<usize> {
+    let lease = frame.lease(lent.origin as usize).filter(|lease| lease.usage == lent.usage)?;
+    let count = lent.length.min(own.length);
+    if count > BURST_BYTES || !fits(lent.address, lent.length, lease.length) {
+        return None;
+    }
+    let start = lease.address.wrapping_add(lent.address) as *mut u8;
+    let copy = |own| {
+        let (to, from) = order(start, own);
+        // SAFETY: as in `copy`, or the unit's side is a pinned frame.
+        unsafe { arch::try_copy(to, from, count as usize) }.then_some(count as usize)
+    };
+    match own.origin {
+        _ if !lease.is_seen_by(core) => None,
+        origin::OWN if own.address.wrapping_sub(frame.unit.base()) <= UNIT_BYTES - BURST_BYTES => {
+            copy(own.address as *mut u8)
+        }
+        origin::FRAME if own.address % PAGE + count <= PAGE => {
+            let pinned = frames::share_held_by(PhysAddr(own.address), frame.unit.index()).ok()?;
+            let copied = copy(arch::reach(pinned, 0, &Masked::new()));
+            frames::release(pinned.page());
+            copied
+        }
+        _ => None,
+    }
+}
+
+/// Copies `count` bytes between a buffer of the kernel's and the `program`'s address that is one of
+/// `to` and `from`, if that can be done at one go.
+///
+/// # Safety
+///
+/// The other address is that of such a buffer. Interrupts are masked.
+#[inline(always)]
+pub unsafe fn copy_in_sight(program: u64, to: *mut u8, from: *const u8, count: usize) -> bool {
+    let core = arch::core();
+    count as u64 <= BURST_BYTES
+        && program <= Space::END - count as u64
+        && core.thread().root.get() == core.loaded()
+        // SAFETY: the caller vouches for one side, and the other is the thread's own program's.
+        && unsafe { arch::try_copy(to, from, count) }
+}
+
+/// Loads the address space of the thread's program if either lease is there, and if from a domain
+/// it would be the thread's next anyway.
+#[inline(always)]
+fn load_program_for(core: &Core, to: &Lease, from: &Lease) {
+    let thread = core.thread();
+    let root = thread.root.get();
+    if root != core.loaded()
+        && (to.seen_from == root || from.seen_from == root)
+        && let Protection::Domain { cover: None, .. } = thread.frame().unit.protection()
+        && let Some(space) = &*thread.space.borrow()
+    {
+        core.load(space.root());
+    }
+}
+
+/// Copies to `into` from the `frames` that the thread's innermost unit holds, but for their first
+/// `skipped` bytes, which are less than a page. Interrupts are let in between pages.
+pub fn gather(into: Descriptor, frames: &[Name], mut skipped: u64) -> usize {
+    let (masked, thread) = (Masked::new(), arch::core().thread());
+    let Some(into) = Lease::resolve(thread, Lender::Any, into) else { return 0 };
+    let (place, mut done) = (Place::Frames(thread.frame().unit.index().into()), 0);
+    for frame in frames {
+        let address = u64::from(frame.number()) * PAGE + skipped % PAGE;
+        let length = (PAGE - skipped % PAGE).min(into.length - done);
+        let from = Lease { place, usage: usage::READ, address, length, seen_from: NOWHERE };
+        let to = Lease { address: into.address.wrapping_add(done), length, ..into };
+        let copied = match to.usage == usage::WRITE && burst(&to, &from, 0, length, &masked) {
+            true => length,
+            false => copy(arch::core(), to, from, Patience::Atomic) as u64,
+        };
+        (done, skipped) = (done + copied, 0);
+        if copied < length || done == into.length {
+            break;
+        }
+        arch::admit_interrupts();
+    }
+    done as usize
 }
 
 /// Whether a copy may let interrupts in between its steps.
@@ -191,7 +335,12 @@ pub fn copy(core: &Core, to: Lease, from: Lease, patience: Patience) -> usize {
         && to.is_seen_by(core)
         && from.is_seen_by(core)
         && unsafe { arch::try_copy(to.address as _, from.address as _, total as usize) };
-    if at_one_go { total as usize } else { copy_in_steps(core.thread(), &to, &from, patience) }
+    if at_one_go {
+        return total as usize;
+    }
+    core::hint::cold_path();
+    // Copies, so that the leases can live in registers until here.
+    copy_in_steps(core.thread(), &Lease { ..to }, &Lease { ..from }, patience)
 }
 
 #[inline(never)]
@@ -202,7 +351,7 @@ fn copy_in_steps(thread: &Thread, to: &Lease, from: &Lease, patience: Patience) 
     while done < total {
         let masked = Masked::new();
         let mut count = (total - done).min(BURST_BYTES);
-        if done < walk_until || !burst(thread, to, from, done, count, &masked) {
+        if done < walk_until || !burst(to, from, done, count, &masked) {
             walk_until = if done < walk_until { walk_until } else { done + count };
             count = count.min(from.step(done)).min(to.step(done));
             let Some(source) = from.locate(thread, done, Permissions::READ) else { break };
@@ -223,22 +372,9 @@ fn copy_in_steps(thread: &Thread, to: &Lease, from: &Lease, patience: Patience) 
 
 /// Tries to copy `count` bytes, from `offset` on, at one go. If it fails, some may have been copied.
 #[inline(always)]
-fn burst(
-    thread: &Thread,
-    to: &Lease,
-    from: &Lease,
-    offset: u64,
-    count: u64,
-    masked: &Masked,
-) -> bool {
+fn burst(to: &Lease, from: &Lease, offset: u64, count: u64, masked: &Masked) -> bool {
     let core = arch::core();
-    // From a domain, the thread's next address space is its program's anyway.
-    if let Protection::Domain { cover: None, .. } = thread.frame().unit.protection()
-        && let Some(space) = &*thread.space.borrow()
-        && [to.seen_from, from.seen_from].contains(&space.root().bits())
-    {
-        core.load(space.root());
-    }
+    load_program_for(core, to, from);
     let (Some(target), Some(source)) = (to.view(core, offset), from.view(core, offset)) else {
         return false;
     };

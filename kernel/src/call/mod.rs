@@ -20,7 +20,7 @@ use crate::thread::Thread;
 use crate::unit::{self, Protection, Unit};
 use crate::{arch, requests};
 use core::mem::MaybeUninit;
-use lease::Patience;
+use lease::Lender;
 use mortise_abi::call::{
     Caller, Descriptor, Head, Inbox, KERNEL_ENDPOINT, MAX_BUFFERS, MAX_INLINE_BYTES, MAX_WORDS,
     usage,
@@ -35,9 +35,11 @@ unsafe extern "Rust" {
     safe static MORTISE_KERNEL_UNIT: mortise_service::glue::Unit;
 }
 
-/// The bits of a head that are clear if it has under 4 buffers, and under 32 words each way.
-const BULKY: u64 = 0xe0e0_fc00;
-/// The same, for no buffers.
+/// The bits of a head that are clear if it is for a service, and has under 4 buffers and under 32
+/// words each way.
+const BULKY: u64 = 0xe0e0_fce0;
+/// The same, for at most one buffer, and for none.
+const BULKY_BUT_ONE: u64 = BULKY | 0xfe00;
 const BULKY_OR_LENDING: u64 = BULKY | 0xff00;
 
 const FEW_WORDS: usize = 4;
@@ -57,11 +59,12 @@ impl Next {
 
 /// Prepares the core to go back into `unit` with `status`. Interrupts stay masked from here on.
 #[inline(always)]
-pub fn resume(core: &Core, unit: &Unit, status: u16) -> Next {
+pub fn resume(unit: &Unit, status: u16, prepare: impl FnOnce(&Protection, &Core)) -> Next {
     if unit.is_dead() {
+        core::hint::cold_path();
         return Next::UNWIND;
     }
-    unit.protection().prepare(core);
+    prepare(unit.protection(), arch::core());
     Next(status.into())
 }
 
@@ -75,16 +78,19 @@ pub struct Message {
 
 /// Most messages are a few words, for which anything but a plain loop costs more than it saves.
 #[inline(always)]
-unsafe fn copy_words(to: *mut u64, from: *const u64, mut count: usize) {
-    if count > FEW_WORDS {
-        // SAFETY: the caller vouches for both arrays.
-        return unsafe { arch::copy_bytes(to.cast(), from.cast(), count * 8) };
-    }
-    while count > 0 {
-        count -= 1;
-        // SAFETY: the caller vouches for both arrays. A hostile process may be writing to its
-        // own, and volatile accesses keep that from mattering.
-        unsafe { to.add(count).write_volatile(from.add(count).read_volatile()) };
+unsafe fn copy_words(to: *mut u64, from: *const u64, count: usize) {
+    // SAFETY: the caller vouches for both arrays. A hostile process may be writing to its own, and
+    // volatile accesses keep that from mattering.
+    unsafe {
+        for at in 0..FEW_WORDS {
+            if at == count {
+                return;
+            }
+            to.add(at).write_volatile(from.add(at).read_volatile());
+        }
+        if count > FEW_WORDS {
+            arch::copy_words(to.add(FEW_WORDS), from.add(FEW_WORDS), count - FEW_WORDS);
+        }
     }
 }
 
@@ -116,29 +122,18 @@ impl Message {
     }
 }
 
-/// Runs `message` in `frame`, from the stack pointer `sp`. Interrupts are masked on entry and on
-/// return, maybe on another core.
+/// Runs `message`, from the call `outer`, in `frame` with the stack pointer `sp`. Interrupts are
+/// masked on entry and on return, maybe on another core.
 #[inline(always)]
-unsafe fn deliver(core: &Core, frame: &Frame, message: Message, sp: u64) -> u16 {
-    let thread = core.thread();
-    let outer = thread.frame();
-    frame.outer.set(outer);
+unsafe fn deliver(core: &Core, outer: &Frame, frame: &Frame, message: Message, sp: u64) -> u16 {
+    let (thread, callee, inbox) = (core.thread(), frame.unit, frame.inbox_address);
     // SAFETY: the stack is this thread's until it is given back, and the outer frame is restored.
     unsafe {
         message.post(frame.inbox, thread, outer.unit);
+        frame.outer.set(outer);
         thread.set_frame(frame);
-        let protection = frame.unit.protection();
-        protection.prepare(core);
-        let (entry, inbox) = (frame.unit.entry(), frame.inbox_address());
-        let status = match protection {
-            Protection::Domain { domain, .. } => arch::enter_domain(domain, entry, inbox, sp),
-            _ => arch::enter_process(entry, inbox, sp),
-        };
-        // The callee has had every register, and what it cannot touch is quicker to find again.
-        let (core, thread) = (arch::core(), arch::core().thread());
-        let frame = thread.frame();
-        thread.set_frame(&*frame.outer.get());
-        frame.unit.protection().count_crossing(core);
+        let status = callee.enter(core, inbox, sp);
+        thread.set_frame(outer);
         message.collect(frame.inbox, status);
         status
     }
@@ -146,12 +141,18 @@ unsafe fn deliver(core: &Core, frame: &Frame, message: Message, sp: u64) -> u16 
 
 /// The same for a message that may have buffers.
 #[inline(always)]
-unsafe fn lend_and_deliver(core: &Core, frame: &Frame, message: Message) -> u16 {
-    let top = frame.inbox_address();
+unsafe fn lend_and_deliver(
+    core: &Core,
+    outer: &Frame,
+    frame: &Frame,
+    message: Message,
+    lender: Lender,
+) -> u16 {
+    let top = frame.inbox_address;
     // SAFETY: the caller vouches for the message. A stack has room for the most inline bytes.
     unsafe {
-        match frame.admit(core, message, top - MAX_INLINE_BYTES as u64..top) {
-            Ok(sp) => deliver(core, frame, message, sp & !15),
+        match frame.admit(core, lender, message, top - MAX_INLINE_BYTES as u64..top) {
+            Ok(sp) => deliver(core, outer, frame, message, sp & !15),
             Err(error) => error.status(),
         }
     }
@@ -159,69 +160,85 @@ unsafe fn lend_and_deliver(core: &Core, frame: &Frame, message: Message) -> u16 
 
 /// The fast path, to a running unit whose stack for this core is free, for a message that has none
 /// of the head's `bulky` bits. It checks all that before it changes anything, and gives `None` for
-/// the general path to take over.
+/// the general path to take over. Only the kernel's unit lends buffers this way.
 #[inline(always)]
-unsafe fn call_fast(core: &Core, message: Message, bulky: u64) -> Option<u16> {
+unsafe fn call_fast(core: &Core, outer: &Frame, message: Message, bulky: u64) -> Option<u16> {
     if message.head.0 & bulky != 0 {
         return None;
     }
-    let callee = core.thread().frame().unit.endpoint(message.head.endpoint())?;
+    let callee = outer.unit.endpoint(message.head.endpoint())?;
     let stack = callee.pool.take_spare(core)?;
     // SAFETY: the caller vouches for the message, and `bulky` has bounded the counts.
     let status = unsafe {
-        if bulky == BULKY {
-            lend_and_deliver(core, &stack.frame, message)
+        if bulky != BULKY_OR_LENDING {
+            lend_and_deliver(core, outer, &stack.frame, message, Lender::Kernel)
         } else {
             stack.frame.lent.set(0);
-            deliver(core, &stack.frame, message, stack.frame.inbox_address())
+            deliver(core, outer, &stack.frame, message, stack.frame.inbox_address)
         }
     };
     stack.frame.unit.pool.put(arch::core(), stack);
     Some(status)
 }
 
-/// A call by a domain or a process, through its gate or trap. Interrupts are masked.
+/// Serves a call by the domain or the process of `frame`. Interrupts are masked.
 #[inline(always)]
-unsafe fn from_unit(head: Head, words: u64, buffers: u64, sp: u64, count: impl Fn(&Core)) -> Next {
-    let core = arch::core();
-    count(core);
-    let frame = core.thread().frame();
-    frame.left_at.set(sp);
-    let status = match frame.on_stack(words) {
-        Some(words) if head == TRANSFER => transfer(core, words, buffers),
-        // SAFETY: the words are on the caller's stack, with room for any message.
-        Some(words) => unsafe {
-            call_fast(core, Message { head, words, buffers: core::ptr::null() }, BULKY_OR_LENDING)
-                .unwrap_or_else(|| from_unit_slow(head, words, buffers))
-        },
-        None => Error::FAULT.status(),
+unsafe fn from_unit(core: &Core, frame: &Frame, head: Head, words: u64, buffers: u64) -> u16 {
+    let Some(words) = frame.on_stack(words) else {
+        core::hint::cold_path();
+        return Error::FAULT.status();
     };
-    resume(arch::core(), frame.unit, status)
+    let message = Message { head, words, buffers: core::ptr::null() };
+    // SAFETY: the words are on the caller's stack, with room for any message.
+    match unsafe { call_fast(core, frame, message, BULKY_OR_LENDING) } {
+        Some(status) => status,
+        None if head == TRANSFER => transfer(core, words, buffers),
+        None => from_unit_slow(head, words, buffers),
+    }
 }
 
 /// Where the call gate leads.
 pub unsafe extern "C" fn from_domain(head: Head, words: u64, buffers: u64, sp: u64) -> Next {
+    let core = arch::core();
+    let frame = core.thread().frame();
+    core.domain_switches.add(2);
+    frame.left_at.set(sp);
     // SAFETY: only the gate comes here.
-    unsafe { from_unit(head, words, buffers, sp, |core| core.domain_switches.add(2)) }
+    let status = unsafe { from_unit(core, frame, head, words, buffers) };
+    resume(frame.unit, status, Protection::prepare_if_domain)
 }
 
 /// Where a process's trap leads.
 pub unsafe extern "C" fn from_process(head: Head, words: u64, buffers: u64, sp: u64) -> Next {
+    let core = arch::core();
+    let frame = core.thread().frame();
+    core.traps.add(1);
+    frame.left_at.set(sp);
     // SAFETY: only the trap comes here.
-    unsafe { from_unit(head, words, buffers, sp, |core| core.traps.add(1)) }
+    let status = unsafe { from_unit(core, frame, head, words, buffers) };
+    resume(frame.unit, status, Protection::prepare_if_process)
 }
 
 /// The commonest request, served where it lies.
 #[inline(never)]
 fn transfer(core: &Core, count: *mut u64, buffers: u64) -> u16 {
-    let buffers = core.thread().frame().on_stack::<Descriptor>(buffers);
-    let Some(buffers) = buffers else { return Error::FAULT.status() };
-    // SAFETY: both are on the caller's stack, with room for any message. Each is read once.
+    let frame = core.thread().frame();
+    let Some(buffers) = frame.on_stack::<Descriptor>(buffers) else { return Error::FAULT.status() };
+    // SAFETY: both are on the caller's stack, with room for any message.
     unsafe {
         let (to, from) = (buffers.read_volatile(), buffers.add(1).read_volatile());
-        count.write_volatile(lease::transfer(core, to, from, Patience::Preemptible) as u64);
+        let copied = lease::transfer_in_sight(core, frame, to, from);
+        count.write_volatile(copied.unwrap_or_else(|| transfer_slow(buffers)) as u64);
     }
     0
+}
+
+/// It reads the descriptors afresh, so that the fast path need not keep them.
+#[inline(never)]
+unsafe fn transfer_slow(buffers: *const Descriptor) -> usize {
+    // SAFETY: the caller vouches for both.
+    let (to, from) = unsafe { (buffers.read_volatile(), buffers.add(1).read_volatile()) };
+    lease::transfer(arch::core(), &to, &from)
 }
 
 #[inline(never)]
@@ -244,17 +261,27 @@ fn from_unit_slow(head: Head, words: *mut u64, buffers: u64) -> u16 {
 ///
 /// # Safety
 ///
-/// As for `Transport::call`.
-#[inline]
-pub unsafe fn from_kernel(message: Message, identity: mortise_service::Identity) -> u16 {
-    let masked = Masked::new();
+/// As for `Transport::call`. Interrupts are on, as they are wherever a service runs.
+#[inline(always)]
+pub unsafe fn from_kernel(message: Message, identity: &mortise_service::Identity) -> u16 {
+    arch::interrupts_off();
     let core = arch::core();
-    core.thread().identity.set(identity);
+    let thread = core.thread();
+    thread.identity.set(*identity);
     // SAFETY: the caller vouches for the message.
     unsafe {
-        let fast = call_fast(core, message, BULKY);
-        drop(masked);
-        fast.unwrap_or_else(|| Error::to_status(call_general(crate::thread::current(), message)))
+        let fast = match message.head.buffers() {
+            0 => call_fast(core, thread.frame(), message, BULKY_OR_LENDING),
+            // The commonest count has a copy of its own, without the loop.
+            1 => call_fast(core, thread.frame(), message, BULKY_BUT_ONE),
+            _ => call_fast(core, thread.frame(), message, BULKY),
+        };
+        arch::interrupts_on();
+        fast.unwrap_or_else(|| {
+            core::hint::cold_path();
+            let Message { head, words, buffers } = message;
+            Error::to_status(call_general(thread, Message { head, words, buffers }))
+        })
     }
 }
 
@@ -303,7 +330,9 @@ pub unsafe fn call_unit(thread: &Thread, callee: &'static Unit, message: Message
     }
     let _masked = Masked::new();
     // SAFETY: the caller vouches for the message, and each frame below is this thread's alone.
-    let run = |frame: &Frame| unsafe { lend_and_deliver(arch::core(), frame, message) };
+    let run = |frame: &Frame| unsafe {
+        lend_and_deliver(arch::core(), thread.frame(), frame, message, Lender::Any)
+    };
     let is_alive = !callee.is_dead();
     let stack = match is_alive.then(|| callee.pool.take_spare(arch::core())).flatten() {
         Some(spare) => spare,
@@ -336,7 +365,7 @@ unsafe fn call_kernel_unit(thread: &Thread, message: Message) -> Result<()> {
     unsafe {
         message.post(frame.inbox, thread, outer.unit);
         let masked = Masked::new();
-        frame.admit(arch::core(), message, room.start as u64..room.end as u64)?;
+        frame.admit(arch::core(), Lender::Any, message, room.start as u64..room.end as u64)?;
         drop(masked);
         thread.set_frame(&frame);
         let cx = Context::new(&requests::Kernel, (*frame.inbox).caller);

@@ -161,7 +161,8 @@ impl Pool {
 
     #[inline]
     fn spare(&self, core: &Core) -> &AtomicPtr<Stack> {
-        &self.spares[core.index % MAX_CORES]
+        // SAFETY: no core has a higher index.
+        unsafe { self.spares.get_unchecked(core.index) }
     }
 
     /// The core's spare. The caller has seen the unit alive since it masked interrupts.

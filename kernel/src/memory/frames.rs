@@ -4,7 +4,7 @@
 //! mapping flushes it from every TLB before releasing the reference.
 
 use super::account::{self, Payer};
-use super::free::{self, Batch, FREE};
+use super::free::{self, Batch};
 use super::{PAGE, PhysAddr};
 use crate::arch;
 use crate::sync::Masked;
@@ -104,13 +104,12 @@ pub fn init(ram: &[Range<u64>], image: Range<u64>) {
     // Two references for good, so that it is never freed and never anybody's own.
     word(zero).store(kind_bits(Kind::System) | 2, Relaxed);
 
-    let mut free = FREE.lock();
     let limit = arch::direct_map_end().0.min(end);
     for bound in [PAGE..reserved.start, reserved.end..limit, limit..end] {
         let parts = ram.iter().map(|range| range.start.max(bound.start)..range.end.min(bound.end));
-        parts.filter(|part| !part.is_empty()).for_each(|part| free.add(part));
+        parts.filter(|part| !part.is_empty()).for_each(free::add);
     }
-    free.add_image((reserved.end - reserved.start) / PAGE);
+    free::add_image((reserved.end - reserved.start) / PAGE);
 }
 
 pub fn overlaps_ram(range: Range<u64>) -> bool {
@@ -163,9 +162,7 @@ fn begin_use(frame: PhysAddr, state: u64) -> Frame {
 #[inline]
 pub fn allocate_dirty(kind: Kind, payer: Payer) -> Result<(PhysAddr, bool)> {
     account::charge(payer.account())?;
-    let mut free = FREE.lock();
-    let found = if payer == Payer::System || free.spare() > 0 { free.take(kind) } else { None };
-    drop(free);
+    let found = if payer == Payer::System || free::spare() > 0 { free::take(kind) } else { None };
     let Some((frame, is_zeroed)) = found else {
         account::credit(payer.account());
         return Err(Error::NOMEM);
@@ -192,7 +189,7 @@ pub fn allocate_for(kind: Kind, payer: Payer) -> Result<PhysAddr> {
 
 /// The first of a run of zeroed frames in the direct map, each with one reference.
 pub fn set_aside(bytes: u64) -> Result<PhysAddr> {
-    let start = FREE.lock().take_run(bytes).ok_or(Error::NOMEM)?;
+    let start = free::take_run(bytes).ok_or(Error::NOMEM)?;
     for frame in (0..bytes).step_by(PAGE as usize).map(|offset| start + offset) {
         begin_use(frame, kind_bits(Kind::System) | 1);
         // SAFETY: the frame is new, so nothing else uses it.
@@ -222,11 +219,12 @@ pub unsafe fn initialise(frame: PhysAddr, original: PhysAddr, masked: &Masked) {
 /// Has `unit` hold as many blank frames as `names` has room for and programs may have. It returns
 /// how many.
 pub fn hold_blanks(unit: u8, names: &mut [Frame]) -> usize {
-    let mut free = FREE.lock();
-    let (spare, state) = (free.spare() as usize, kind_bits(Kind::Blank) | holder_bits(unit) | 1);
-    let name =
-        |name: &mut Frame| free.take(Kind::Blank).map(|(frame, _)| *name = begin_use(frame, state));
-    names.iter_mut().take(spare).map_while(name).count()
+    let (state, mut count) = (kind_bits(Kind::Blank) | holder_bits(unit) | 1, 0);
+    free::take_blanks(free::spare().min(names.len() as u64), |frame| {
+        names[count] = begin_use(frame, state);
+        count += 1;
+    });
+    count
 }
 
 /// Makes a blank frame that `unit` holds a program's, with one reference, and notes that it is on
@@ -238,15 +236,15 @@ pub fn claim(frame: Frame, unit: u8, account: Account, masked: &Masked) -> Optio
     let blank = generation | kind_bits(Kind::Blank) | holder_bits(unit) | 1;
     word.compare_exchange(blank, claimed, AcqRel, Relaxed).ok()?;
     word.store(claimed | note_account(found, account), Relaxed);
-    free::count_claim(masked);
+    free::count(Kind::Program, 1, masked);
     Some(found)
 }
 
 /// Turns a frame of the boot image into a program's, with one reference.
 pub fn adopt(frame: PhysAddr) {
-    let mut free = FREE.lock();
-    free.count(Kind::System, -1);
-    free.count(Kind::Program, 1);
+    let masked = Masked::new();
+    free::count(Kind::System, -1, &masked);
+    free::count(Kind::Program, 1, &masked);
     begin_use(frame, kind_bits(Kind::Program) | 1);
 }
 
@@ -257,9 +255,17 @@ pub fn share(frame: PhysAddr) -> bool {
     word(frame).fetch_add(1, Relaxed) & COUNT == 1
 }
 
-#[inline]
+#[inline(always)]
 pub fn release(frame: PhysAddr) {
-    release_into(frame, &mut Batch::new());
+    #[inline(never)]
+    fn free_one(frame: PhysAddr, state: u64) {
+        put_back(frame, state, &mut Batch::new());
+    }
+
+    let before = word(frame).fetch_sub(1, AcqRel);
+    if before & COUNT == 1 {
+        free_one(frame, before);
+    }
 }
 
 /// Gives up a reference. If it was the last, the frame is free once `batch` has been dropped.
@@ -287,7 +293,7 @@ fn end_charge(frame: PhysAddr, state: u64) {
 /// Frees a table that holds only zeros.
 pub(super) fn release_table(table: PhysAddr) {
     end_charge(table, word(table).load(Relaxed));
-    FREE.lock().put_table(table);
+    free::put_table(table);
 }
 
 /// Notes that the frames which were on the account `from` are on `to`.
@@ -316,7 +322,7 @@ pub fn hold(frame: PhysAddr, unit: u8) -> Frame {
 }
 
 /// Changes the word of a frame that a service named, if `change` accepts it.
-#[inline]
+#[inline(always)]
 fn update(frame: PhysAddr, change: impl Fn(u64) -> Option<u64>) -> Result<PhysAddr> {
     let word = try_word(frame).ok_or(Error::STALE)?;
     word.try_update(AcqRel, Acquire, change).map(|_| frame).map_err(|_| Error::STALE)
@@ -348,7 +354,7 @@ pub fn share_held(frame: Frame) -> Result<PhysAddr> {
 }
 
 /// Adds a reference to a frame that `unit` holds.
-#[inline]
+#[inline(always)]
 pub fn share_held_by(frame: PhysAddr, unit: u8) -> Result<PhysAddr> {
     let held = holder_bits(unit) | kind_bits(Kind::Program);
     update(frame, |state| (state & (HOLDER | KIND) == held).then_some(state + 1))
@@ -402,5 +408,5 @@ pub fn let_go_all(unit: u8) {
 }
 
 pub fn counts() -> FrameCounts {
-    FREE.lock().counts()
+    free::counts()
 }

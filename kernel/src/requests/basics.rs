@@ -1,7 +1,7 @@
 //! Requests that every service may make.
 
 use super::{Kernel, asker, fetch, group, notification, text};
-use crate::call::lease::{self, Patience};
+use crate::call::lease;
 use crate::capability::{self, Object};
 use crate::sync::Masked;
 use crate::thread;
@@ -32,7 +32,7 @@ fn lock_key(word: Source<'_>) -> Key {
 impl Basics for Kernel {
     fn transfer(&self, to: Sink<'_>, from: Source<'_>) -> usize {
         let _masked = Masked::new();
-        lease::transfer(arch::core(), to.descriptor(), from.descriptor(), Patience::Preemptible)
+        lease::transfer(arch::core(), &to.descriptor(), &from.descriptor())
     }
 
     fn now(&self) -> Instant {
@@ -64,6 +64,9 @@ impl Basics for Kernel {
 
     #[inline(never)]
     fn lock_wait(&self, word: Source<'_>, seen: u32) {
+        let masked = Masked::new();
+        arch::core().lock_waits.add(1);
+        drop(masked);
         let is_still_held = || fetch(word, &mut [0; 4]) == seen.to_ne_bytes() && !asker().is_dead();
         watchdog::wait_for_lock(
             asker(),

@@ -1,10 +1,11 @@
 //! Requests about frames and address spaces.
 
 use super::{Kernel, asker, fetch, store};
+use crate::call::lease;
 use crate::capability::{self, Object};
 use crate::memory::account::{self, Payer};
 use crate::memory::frames::{self, Kind};
-use crate::memory::free::FREE;
+use crate::memory::free;
 use crate::memory::{AddressSpace, PAGE, PhysAddr, paging, read_only};
 use crate::sync::SpinLock;
 use crate::thread::scheduler;
@@ -16,7 +17,9 @@ use mortise_fallible::{Arc, Vec};
 use mortise_image::Grants;
 use mortise_service::programs::PageFault;
 use mortise_service::system::{Account, Balance, Frame, FrameCounts, MAX_MAPPED_FRAMES, Memory};
-use mortise_service::system::{PageRange, Permissions, Resident, Rule, Sharing, Space};
+use mortise_service::system::{
+    MAX_READ_FRAMES, PageRange, Permissions, Resident, Rule, Sharing, Space,
+};
 use mortise_service::{AddressToken, Error, Result, Sink, Source};
 use zerocopy::IntoBytes;
 
@@ -85,6 +88,12 @@ impl Memory for Kernel {
         frames::let_go(frame, asker().index())
     }
 
+    #[inline(never)]
+    fn frames_read(&self, frames: Source<'_>, skipped: usize, into: Sink<'_>) -> usize {
+        let mut names = [Frame::NONE; MAX_READ_FRAMES];
+        lease::gather(into.descriptor(), fetch_names(frames, &mut names), skipped as u64)
+    }
+
     /// There is no map from frames to their mappings, so it sweeps every space. A fork or a copy
     /// in progress can slip past a sweep, so it repeats until the holder's is the only reference.
     #[inline(never)]
@@ -136,7 +145,7 @@ impl Memory for Kernel {
     }
 
     fn frames_reserve(&self, frames: u64) -> Result<()> {
-        pager().map(|_| FREE.lock().set_reserve(frames))
+        pager().map(|_| free::set_reserve(frames))
     }
 
     fn pcache_new(&self, core: usize) -> Result<AddressToken> {

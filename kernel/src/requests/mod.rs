@@ -10,7 +10,7 @@ mod supervision;
 pub use memory::{set_root_archive, space};
 
 use crate::arch;
-use crate::call::lease::{self, Lease, Patience};
+use crate::call::lease::{self, Lease, Lender, Patience};
 use crate::call::{self, Message};
 use crate::capability::{self, Notification, Object};
 use crate::sync::Masked;
@@ -37,7 +37,7 @@ impl Transport for Kernel {
         identity: &Identity,
     ) -> u16 {
         // SAFETY: the contract is the same.
-        unsafe { call::from_kernel(Message { head, words, buffers }, *identity) }
+        unsafe { call::from_kernel(Message { head, words, buffers }, identity) }
     }
 
     #[inline]
@@ -81,7 +81,7 @@ fn asker() -> &'static Unit {
 #[inline(never)]
 fn exchange(own: Lease, named: Descriptor) -> usize {
     let (_masked, core) = (Masked::new(), arch::core());
-    let Some(named) = Lease::resolve(core.thread(), core.thread().frame(), named) else { return 0 };
+    let Some(named) = Lease::resolve(core.thread(), Lender::Any, named) else { return 0 };
     let (to, from) = if own.usage == usage::WRITE { (own, named) } else { (named, own) };
     lease::copy(core, to, from, Patience::Atomic)
 }

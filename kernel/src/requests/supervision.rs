@@ -110,6 +110,8 @@ impl Supervision for Kernel {
         authorise()?;
         let sum = |count: fn(&Unit) -> usize| unit::all().iter().map(count).sum::<usize>() as u64;
         let times = || cpu::online().iter().map(thread::scheduler::core_time);
+        let domain_calls = cpu::total(|core| &core.domain_calls);
+        let process_calls = cpu::total(|core| &core.process_calls);
         Ok(Statistics {
             frames: frames::counts(),
             threads: thread::count() as u64,
@@ -120,8 +122,11 @@ impl Supervision for Kernel {
             stack_waits: sum(|unit| unit.pool.census().waits),
             capabilities: sum(|unit| unit.capabilities.count()),
             tokens: sum(|unit| unit.tokens.count() + unit.objects.count()),
-            traps: cpu::total(|core| &core.traps),
-            domain_switches: cpu::total(|core| &core.domain_switches),
+            calls: domain_calls + process_calls,
+            traps: cpu::total(|core| &core.traps) + process_calls,
+            domain_switches: cpu::total(|core| &core.domain_switches) + 2 * domain_calls,
+            lock_spins: cpu::total(|core| &core.lock_spins),
+            lock_waits: cpu::total(|core| &core.lock_waits),
             space_switches: cpu::total(|core| &core.space_switches),
             thread_switches: cpu::total(|core| &core.thread_switches),
             time_ns: times().map(|time| (time.user + time.system).as_nanos() as u64).sum(),

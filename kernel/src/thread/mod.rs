@@ -15,7 +15,7 @@ use crate::call::Frame;
 use crate::memory::AddressSpace;
 use crate::memory::account::Payer;
 use crate::memory::window::{self, StackSlot, THREAD_STACKS};
-use crate::sync::{Masked, SpinLock};
+use crate::sync::SpinLock;
 use crate::token::readiness::Watcher;
 use crate::unit::watchdog;
 use crate::{arch, requests};
@@ -137,8 +137,8 @@ impl Thread {
 /// The caller's thread. The reference must not be given to another.
 #[inline]
 pub fn current() -> &'static Thread {
-    let _masked = Masked::new();
-    arch::core().thread()
+    // SAFETY: a thread is freed only after it has stopped running for good.
+    unsafe { &*arch::current_thread() }
 }
 
 /// Calls `visit` with a thread that cannot be freed meanwhile, unless it is gone already.

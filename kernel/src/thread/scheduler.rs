@@ -20,6 +20,9 @@ use mortise_service::{Instant, Result};
 /// The length of a turn. An idle core does not tick.
 pub const TICK: Duration = Duration::from_millis(4);
 
+/// How long a fair thread may keep the core from one that it has just made data or room for.
+const GRACE: Duration = Duration::from_micros(500);
+
 /// How many of a queue's threads a tick looks at, to weigh the queue and to find one to move.
 const BALANCE_SAMPLE: usize = 16;
 
@@ -214,6 +217,31 @@ pub fn park(deadline: Instant) {
 
 /// Ends the thread's current or next [`park`].
 pub fn wake(thread: &Thread) {
+    wake_with(thread, |home, _| home.unlock_for(thread));
+}
+
+/// The same, for a thread that the running one has served. If both are fair and share the core, the
+/// running one has a moment to serve it further, or to sleep. Otherwise the two would take turns
+/// for each message.
+pub fn wake_soon(thread: &Thread) {
+    wake_with(thread, |mut home, now| {
+        let running = home.running();
+        let are_equals = running.scheduling.level() == 0 && thread.scheduling.level() == 0;
+        if !are_equals
+            || home.core.index != arch::core().index
+            || home.queue.is_idle_thread(running)
+        {
+            home.unlock_for(thread);
+        } else if now + GRACE < home.queue.alarm && home.queue.has_more_urgent(running) {
+            home.queue.alarm = now + GRACE;
+            arch::set_timer(GRACE);
+        }
+    });
+}
+
+/// Makes `thread` ready. If it stays on its core, `finish` decides whether it runs at once.
+#[inline(always)]
+fn wake_with(thread: &Thread, finish: impl FnOnce(Locked, Instant)) {
     let entity = &thread.scheduling;
     entity.woken.store(true, SeqCst);
     let masked = Masked::new();
@@ -221,7 +249,7 @@ pub fn wake(thread: &Thread) {
     if entity.state.get() != State::Sleeping {
         return;
     }
-    home.charge();
+    let now = home.charge();
     home.queue.rouse(thread);
     if let Some(target) = placement::for_waking(entity, home.core) {
         entity.state.set(State::Moving);
@@ -230,7 +258,7 @@ pub fn wake(thread: &Thread) {
         return Locked::new(target, &masked).receive(thread);
     }
     home.admit(thread);
-    home.unlock_for(thread);
+    finish(home, now);
 }
 
 /// Gives the core to a more urgent thread, if one has asked. Interrupts are masked.

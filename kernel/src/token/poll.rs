@@ -3,6 +3,8 @@
 
 use super::readiness::{self, Listener, Watcher};
 use crate::sync::SpinLock;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::SeqCst;
 use intrusive_collections::{LinkedList, LinkedListLink, UnsafeRef, intrusive_adapter};
 use mortise_fallible::{Arc, Box, Vec, try_box};
 use mortise_service::programs::PollList;
@@ -20,6 +22,8 @@ intrusive_adapter!(InFired = UnsafeRef<Entry>: Entry { link => LinkedListLink })
 
 struct Fired {
     queue: SpinLock<LinkedList<InFired>>,
+    /// Whether the queue may have an entry. It changes under the lock, and before the token does.
+    is_stirred: AtomicBool,
     token: Token,
 }
 
@@ -31,6 +35,7 @@ impl Entry {
             // SAFETY: `withdraw` runs before an entry goes.
             queue.push_back(unsafe { UnsafeRef::from_raw(self) });
         }
+        self.fired.is_stirred.store(true, SeqCst);
         drop(queue);
         readiness::advance(self.fired.token);
     }
@@ -58,7 +63,10 @@ unsafe impl Send for List {}
 impl List {
     pub fn new(token: Token) -> Result<Self> {
         let queue = SpinLock::new(LinkedList::new(InFired::NEW));
-        Ok(Self { entries: Vec::new(), fired: Arc::new(Fired { queue, token })? })
+        Ok(Self {
+            entries: Vec::new(),
+            fired: Arc::new(Fired { queue, is_stirred: AtomicBool::new(false), token })?,
+        })
     }
 }
 
@@ -88,7 +96,13 @@ impl PollList for List {
     }
 
     fn take_fired(&mut self) -> Option<u32> {
-        self.fired.queue.lock().pop_front().map(|entry| entry.key)
+        if !self.fired.is_stirred.load(SeqCst) {
+            return None;
+        }
+        let mut queue = self.fired.queue.lock();
+        let first = queue.pop_front();
+        self.fired.is_stirred.store(!queue.is_empty(), SeqCst);
+        first.map(|entry| entry.key)
     }
 }
 

@@ -70,7 +70,7 @@ impl Watched {
         while let Some(watcher) = queue.0.pop_front() {
             watcher.fired.store(true, SeqCst);
             match watcher.listener.get() {
-                Some(Listener::Thread(thread)) => scheduler::wake(thread),
+                Some(Listener::Thread(thread)) => scheduler::wake_soon(thread),
                 // SAFETY: an entry disarms its watcher, under this lock, before it goes.
                 Some(Listener::Entry(entry)) => unsafe { &*entry }.fire(),
                 None => {}

@@ -38,27 +38,23 @@ pub enum Protection {
     Process(AddressSpace),
 }
 
+/// Each does all that is needed before the core runs the unit, but for the last step of the entry code.
 impl Protection {
-    /// Does all that is needed before the core runs the unit, but for the last step of the entry code.
     #[inline(always)]
-    pub fn prepare(&self, core: &Core) {
+    pub fn prepare_if_domain(&self, core: &Core) {
         if let Self::Domain { domain, cover } = self {
             arch::prepare_domain(core, domain);
-            if let Some(root) = *cover {
+            if let Some(root) = cover.filter(|_| arch::DOMAINS_MAY_NEED_COVER) {
                 core::hint::cold_path();
                 core.load(root);
             }
-        } else if let Self::Process(space) = self {
-            core.load(space.root());
         }
     }
 
-    /// Counts what it took to enter the unit and come back.
     #[inline(always)]
-    pub fn count_crossing(&self, core: &Core) {
-        match self {
-            Self::Process(_) => core.traps.add(1),
-            _ => core.domain_switches.add(2),
+    pub fn prepare_if_process(&self, core: &Core) {
+        if let Self::Process(space) = self {
+            core.load(space.root());
         }
     }
 }
@@ -282,9 +278,30 @@ impl Unit {
         &self.fixed().protection
     }
 
-    #[inline]
-    pub fn entry(&self) -> u64 {
-        self.fixed().entry
+    /// Runs the unit on `inbox` until it replies or dies, and returns the status.
+    ///
+    /// # Safety
+    ///
+    /// It is not the kernel, interrupts are masked, and `sp` is aligned in a stack of the unit's.
+    #[inline(always)]
+    pub unsafe fn enter(&self, core: &Core, inbox: u64, sp: u64) -> u16 {
+        let Fixed { protection, entry, .. } = self.fixed();
+        // SAFETY: the core has been prepared, and the caller vouches for the rest.
+        unsafe {
+            match protection {
+                Protection::Domain { domain, .. } => {
+                    protection.prepare_if_domain(core);
+                    core.domain_calls.add(1);
+                    arch::enter_domain(domain, *entry, inbox, sp)
+                }
+                Protection::Process(space) => {
+                    core.load(space.root());
+                    core.process_calls.add(1);
+                    arch::enter_process(*entry, inbox, sp)
+                }
+                Protection::None => core::hint::unreachable_unchecked(),
+            }
+        }
     }
 
     #[inline]

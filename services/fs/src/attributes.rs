@@ -4,7 +4,7 @@ use crate::client::Client;
 use crate::contents::{Contents, PAGE};
 use crate::file::Claim;
 use crate::location::Location;
-use crate::node::{Attributes, MODE_BITS, Role, SET_GROUP};
+use crate::node::{Attributes, MODE_BITS, Role, SET_GROUP, State};
 use mortise_interfaces::files::{
     Access, Change, DeviceNumber, Events, FileKind, Metadata, MountFlags, NewTime, Timestamp,
 };
@@ -23,12 +23,27 @@ impl Location {
             .map(|()| self.entry.report(cx, Events::MODIFY))
     }
 
+    #[inline(always)]
     pub fn metadata(&self, cx: &Context) -> Metadata {
         let node = self.node();
-        let mut state = node.lock(cx);
-        if state.disk.sectors.is_none() {
-            node.recount(cx, &mut state);
+        let state = node.inspect(cx);
+        if state.disk.sectors.is_none() && node.volume.disk.is_some() {
+            drop(state);
+            return self.recounted(cx);
         }
+        self.describe(&state)
+    }
+
+    #[cold]
+    fn recounted(&self, cx: &Context) -> Metadata {
+        let mut state = self.node().lock(cx);
+        self.node().recount(cx, &mut state);
+        self.describe(&state)
+    }
+
+    #[inline(always)]
+    fn describe(&self, state: &State) -> Metadata {
+        let node = self.node();
         let attributes = &state.attributes;
         Metadata {
             volume: node.volume.number,
@@ -75,7 +90,7 @@ impl Client<'_> {
         if access.contains(Access::WRITE) && stored {
             file.check_writable()?;
         }
-        self.check(&file.node().lock(self.cx).attributes, access)
+        self.check(&file.node().inspect(self.cx).attributes, access)
     }
 
     pub fn change(self, file: &Location, change: Change) -> Result<()> {

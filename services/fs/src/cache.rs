@@ -64,6 +64,18 @@ impl PageCache {
         page.map(|page| page.frame)
     }
 
+    /// The `count` slots from `page` on, if they are in one run and none is past its last page.
+    #[inline]
+    pub fn slots(&self, page: u64, count: usize) -> Option<&[Option<Page>]> {
+        // A file without holes has its runs where their numbers say.
+        let guess = self.runs.get((page / RUN_PAGES) as usize);
+        let run = match guess.filter(|run| run.first == page - page % RUN_PAGES) {
+            Some(run) => run,
+            None => &self.runs[self.find(page).ok()?],
+        };
+        run.pages.get((page % RUN_PAGES) as usize..)?.get(..count)
+    }
+
     pub fn get_mut(&mut self, page: u64) -> Option<&mut Page> {
         let run = self.find(page).ok()?;
         self.runs[run].pages.get_mut((page % RUN_PAGES) as usize)?.as_mut()

@@ -90,16 +90,31 @@ impl File {
         if !self.is_readable() {
             return Err(Error::BADF);
         }
-        if let Position::At(offset) = position {
-            return self.read_at(cx, offset, into);
-        }
-        let mut offset = self.offset.lock(cx);
-        let count = self.read_at(cx, *offset, into)?;
-        *offset = offset.saturating_add(count as u64);
+        let (start, mut offset) = match position {
+            Position::At(start) => (start, None),
+            _ => {
+                let offset = self.offset.lock(cx);
+                (*offset, Some(offset))
+            }
+        };
+        let count = self.read_at(cx, start, into)?;
+        offset.iter_mut().for_each(|offset| **offset = start.saturating_add(count as u64));
         Ok(count)
     }
 
-    fn read_at(&self, cx: &Context, offset: u64, into: Sink<'_>) -> Result<usize> {
+    #[inline(always)]
+    fn read_at(&self, cx: &Context, offset: u64, mut into: Sink<'_>) -> Result<usize> {
+        if let Data::Regular = self.data
+            && let Some(outcome) =
+                self.at.node().read_unnoticed(cx, offset, into.reborrow(), || self.access_time())
+        {
+            return outcome;
+        }
+        self.read_any(cx, offset, into)
+    }
+
+    #[inline(never)]
+    fn read_any(&self, cx: &Context, offset: u64, into: Sink<'_>) -> Result<usize> {
         match &self.data {
             Data::Regular => self.at.node().read(cx, offset, into, self.access_time()),
             Data::Disk(device) => device.read(cx, offset, into),

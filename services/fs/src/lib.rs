@@ -17,6 +17,8 @@
 //! 6. the log of a disk's session;
 //! 7. one of the leaves: an entry's place, a mount's point, a mount's children, a handle table.
 //!
+//! Walks and `stat` share the locks of nodes and of mounts' children.
+//!
 //! The peers may be called with any of them held, since none of them calls `fs`.
 
 #![no_std]

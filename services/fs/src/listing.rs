@@ -8,7 +8,7 @@ use crate::directory::END_POSITION;
 use crate::file::{Data, File};
 use crate::node::{Role, State};
 use mortise_interfaces::files::{DirectoryRecord, FileKind, Listing};
-use mortise_service::{Context, Error, MutexGuard, Result, Sink};
+use mortise_service::{Context, Error, Result, Sink, WriteGuard};
 
 /// The most that is listed from a disk at once. A missing page of the caller makes all of it wasted.
 const DISK_BATCH_BYTES: usize = 8 << 10;
@@ -80,7 +80,7 @@ impl File {
         Ok(Listing::Written(written))
     }
 
-    fn lock_to_list<'a>(&'a self, cx: &'a Context) -> Result<MutexGuard<'a, State>> {
+    fn lock_to_list<'a>(&'a self, cx: &'a Context) -> Result<WriteGuard<'a, State>> {
         let mut state = self.at.node().lock(cx);
         if state.attributes.links == 0 {
             return Err(Error::NOENT);

@@ -55,6 +55,7 @@ impl Location {
     }
 
     /// The root of the topmost mount here, or else this location.
+    #[inline]
     pub fn enter_mounts(mut self, cx: &Context) -> Self {
         while self.entry.covers.load(Acquire) != 0
             && let Some(mount) = self.mount.child_at(cx, &self.entry)

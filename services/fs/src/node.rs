@@ -14,7 +14,7 @@ use mortise_interfaces::files::{
 use mortise_interfaces::nodes::GroupId;
 use mortise_interfaces::processes::Pid;
 use mortise_interfaces::volumes::InodeFlags;
-use mortise_service::{Context, Error, Mutex, MutexGuard, Result};
+use mortise_service::{Context, Error, ReadGuard, Result, SharedMutex, WriteGuard};
 
 pub const SET_USER: u16 = 0o4000;
 pub const SET_GROUP: u16 = 0o2000;
@@ -34,7 +34,7 @@ pub struct Node {
     pub entries: AtomicU32,
     /// A bit for each [`Mark`].
     pub marks: AtomicU8,
-    state: Mutex<State>,
+    state: SharedMutex<State>,
 }
 
 /// What a node stands for. It never changes.
@@ -115,6 +115,13 @@ impl Attributes {
         (self.modified, self.changed) = (now, now);
     }
 
+    /// Whether a read would be the first since a change, and is to be noted.
+    #[inline]
+    pub fn is_unread(&self) -> bool {
+        (self.accessed <= self.modified || self.accessed <= self.changed)
+            && !self.flags.contains(InodeFlags::NO_ACCESS_TIME)
+    }
+
     /// Fails with `PERM` if the file is immutable or append-only.
     pub fn check_unprotected(&self) -> Result<()> {
         let protected = self.flags.intersects(InodeFlags::IMMUTABLE | InodeFlags::APPEND);
@@ -155,19 +162,23 @@ impl Node {
             writers: AtomicI32::new(0),
             entries: AtomicU32::new(0),
             marks: AtomicU8::new(0),
-            state: Mutex::new(state),
+            state: SharedMutex::new(state),
         })?)
     }
 
-    pub fn lock<'a>(&'a self, cx: &'a Context) -> MutexGuard<'a, State> {
+    pub fn lock<'a>(&'a self, cx: &'a Context) -> WriteGuard<'a, State> {
         self.state.lock(cx)
+    }
+
+    /// Locks it beside others that only look, as walks through one directory do.
+    #[inline]
+    pub fn inspect<'a>(&'a self, cx: &'a Context) -> ReadGuard<'a, State> {
+        self.state.read(cx)
     }
 
     /// Notes a read, if it is the first since a change.
     pub fn note_read(&self, cx: &Context, file: &mut Attributes) {
-        if file.accessed <= file.modified.max(file.changed)
-            && !file.flags.contains(InodeFlags::NO_ACCESS_TIME)
-        {
+        if file.is_unread() {
             file.accessed = cx.date().into();
             self.mark(Mark::Dirty);
         }

@@ -122,7 +122,7 @@ impl Walk<'_> {
             self.client.check_access(&at, access)?;
         }
         if access.contains(Access::WRITE) || flags.contains(OpenFlags::NO_ACCESS_TIME) {
-            let file = node.lock(self.client.cx).attributes;
+            let file = node.inspect(self.client.cx).attributes;
             if access.contains(Access::WRITE) && !flags.contains(OpenFlags::APPEND) {
                 file.check_unprotected()?;
             }

@@ -9,12 +9,12 @@ use core::sync::atomic::Ordering::SeqCst;
 use mortise_fallible::Arc;
 use mortise_interfaces::files::{Access, Collision, Removal};
 use mortise_interfaces::volumes::Inode;
-use mortise_service::{Context, Error, MutexGuard, Result};
+use mortise_service::{Context, Error, MutexGuard, Result, WriteGuard};
 
 /// The two directories of a rename, which may be one, locked.
 struct Parents<'a> {
-    from: MutexGuard<'a, State>,
-    other: Option<MutexGuard<'a, State>>,
+    from: WriteGuard<'a, State>,
+    other: Option<WriteGuard<'a, State>>,
     /// Keeps ancestry from changing, if there are two.
     _renaming: Option<MutexGuard<'a, ()>>,
 }

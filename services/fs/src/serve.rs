@@ -80,6 +80,7 @@ impl Files for Server {
         }
     }
 
+    #[inline(always)]
     fn describe(&self, cx: &Context, file: Handle) -> Result<Metadata> {
         Ok(self.files.get(cx, file)?.at.metadata(cx))
     }

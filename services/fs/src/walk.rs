@@ -4,6 +4,7 @@
 
 use crate::Server;
 use crate::client::Client;
+use crate::disk::Mark;
 use crate::entry::Entry;
 use crate::file::File;
 use crate::location::Location;
@@ -146,7 +147,7 @@ impl Walk<'_> {
     pub fn tail_from<'p>(&mut self, start: Handle, path: &'p [u8]) -> Result<Tail<'p>, Stop> {
         let start = self.begin(start, path)?;
         let tail = self.split(start, path)?;
-        let directory = tail.directory.node().lock(self.client.cx).attributes;
+        let directory = tail.directory.node().inspect(self.client.cx).attributes;
         self.client.check(&directory, Access::EXECUTE)?;
         if tail.name.len() > MAX_NAME_BYTES { Err(Error::NAMETOOLONG.into()) } else { Ok(tail) }
     }
@@ -158,12 +159,20 @@ impl Walk<'_> {
             return Ok(directory.clone());
         }
         let child = {
-            let mut state = node.lock(cx);
+            let state = node.inspect(cx);
             self.client.check(&state.attributes, Access::EXECUTE)?;
-            match name {
-                b"." | b".." => None,
+            match (state.children.get(name), name) {
+                (Some(cached), _) => {
+                    cached.node.mark(Mark::Used);
+                    Some(cached.clone())
+                }
+                (None, b"." | b"..") => None,
                 _ if name.len() > MAX_NAME_BYTES => return Err(Error::NAMETOOLONG),
-                _ => Entry::find(cx, &directory.entry, &mut state, name)?,
+                _ if node.volume.disk.is_none() => None,
+                _ => {
+                    drop(state);
+                    Entry::find(cx, &directory.entry, &mut node.lock(cx), name)?
+                }
             }
         };
         let child = match (child, name, &node.volume.driver) {

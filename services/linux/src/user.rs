@@ -59,14 +59,9 @@ impl Task {
         result.map_err(|error| if error == Error::NOMEM { error } else { Error::FAULT })
     }
 
-    /// Goes on with `copy`, which is told how far it has come, from `done` bytes up to `length`.
-    #[cold]
-    fn finish(
-        &self,
-        mut done: usize,
-        length: usize,
-        copy: &mut dyn FnMut(usize) -> usize,
-    ) -> Result<()> {
+    /// Repeats `copy`, which is told how far it has come, until it has moved `length` bytes.
+    fn finish(&self, length: usize, copy: &mut dyn FnMut(usize) -> usize) -> Result<()> {
+        let mut done = copy(0);
         while done < length {
             self.resolve_copy_fault().unwrap_or(Err(Error::FAULT))?;
             done += copy(done);
@@ -74,26 +69,28 @@ impl Task {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read_bytes(&self, address: UserAddr, into: &mut [u8]) -> Result<()> {
-        let (from, length) = (address.source(into.len()), into.len());
-        match self.cx.transfer((&mut *into).into(), from) {
-            done if done == length => Ok(()),
-            done => {
-                self.finish(done, length, &mut |at| self.cx.copy(&mut into[at..], from.skip(at)))
-            }
+        #[inline(never)]
+        fn slowly(task: &Task, address: UserAddr, into: &mut [u8]) -> Result<()> {
+            let from = address.source(into.len());
+            task.finish(into.len(), &mut |at| task.cx.copy(&mut into[at..], from.skip(at)))
         }
+
+        let is_done = self.shim.peers.programs.try_read(address.0, into);
+        if is_done { Ok(()) } else { slowly(self, address, into) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write_bytes(&self, address: UserAddr, from: &[u8]) -> Result<()> {
-        let to = || address.sink(from.len());
-        match self.cx.transfer(to(), from.into()) {
-            done if done == from.len() => Ok(()),
-            done => {
-                self.finish(done, from.len(), &mut |at| self.cx.copy(to().skip(at), &from[at..]))
-            }
+        #[inline(never)]
+        fn slowly(task: &Task, address: UserAddr, from: &[u8]) -> Result<()> {
+            let to = || address.sink(from.len());
+            task.finish(from.len(), &mut |at| task.cx.copy(to().skip(at), &from[at..]))
         }
+
+        let is_done = self.shim.peers.programs.try_write(address.0, from);
+        if is_done { Ok(()) } else { slowly(self, address, from) }
     }
 
     pub fn read<T: FromBytes + IntoBytes>(&self, address: UserAddr) -> Result<T> {
@@ -149,11 +146,40 @@ impl Task {
             let count = STRING_PIECE_BYTES.min(to_page_end).min(buffer.len() - length);
             let piece = &mut buffer[length..length + count];
             self.read_bytes(start, piece)?;
-            if let Some(end) = piece.iter().position(|&byte| byte == 0) {
+            if let Some(end) = first_nul(piece) {
                 return Ok(&buffer[..length + end]);
             }
             length += count;
         }
         Err(Error::NAMETOOLONG)
+    }
+}
+
+/// Where the first NUL of `bytes` is. It looks at a word at a time.
+#[inline(always)]
+fn first_nul(bytes: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::MAX / 0xff;
+    let (words, rest) = bytes.as_chunks::<8>();
+    let in_words = words.iter().enumerate().find_map(|(index, &word)| {
+        // A byte that is zero borrows, which marks it and perhaps later ones, but no earlier one.
+        let word = u64::from_le_bytes(word);
+        let marks = word.wrapping_sub(ONES) & !word & ONES << 7;
+        (marks != 0).then(|| 8 * index + marks.trailing_zeros() as usize / 8)
+    });
+    in_words.or_else(|| Some(8 * words.len() + rest.iter().position(|&byte| byte == 0)?))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_first_nul_is_found_wherever_it_is_and_whatever_is_beside_it() {
+        for filler in [1, 0x7f, 0x80, 0x81, 0xff] {
+            assert_eq!(super::first_nul(&[filler; 21]), None);
+            for at in 0..20 {
+                let mut bytes = [filler; 21];
+                (bytes[at], bytes[20]) = (0, 0);
+                assert_eq!(super::first_nul(&bytes), Some(at));
+            }
+        }
     }
 }

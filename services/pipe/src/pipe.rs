@@ -169,18 +169,19 @@ impl Pipe {
     /// Tells each end whose readiness has changed. That wakes every caller that was refused: a
     /// refused read was not `READABLE`, and a refused write was not `WRITABLE`.
     fn publish(&mut self, cx: &Context) {
-        let (filled, roomy) = (self.is_readable(), self.free_bytes() >= ATOMIC_WRITE_BYTES);
+        let bit = |condition, bit| if condition { bit } else { Readiness::empty() };
+        let to_read = bit(self.is_readable(), Readiness::READABLE);
+        let to_write = bit(self.free_bytes() >= ATOMIC_WRITE_BYTES, Readiness::WRITABLE)
+            | bit(self.readers == 0, Readiness::ERROR);
+        let has_ended = self.writers == 0 && !self.is_lent;
         for member in self.members.iter_mut() {
-            let mut readiness = Readiness::empty();
-            if reads(member.direction) {
-                readiness.set(Readiness::READABLE, filled);
-                // A FIFO whose first writer is still to come has not been hung up.
-                readiness.set(Readiness::HANG_UP, self.writers == 0 && member.met && !self.is_lent);
-            }
-            if writes(member.direction) {
-                readiness.set(Readiness::WRITABLE, roomy);
-                readiness.set(Readiness::ERROR, self.readers == 0);
-            }
+            // A FIFO whose first writer is still to come has not been hung up.
+            let to_read = || to_read | bit(has_ended && member.met, Readiness::HANG_UP);
+            let readiness = match member.direction {
+                Direction::Read => to_read(),
+                Direction::Write => to_write,
+                _ => to_read() | to_write,
+            };
             if readiness != member.published {
                 member.published = readiness;
                 cx.publish(member.token, readiness);

@@ -28,18 +28,23 @@ impl Ring {
     }
 
     /// Makes room for `count` more bytes.
+    #[inline]
     pub fn reserve(&mut self, count: usize) -> Result<()> {
-        if count > self.room() {
-            let (old, [_, wrapped]) = (self.bytes.len(), self.span(0, self.length));
-            let new = (self.length + count).next_power_of_two().max(SMALLEST_BYTES);
-            self.bytes.resize_with(new, || 0)?;
-            self.bytes.copy_within(wrapped, old);
-        }
+        if count > self.room() { self.grow(count) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn grow(&mut self, count: usize) -> Result<()> {
+        let (old, [_, wrapped]) = (self.bytes.len(), self.span(0, self.length));
+        let new = (self.length + count).next_power_of_two().max(SMALLEST_BYTES);
+        self.bytes.resize_with(new, || 0)?;
+        self.bytes.copy_within(wrapped, old);
         Ok(())
     }
 
     /// Copies `from`, which must fit, to behind the queue, and returns how much could be copied.
     /// It is not part of the queue until [`Ring::commit`].
+    #[inline]
     pub fn stage(&mut self, cx: &Context, from: Source<'_>) -> usize {
         let [first, second] = self.span(self.length, from.len());
         let count = cx.copy(&mut self.bytes[first.clone()], from);
@@ -62,6 +67,7 @@ impl Ring {
     }
 
     /// Copies bytes from the front of the queue, and returns how many.
+    #[inline(always)]
     pub fn peek(&self, cx: &Context, mut into: Sink<'_>) -> usize {
         let [first, second] = self.span(0, self.length.min(into.len()));
         let count = cx.copy(into.reborrow(), &self.bytes[first.clone()]);

@@ -112,15 +112,15 @@ impl Processes for Server {
 
     fn recipient(&self, cx: &Context, chosen: Selector, after: Pid) -> Result<Option<Recipient>> {
         let tree = self.tree.lock(cx);
-        let sender = tree.describe(Pid::of_caller(cx))?;
+        let (sender, own) = tree.find_thread(Pid::of_caller(cx))?;
         let target = match chosen {
-            Selector::Process(tid) => tree.describe(tid).ok().filter(|target| target.pid > after),
-            _ => tree.select(chosen, after).next().map(|record| record.description),
+            Selector::Process(tid) => tree.find_thread(tid).ok().filter(|(it, _)| it.pid > after),
+            _ => (tree.select(chosen, after).next())
+                .map(|record| (&record.description, &record.description.credentials)),
         };
-        Ok(target.map(|target| Recipient {
+        Ok(target.map(|(target, theirs)| Recipient {
             pid: target.pid,
-            permitted: target.pid == sender.pid
-                || credentials::may_signal(&sender.credentials, &target.credentials),
+            permitted: target.pid == sender.pid || credentials::may_signal(own, theirs),
             same_session: sender.session == target.session,
         }))
     }

@@ -17,11 +17,16 @@ impl Tree {
 
     /// The process of the thread `tid`, with that thread's credentials.
     pub fn describe(&self, tid: Pid) -> Result<Description> {
-        let mut description = self.get(self.process_of(tid))?.description;
-        if let Some(thread) = self.threads.get(&tid) {
-            description.credentials = thread.credentials;
-        }
-        Ok(description)
+        let (process, &credentials) = self.find_thread(tid)?;
+        Ok(Description { credentials, ..*process })
+    }
+
+    /// The same, without a copy.
+    #[inline]
+    pub fn find_thread(&self, tid: Pid) -> Result<(&Description, &Credentials)> {
+        let thread = self.threads.get(&tid);
+        let process = &self.get(thread.map_or(tid, |thread| thread.process))?.description;
+        Ok((process, thread.map_or(&process.credentials, |thread| &thread.credentials)))
     }
 
     pub fn credentials_mut(&mut self, tid: Pid) -> Result<&mut Credentials> {

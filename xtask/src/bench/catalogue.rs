@@ -28,6 +28,7 @@ pub fn rows() -> Vec<Row> {
         (Group::Operations, rings()),
         (Group::Applications, applications()),
         (Group::System, system()),
+        (Group::Cores, cores()),
         (Group::Drivers, super::drivers::rows()),
         (Group::Experiments, experiments()),
         (Group::Experiments, storage_restarts()),
@@ -197,6 +198,8 @@ fn operations() -> Vec<Row> {
         file_write_fault(),
         append(),
         operation("file read, per KiB", "read-file", 32 * KIB, 8 * MIB),
+        operation("cached 4 KiB read", "read-page", 4_000, MIB),
+        operation("pipe write+read", "own-pipe", 4_000, 0),
         operation("fork", "fork", 100, 0),
         operation("fork+exec", "exec", 60, 0),
     ]
@@ -260,7 +263,27 @@ fn system() -> Vec<Row> {
         idle_memory(),
         row("cyclictest, worst latency", include_str!("scripts/cyclictest.sh"), delay)
             .on(Setup { packages: &["rt-tests"], ..Setup::default() }),
+        operation("fsync beside a spinner", "fsync-beside-spinner", 100, 0).on(Setup {
+            has_disk: true,
+            cores: Some(1),
+            ..Setup::default()
+        }),
     ]
+}
+
+/// Each kind of work by one program, and then shared among four.
+fn cores() -> Vec<Row> {
+    let kinds = [("files", 4_000), ("streams", 10_000), ("memory", 4_000), ("processes", 1_000)];
+    let pair = |(kind, count)| {
+        let by = |name: &str, programs| {
+            operation(&format!("{kind}, {name}"), &format!("crowd-{kind}"), count, programs)
+                .on(Setup { cores: Some(4), ..Setup::default() })
+        };
+        let alone = by("one program", 1);
+        let together = Row { versus: Some(alone.name.clone()), ..by("four programs", 4) };
+        [alone, together]
+    };
+    kinds.into_iter().flat_map(pair).collect()
 }
 
 fn experiments() -> Vec<Row> {

@@ -27,12 +27,14 @@ use crate::{
 use anyhow::{Context, Result, ensure};
 use guest::{Guest, Kernel, Method};
 use results::{Amount, Cost, Measured, Results};
-use row::{Reading, Row, Unit};
+use row::{Group, Reading, Row, Unit};
 use sample::{Outcome, Sample};
 use std::{
     fs,
     io::{self, Write},
+    panic::resume_unwind,
     path::Path,
+    thread,
 };
 
 /// Measures the rows that `bench` asks for and prints a table; with `--linux`, only Linux's side.
@@ -59,20 +61,30 @@ pub fn run(options: &Options, bench: &Bench) -> Result<()> {
         let opened = fs::File::options().create(true).append(true).open(file);
         opened.with_context(|| format!("cannot write {}", file.display()))?;
     }
-    let mut session = Session { guest: Guest::new(options, &board)?, bench, linux_reused: false };
+    let session =
+        || Guest::new(options, &board).map(|guest| Session { guest, bench, linux_reused: false });
+    let (mut mortise, mut linux) = (session()?, session()?);
     if bench.profile {
         ensure!(!options.linux, "--profile has symbols only for Mortise; leave out --linux");
-        return session.profile(&rows);
+        return mortise.profile(&rows);
     }
 
+    // A count does not depend on the host's load, so the two kernels are counted side by side.
+    let (ours, theirs) = thread::scope(|scope| {
+        let (linux, rows) = (&mut linux, &rows);
+        let is_on_linux = |index: usize| rows[index].is_on_linux();
+        let theirs = scope
+            .spawn(move || linux.outcomes(Kernel::Linux, Method::Instructions, rows, is_on_linux));
+        let ours =
+            mortise.outcomes(Kernel::Mortise, Method::Instructions, rows, |_| !options.linux);
+        (ours, theirs.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    });
     let mut measured: Vec<_> = rows.iter().map(blank).collect();
-    if !options.linux {
-        session.measure(Kernel::Mortise, &rows, &mut measured)?;
-    }
-    session.measure(Kernel::Linux, &rows, &mut measured)?;
+    mortise.complete(Kernel::Mortise, &rows, ours?, &mut measured)?;
+    linux.complete(Kernel::Linux, &rows, theirs?, &mut measured)?;
     let families = catalogue.iter().filter_map(|row| Some((row.group, row.family.as_deref()?)));
     let mut results = Results::new(&board.name, measured, &families.collect::<Vec<_>>());
-    results.linux_reused = session.linux_reused;
+    results.linux_reused = linux.linux_reused;
 
     write(bench.json.as_deref(), serde_json::to_string_pretty(&results)? + "\n")?;
     write(bench.chart.as_deref(), chart::svg(&results))?;
@@ -105,12 +117,17 @@ struct Session<'a> {
 }
 
 impl Session<'_> {
-    /// Fills in one kernel's side of `measured`.
-    fn measure(&mut self, kernel: Kernel, rows: &[Row], measured: &mut [Measured]) -> Result<()> {
-        let applies = |index: usize| kernel == Kernel::Mortise || rows[index].is_on_linux();
-        let counted = self.outcomes(kernel, Method::Instructions, rows, applies)?;
+    /// Times the rows that have been `counted`, and fills in one kernel's side of `measured`.
+    fn complete(
+        &mut self,
+        kernel: Kernel,
+        rows: &[Row],
+        counted: Vec<Option<Outcome>>,
+        measured: &mut [Measured],
+    ) -> Result<()> {
         let is_timed = |(row, counted): (&Row, &Option<Outcome>)| {
-            !self.bench.quick && row.is_timed() && matches!(counted, Some(Ok(_)))
+            let is_wanted = !self.bench.quick || row.group == Group::Cores;
+            is_wanted && row.is_timed() && matches!(counted, Some(Ok(_)))
         };
         let is_timed: Vec<_> = rows.iter().zip(&counted).map(is_timed).collect();
         let timed = self.outcomes(kernel, Method::WallTime, rows, |index| is_timed[index])?;
@@ -122,7 +139,9 @@ impl Session<'_> {
                 outcome?.map_err(|why| measured.failures.insert(name, why)).ok()
             };
             let Some(Sample { cost, crossings, .. }) = note(counted) else { continue };
-            let wall_nanoseconds = note(timed).map(|sample| sample.cost);
+            let timed = note(timed);
+            let wall_nanoseconds = timed.as_ref().map(|sample| sample.cost);
+            let contended_locks = timed.and_then(|sample| sample.contended_locks);
             let amount = match row.reading {
                 Reading::Printed(_, Unit::Kibibytes) => Amount::Kibibytes(cost),
                 _ => Amount::Instructions(cost),
@@ -130,7 +149,7 @@ impl Session<'_> {
             *match kernel {
                 Kernel::Mortise => &mut measured.mortise,
                 Kernel::Linux => &mut measured.linux,
-            } = Some(Cost { amount, wall_nanoseconds, crossings });
+            } = Some(Cost { amount, wall_nanoseconds, contended_locks, crossings });
         }
         Ok(())
     }

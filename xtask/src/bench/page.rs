@@ -20,8 +20,9 @@ fn table(heading: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> Strin
     lines.map(|cells| format!("| {} |\n", cells.join(" | "))).collect()
 }
 
-fn means(boards: &[Results]) -> String {
-    let heading = iter::once("Geometric mean of speed over").chain(BOARDS).map(String::from);
+fn means(boards: &[&Results]) -> String {
+    let names = boards.iter().map(|board| board.board.as_str());
+    let heading = iter::once("Geometric mean of speed over").chain(names).map(String::from);
     let rows = boards[0].means.iter().enumerate().map(|(index, mean)| {
         let means = boards.iter().map(|board| &board.means[index]);
         let speeds = means.inspect(|mean| assert_eq!(mean.families, mean.of, "a row has failed"));
@@ -43,6 +44,21 @@ fn comparison(board: &Results) -> String {
     let name = &board.board;
     let table = table(report::HEADING.map(String::from)[..columns].to_vec(), groups);
     format!("![Each row's speed on {name}](performance/{name}.svg)\n\n{table}")
+}
+
+fn scaling(boards: &[Results]) -> String {
+    let heading = BOARDS.iter().flat_map(|board| {
+        let arch = board.trim_start_matches("qemu-");
+        ["Linux's scaling", "Mortise's", "contended locks"]
+            .map(|column| format!("{arch}: {column}"))
+    });
+    let rows = boards[0].crowds().map(|row| {
+        let cells = boards.iter().flat_map(|board| {
+            report::scaling_cells(board, board.row(&row.name).unwrap()).into_iter().skip(1)
+        });
+        iter::once(row.name.clone()).chain(cells).collect()
+    });
+    table(iter::once(String::new()).chain(heading).collect(), rows)
 }
 
 /// The rows of the experiments that `wanted` picks, with the `cells` of each board side by side.
@@ -68,7 +84,7 @@ fn calls(boards: &[Results]) -> String {
     let columns = ["instructions", "traps, domains, spaces"];
     let is_call = |row: &Measured| row.name.ends_with("round trip");
     experiments(boards, columns, is_call, |_, row| {
-        let [_, _, cost, _, traps, domains, spaces, _] = report::cells(row);
+        let [_, _, cost, _, _, traps, domains, spaces, _] = report::cells(row);
         [cost, [traps, domains, spaces].join(", ").replace(".0", "")]
     })
 }
@@ -91,14 +107,18 @@ fn recoveries(boards: &[Results]) -> String {
 
 #[test]
 fn the_page_shows_the_recorded_results() {
-    let file = |board| crate::workspace().join(format!("{FOLDER}/{board}.json"));
+    let file = |board: &str| crate::workspace().join(format!("{FOLDER}/{board}.json"));
     let boards = BOARDS.map(|board| Results::read(&file(board)).unwrap());
+    // Of the isolated boards, only the means are shown.
+    let isolated = BOARDS.map(|board| file(&format!("{board}-isolated")));
+    let isolated = isolated.iter().filter(|file| file.exists());
+    let isolated: Vec<_> = isolated.map(|file| Results::read(file).unwrap()).collect();
     for board in &boards {
         let path = format!("{FOLDER}/{}.svg", board.board);
         generated::check_file(&path, &chart::svg(board), "bench");
     }
-    let mut parts = vec![means(&boards)];
+    let mut parts = vec![means(&Vec::from_iter(boards.iter().chain(&isolated)))];
     parts.extend(boards.iter().map(comparison));
-    parts.extend([calls(&boards), variations(&boards), recoveries(&boards)]);
+    parts.extend([scaling(&boards), calls(&boards), variations(&boards), recoveries(&boards)]);
     generated::check_page(PAGE, &parts, "bench");
 }

@@ -2,13 +2,13 @@
 
 use super::results::{Cost, Measured, Results};
 
-pub const HEADING: [&str; 8] =
-    ["", "Linux", "Mortise", "speed", "traps", "domains", "spaces", "wall speed"];
+pub const HEADING: [&str; 9] =
+    ["", "Linux", "Mortise", "speed", "calls", "traps", "domains", "spaces", "wall speed"];
 const COMPARISON_HEADING: [&str; 2] = ["before", "gain"];
 
 const LEGEND: &str = "\
 Linux, Mortise: guest instructions for one operation. speed: Linux's over Mortise's; more is better.
-traps, domains, spaces: Mortise's traps, and its switches of domain and of address space.
+calls, traps, domains, spaces: Mortise's calls, traps, and switches of domain and of address space.
   ~ marks an estimate, from a program that does not say how many operations it made.
 wall speed: by time under QEMU's emulator, with Linux's stock options. It varies from run to run.
 None of these is a count of cycles on hardware.
@@ -45,25 +45,36 @@ fn notes(results: &Results) -> impl Iterator<Item = String> {
     let failures = results.rows.iter().flat_map(|row| {
         row.failures.iter().map(|(kernel, why)| format!("`{}` failed on {kernel}: {why}", row.name))
     });
+    let crowds = results.crowds().map(|row| {
+        let [name, linux, mortise, locks] = scaling_cells(results, row);
+        format!("`{name}` scales by {mortise} (Linux {linux}), with {locks} contended locks an operation")
+    });
     let reuse = "Linux's figures are from an earlier run with the same kernel, root and programs.";
-    means.chain(failures).chain(results.linux_reused.then(|| reuse.to_owned()))
+    means.chain(crowds).chain(failures).chain(results.linux_reused.then(|| reuse.to_owned()))
 }
 
-pub fn cells(row: &Measured) -> [String; 8] {
+pub fn cells(row: &Measured) -> [String; 9] {
     let cost = |cost: Option<Cost>, kernel: &str| match cost {
         None if row.failures.contains_key(kernel) => "failed".to_owned(),
         cost => whole(cost),
     };
     let crossings = row.mortise.and_then(|cost| cost.crossings);
-    let counts = crossings.map(|c| [c.traps, c.domain_switches, c.space_switches]);
-    let mark = if row.crossings_estimated { "~" } else { "" };
-    let [traps, domains, spaces] = [0, 1, 2].map(|index| match counts {
-        Some(counts) => format!("{mark}{:.1}", counts[index]),
-        None => "-".to_owned(),
+    let counts = crossings.map_or([None; 4], |it| {
+        [it.calls, Some(it.traps), Some(it.domain_switches), Some(it.space_switches)]
     });
+    let mark = if row.crossings_estimated { "~" } else { "" };
+    let [calls, traps, domains, spaces] =
+        counts.map(|count| count.map_or("-".to_owned(), |count| format!("{mark}{count:.1}")));
     let (linux, mortise) = (cost(row.linux, "linux"), cost(row.mortise, "mortise"));
     let (speed, wall_speed) = (ratio(row.speed), ratio(row.wall_speed()));
-    [row.name.clone(), linux, mortise, speed, traps, domains, spaces, wall_speed]
+    [row.name.clone(), linux, mortise, speed, calls, traps, domains, spaces, wall_speed]
+}
+
+/// The name of a row of several programs, its scaling on each kernel, and Mortise's contended locks.
+pub fn scaling_cells(results: &Results, row: &Measured) -> [String; 4] {
+    let [linux, mortise] = results.scaling(row).map(ratio);
+    let locks = row.mortise.and_then(|cost| cost.contended_locks);
+    [row.name.clone(), linux, mortise, locks.map_or("-".to_owned(), |locks| format!("{locks:.3}"))]
 }
 
 fn comparison(row: &Measured, before: &Results) -> [String; 2] {
@@ -97,7 +108,8 @@ mod tests {
         ]));
         let before = results(json!([{ "name": "tuned", "mortise": { "instructions": 2500 } }]));
         let table = table(&now, Some(&before)).split_whitespace().collect::<Vec<_>>().join(" ");
-        for part in ["broken - failed", "tuned - 1,000 - - - - - 2,500 2.50", "mortise: no socket"]
+        for part in
+            ["broken - failed", "tuned - 1,000 - - - - - - 2,500 2.50", "mortise: no socket"]
         {
             assert!(table.contains(part), "{part} is not in {table}");
         }

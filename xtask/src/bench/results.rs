@@ -52,6 +52,9 @@ pub struct Cost {
     #[serde(flatten)]
     pub amount: Amount,
     pub wall_nanoseconds: Option<f64>,
+    /// How often a lock was found taken, while the cores ran side by side for wall time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub contended_locks: Option<f64>,
     #[serde(flatten)]
     pub crossings: Option<Crossings>,
 }
@@ -68,6 +71,8 @@ pub struct Crossings {
     pub traps: f64,
     pub domain_switches: f64,
     pub space_switches: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub calls: Option<f64>,
 }
 
 impl Cost {
@@ -107,6 +112,18 @@ impl Results {
             Some(results).filter(|results| !results.rows.is_empty()).context("it has no rows")
         });
         results.with_context(|| format!("cannot read results from {}", file.display()))
+    }
+
+    /// The rows in which several programs share the work of one.
+    pub fn crowds(&self) -> impl Iterator<Item = &Measured> {
+        self.rows.iter().filter(|row| row.group == Some(Group::Cores) && row.versus.is_some())
+    }
+
+    /// How many times faster `row` is than the one that it varies, by wall time: on Linux, and here.
+    pub fn scaling(&self, row: &Measured) -> [Option<f64>; 2] {
+        let original = row.versus.as_deref().and_then(|name| self.row(name));
+        let sides: [fn(&Measured) -> Option<Cost>; 2] = [|row| row.linux, |row| row.mortise];
+        sides.map(|side| Some(side(original?)?.wall_nanoseconds? / side(row)?.wall_nanoseconds?))
     }
 
     pub fn row(&self, name: &str) -> Option<&Measured> {

@@ -11,7 +11,7 @@ pub struct Row {
     /// Rows of one family differ only in size, and count once in a mean. A row with none is in no
     /// mean.
     pub family: Option<String>,
-    /// For an experiment, the row that it is a variation of.
+    /// The row that it is a variation of.
     pub versus: Option<String>,
     pub setup: Setup,
     /// For `sh -e`. It fails unless the operation has worked.
@@ -31,6 +31,8 @@ pub enum Group {
     Operations,
     Applications,
     System,
+    /// Independent programs on four cores.
+    Cores,
     /// Only for a board with Linux's drivers.
     Drivers,
     /// Variations of Mortise, which Linux has no side of.

@@ -19,6 +19,7 @@ pub struct Sample {
     /// Instructions if the probe counted them, or else nanoseconds; or KiB of memory.
     pub cost: f64,
     pub crossings: Option<Crossings>,
+    pub contended_locks: Option<f64>,
     pub stacks: Stacks,
 }
 
@@ -43,14 +44,22 @@ impl Sample {
         // A program that times itself does not say how many operations it made, so for such a row
         // this is the rate over its whole run, which its set-up dilutes.
         let crossings = match (&figures[..], instructions) {
-            (&[_, traps, domains, spaces], Some(total)) => {
+            (&[_, traps, domains, spaces, calls, ..], Some(total)) => {
                 let each = |count: f64| count.max(0.0) * cost / total;
                 let (domain_switches, space_switches) = (each(domains), each(spaces));
-                Some(Crossings { traps: each(traps), domain_switches, space_switches })
+                let (traps, calls) = (each(traps), Some(each(calls)));
+                Some(Crossings { traps, domain_switches, space_switches, calls })
             }
             _ => None,
         };
-        Ok(Self { cost, crossings, stacks: window.map(|window| window.stacks).unwrap_or_default() })
+        let contended_locks = match (row.reading, &figures[..]) {
+            (Reading::Counted(count), &[_, _, _, _, _, spins, waits]) => {
+                Some((spins + waits).max(0.0) / f64::from(count))
+            }
+            _ => None,
+        };
+        let stacks = window.map(|window| window.stacks).unwrap_or_default();
+        Ok(Self { cost, crossings, contended_locks, stacks })
     }
 }
 
@@ -67,15 +76,20 @@ mod tests {
 
     #[test]
     fn idle_time_is_no_part_of_a_count_of_instructions() {
-        let sample = read(Reading::Counted(10), "\nmeasured 99999 10 20 -1\n", Some(5000)).unwrap();
-        let expected = Crossings { traps: 1.0, domain_switches: 2.0, space_switches: 0.0 };
+        let sample =
+            read(Reading::Counted(10), "\nmeasured 99999 10 20 -1 5 0 0\n", Some(5000)).unwrap();
+        let expected =
+            Crossings { traps: 1.0, domain_switches: 2.0, space_switches: 0.0, calls: Some(0.5) };
         assert_eq!((sample.cost, sample.crossings), (500.0, Some(expected)));
     }
 
     #[test]
     fn without_the_probe_the_cost_is_the_guests_time() {
-        let sample = read(Reading::Counted(10), "measured 700 10 20 0\n", None).unwrap();
-        assert_eq!((sample.cost, sample.crossings), (70.0, None));
+        let sample = read(Reading::Counted(10), "measured 700 10 20 0 5 2 3\n", None).unwrap();
+        assert_eq!(
+            (sample.cost, sample.crossings, sample.contended_locks),
+            (70.0, None, Some(0.5))
+        );
     }
 
     #[test]

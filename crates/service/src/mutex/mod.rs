@@ -1,6 +1,9 @@
 //! The one lock of services. It sleeps, and a waiter lends its priority to the owner.
 
+mod shared;
 mod word;
+
+pub use shared::{ReadGuard, SharedMutex, WriteGuard};
 
 use crate::{Context, Source};
 use core::cell::UnsafeCell;
@@ -28,9 +31,7 @@ impl<T> Mutex<T> {
     /// Takes the lock, sleeping uninterruptibly while another thread has it.
     #[inline]
     pub fn lock<'a>(&'a self, cx: &'a Context) -> MutexGuard<'a, T> {
-        if !word::try_take(&self.word, cx.caller.thread.max(1)) {
-            contend(&self.word, cx);
-        }
+        take(&self.word, cx);
         MutexGuard { mutex: self, cx, value: core::marker::PhantomData }
     }
 
@@ -42,6 +43,20 @@ impl<T> Mutex<T> {
     /// Unwraps the value.
     pub fn into_inner(self) -> T {
         self.value.into_inner()
+    }
+}
+
+#[inline(always)]
+fn take(word: &AtomicU32, cx: &Context) {
+    if !word::try_take(word, cx.caller.thread.max(1)) {
+        contend(word, cx);
+    }
+}
+
+#[inline(always)]
+fn give_up(word: &AtomicU32, cx: &Context) {
+    if word::release(word) {
+        hand_on(word, cx);
     }
 }
 
@@ -84,8 +99,6 @@ impl<T> DerefMut for MutexGuard<'_, T> {
 impl<T> Drop for MutexGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        if word::release(&self.mutex.word) {
-            hand_on(&self.mutex.word, self.cx);
-        }
+        give_up(&self.mutex.word, self.cx);
     }
 }

@@ -32,6 +32,7 @@ impl Message {
         let mut inbox = Inbox {
             head: head.to(0),
             caller: cx.caller,
+            room: [0; 2],
             words: [0; MAX_WORDS],
             buffers: [Descriptor::default(); MAX_BUFFERS],
         };

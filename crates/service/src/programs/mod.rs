@@ -167,6 +167,17 @@ pub trait Programs: Sync {
     /// If the interrupt flag is raised, it returns at once.
     fn run(&self, registers: &mut Registers) -> Exit;
 
+    /// Fills `into` from the program's `address` if that is quick, and says whether it did. If
+    /// not, [`Context::copy`] does it, or finds the page that is missing.
+    fn try_read(&self, _address: u64, _into: &mut [u8]) -> bool {
+        false
+    }
+
+    /// The same, the other way.
+    fn try_write(&self, _address: u64, _from: &[u8]) -> bool {
+        false
+    }
+
     /// Takes the fault, if any, that cut short the latest copy to or from program memory by this
     /// thread, in whichever service. A fault that is not taken is remembered.
     fn take_copy_fault(&self) -> Option<PageFault>;

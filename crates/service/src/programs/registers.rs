@@ -49,13 +49,20 @@ pub struct Registers {
 pub struct FpState(pub [u8; 832]);
 
 #[cfg(target_arch = "x86_64")]
-impl Default for FpState {
+impl FpState {
     /// Every exception masked, and round to nearest.
-    fn default() -> Self {
+    pub const INITIAL: Self = {
         let mut bytes = [0; 832];
-        bytes[0..2].copy_from_slice(&0x037f_u16.to_le_bytes());
-        bytes[24..28].copy_from_slice(&0x1f80_u32.to_le_bytes());
+        [bytes[0], bytes[1]] = 0x037f_u16.to_le_bytes();
+        [bytes[24], bytes[25]] = 0x1f80_u16.to_le_bytes();
         Self(bytes)
+    };
+}
+
+#[cfg(target_arch = "x86_64")]
+impl Default for FpState {
+    fn default() -> Self {
+        Self::INITIAL
     }
 }
 

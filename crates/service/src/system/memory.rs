@@ -174,6 +174,9 @@ pub struct Resident {
 /// The most frames that one request maps.
 pub const MAX_MAPPED_FRAMES: usize = 32;
 
+/// The most frames that one request copies from.
+pub const MAX_READ_FRAMES: usize = 16;
+
 /// Where the machine's frames are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Wire)]
 pub struct FrameCounts {
@@ -200,6 +203,9 @@ pub trait Memory {
 
     /// Lets go of a frame. Its mappings stay.
     fn frame_release(&self, frame: Frame) -> Result<()>;
+
+    /// The request behind [`Context::read_frames`](crate::Context::read_frames).
+    fn frames_read(&self, frames: Source<'_>, skipped: usize, into: Sink<'_>) -> usize;
 
     /// The request behind [`Context::recall`](crate::Context::recall).
     fn frames_recall(&self, frames: Source<'_>);

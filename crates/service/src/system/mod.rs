@@ -9,8 +9,8 @@ pub use devices::{
     SerialKind, Width,
 };
 pub use memory::{
-    Absent, Account, Balance, Frame, FrameCounts, MAX_MAPPED_FRAMES, Memory, PageRange, PageState,
-    Permissions, Resident, Rule, Sharing, Space,
+    Absent, Account, Balance, Frame, FrameCounts, MAX_MAPPED_FRAMES, MAX_READ_FRAMES, Memory,
+    PageRange, PageState, Permissions, Resident, Rule, Sharing, Space,
 };
 pub use supervision::{
     FaultKind, LogExtent, Patience, Placement, ServiceId, ServiceState, ServiceStatus, Statistics,

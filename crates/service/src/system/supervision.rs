@@ -77,6 +77,12 @@ pub struct Statistics {
     pub capabilities: u64,
     /// Address tokens in use, those for readiness among them.
     pub tokens: u64,
+    /// Calls into a domain or a process, since boot.
+    pub calls: u64,
+    /// Times that a core has found one of the kernel's spin locks taken, since boot.
+    pub lock_spins: u64,
+    /// Times that a thread has had to wait for a service's mutex, since boot.
+    pub lock_waits: u64,
     /// Entries to the kernel from user mode, since boot.
     pub traps: u64,
     /// Changes of protection on entering or leaving a domain, since boot.

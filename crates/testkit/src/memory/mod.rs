@@ -244,6 +244,19 @@ impl Memory for Machine {
         Ok(())
     }
 
+    fn frames_read(&self, list: Source<'_>, mut skipped: usize, mut into: Sink<'_>) -> usize {
+        let (memory, mut done) = (&mut self.state().memory, 0);
+        for frame in memory.names(list).into_iter().take(mortise_service::system::MAX_READ_FRAMES) {
+            let from = Source::frame(frame).skip(core::mem::take(&mut skipped));
+            let copied = memory.transfer(into.reborrow().skip(done), from);
+            done += copied;
+            if copied < from.len() {
+                break;
+            }
+        }
+        done
+    }
+
     fn frames_recall(&self, list: Source<'_>) {
         let memory = &mut self.state().memory;
         for frame in memory.names(list) {

@@ -22,6 +22,9 @@ pub fn enable_domains() -> Result<(), &'static str> {
     has_four.then_some(()).ok_or("four watchpoints")
 }
 
+/// It may lack PAN, or sign return addresses.
+pub const DOMAINS_MAY_NEED_COVER: bool = true;
+
 /// Whether the processor has PAN.
 pub fn can_hide_programs() -> bool {
     ID_AA64MMFR1_EL1.get() >> 20 & 0xf != 0

@@ -23,7 +23,9 @@ pub use context::{
     Context, load_untrusted_fp, save_fp, set_thread_pointer, switch, thread_pointer,
 };
 pub use copy::try_copy;
-pub use domain::{Domain, can_hide_programs, enable_domains, enter_domain, prepare_domain};
+pub use domain::{
+    DOMAINS_MAY_NEED_COVER, Domain, can_hide_programs, enable_domains, enter_domain, prepare_domain,
+};
 pub use entry::{enter_process, run_program};
 pub use gic::{Line, counter, kick, set_timer};
 pub use paging::*;
@@ -64,6 +66,13 @@ pub fn core() -> &'static Core {
         asm!("mrs {}, tpidr_el1", out(reg) core, options(readonly, nostack, preserves_flags));
         &*core
     }
+}
+
+/// The caller's thread.
+#[inline(always)]
+pub fn current_thread() -> *const crate::thread::Thread {
+    let _masked = crate::sync::Masked::new();
+    core().thread()
 }
 
 #[inline(always)]

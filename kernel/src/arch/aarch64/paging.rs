@@ -307,3 +307,24 @@ pub unsafe fn copy_bytes(to: *mut u8, from: *const u8, count: usize) {
     // assembly so that the compiler assumes nothing about the bytes.
     unsafe { asm!("bl memcpy", in("x0") to, in("x1") from, in("x2") count, clobber_abi("C")) }
 }
+
+/// The same, for `count` whole words, which are at least one.
+///
+/// # Safety
+///
+/// As for [`copy_bytes`].
+#[inline(always)]
+pub unsafe fn copy_words(to: *mut u64, from: *const u64, count: usize) {
+    // SAFETY: the caller vouches for the ranges.
+    unsafe {
+        asm!(
+            "tbz {count}, #0, 3f", "ldr {a}, [{from}], #8", "str {a}, [{to}], #8",
+            "subs {count}, {count}, #1", "b.eq 4f",
+            "3: ldp {a}, {b}, [{from}], #16", "stp {a}, {b}, [{to}], #16",
+            "subs {count}, {count}, #2", "b.ne 3b",
+            "4:",
+            count = inout(reg) count => _, to = inout(reg) to => _, from = inout(reg) from => _,
+            a = out(reg) _, b = out(reg) _, options(nostack),
+        );
+    }
+}

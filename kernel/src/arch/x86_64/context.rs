@@ -63,12 +63,24 @@ unsafe fn load_fp(state: &FpState) {
 }
 
 pub fn load_untrusted_fp(state: &FpState) {
-    let mut valid = state.clone();
-    valid.0[MXCSR][2..].fill(0);
-    valid.0[XSAVE_HEADER][1..].fill(0);
-    valid.0[XSAVE_HEADER][0] &= COMPONENTS.load(Relaxed) as u8;
-    // SAFETY: the bits that could fault were just cleared.
-    unsafe { load_fp(&valid) }
+    #[cold]
+    fn mend_and_load(mut state: FpState) {
+        state.0[MXCSR][2..].fill(0);
+        state.0[XSAVE_HEADER][1..].fill(0);
+        state.0[XSAVE_HEADER][0] &= COMPONENTS.load(Relaxed) as u8;
+        // SAFETY: the bits that could fault were just cleared.
+        unsafe { load_fp(&state) }
+    }
+
+    let (header, _) = state.0[XSAVE_HEADER].as_chunks::<8>();
+    let mut words = header.iter().map(|&word| u64::from_le_bytes(word));
+    let unknown = words.next().unwrap_or(0) & !COMPONENTS.load(Relaxed);
+    if words.fold(unknown, |all, word| all | word) == 0 && state.0[MXCSR][2..] == [0; 2] {
+        // SAFETY: none of the bits that could fault is set.
+        unsafe { load_fp(state) }
+    } else {
+        mend_and_load(state.clone());
+    }
 }
 
 pub fn thread_pointer() -> u64 {

@@ -28,7 +28,9 @@ pub fn in_use() -> bool {
     IN_USE.load(Relaxed)
 }
 
-/// SMAP is always on.
+/// SMAP is always on, and return addresses are never signed.
+pub const DOMAINS_MAY_NEED_COVER: bool = false;
+
 pub fn can_hide_programs() -> bool {
     true
 }

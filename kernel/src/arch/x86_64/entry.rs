@@ -7,7 +7,6 @@ use crate::report::Site;
 use crate::trap::{self, Cause};
 use core::arch::{asm, global_asm};
 use core::mem::offset_of;
-use core::sync::atomic::Ordering::Relaxed;
 use mortise_service::programs::{Exception, PageFault, Registers};
 use mortise_service::system::Permissions;
 use x86_64::VirtAddr;
@@ -108,18 +107,6 @@ fn cause(vector: u8, error: u64) -> Cause {
 
 extern "C" fn handle_trap(frame: &mut TrapFrame) -> Next {
     let in_user_mode = frame.cs & 3 != 0;
-    // SAFETY: whoever entered user mode left this word; a program's registers are lent for the run.
-    unsafe {
-        let program = in_user_mode.then(|| {
-            (super::core().arch.kernel_sp.load(Relaxed) as *const *mut Registers).add(1).read()
-        });
-        if let Some(registers) = program.filter(|registers| !registers.is_null()) {
-            registers.cast::<[u64; GENERAL_REGISTERS]>().write(frame.general);
-            ((*registers).rip, (*registers).rflags, (*registers).rsp) =
-                (frame.rip, frame.rflags, frame.rsp);
-            return Next(frame.error << 32 | 1 << Next::LEAVE_BIT | frame.vector);
-        }
-    }
     let cause = cause(frame.vector as u8, frame.error);
     let site =
         Site { pc: Some(frame.rip), frame_pointer: frame.general[offset_of!(Registers, rbp) / 8] };

@@ -106,12 +106,39 @@ mortise_stubs:
     .set .Lvector, .Lvector + 1
 .endr
 
-# On the entry stack, perhaps with a domain's rights. Builds a `TrapFrame`, and moves it to the
-# thread's stack so that the handler can sleep.
+# On the entry stack, below the vector, the error code and what the processor has pushed. A program's
+# registers go back where they came from, and its run ends with the error code and the vector.
 .Ltrap:
-    mortise_push_registers
     cld
     clac
+    test byte ptr [rsp + 24], 3
+    jz 3f
+    swapgs
+    mov gs:[{scratch}], rsp
+    mov rsp, gs:[{kernel_sp}]
+    mov rsp, [rsp + 8]
+    test rsp, rsp
+    jz 2f
+    add rsp, {rip}
+    mortise_push_registers
+    mov rsi, gs:[{scratch}]
+    mov rax, [rsi + 16]
+    mov [rsp + {rip}], rax
+    mov rax, [rsi + 32]
+    mov [rsp + {rflags}], rax
+    mov rax, [rsi + 40]
+    mov [rsp + {rsp}], rax
+    mov rax, [rsi + 8]
+    shl rax, 32
+    or rax, [rsi]
+    bts rax, {leave}
+    jmp .Lleave
+2:  mov rsp, gs:[{scratch}]
+    swapgs
+
+# Anything else, perhaps with a domain's rights. Builds a `TrapFrame`, and moves it to the thread's
+# stack so that the handler can sleep.
+3:  mortise_push_registers
     xor ebx, ebx
     mov rax, cr4
     bt rax, 24

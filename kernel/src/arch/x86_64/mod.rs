@@ -18,15 +18,18 @@ pub use context::{
     Context, load_untrusted_fp, save_fp, set_thread_pointer, switch, thread_pointer,
 };
 pub use copy::try_copy;
-pub use domain::{Domain, can_hide_programs, enable_domains, enter_domain, prepare_domain};
+pub use domain::{
+    DOMAINS_MAY_NEED_COVER, Domain, can_hide_programs, enable_domains, enter_domain, prepare_domain,
+};
 pub use entry::{enter_process, run_program};
 pub use paging::*;
 pub use pc::{Ports, can_reboot, device_tree, entropy, log_byte, shut_down};
 pub use x86_64::instructions::interrupts::{
-    are_enabled as interrupts_are_on, disable as interrupts_off, enable as interrupts_on,
+    are_enabled as interrupts_are_on, disable as interrupts_off,
 };
 
 use crate::cpu::Core;
+use crate::thread::Thread;
 use core::arch::asm;
 use core::mem::offset_of;
 use core::sync::atomic::AtomicU64;
@@ -64,9 +67,29 @@ pub fn core() -> &'static Core {
     let core: *const Core;
     // SAFETY: the boot code points GS at a core, which starts with its own address.
     unsafe {
-        asm!("mov {}, gs:[0]", out(reg) core, options(readonly, nostack, preserves_flags));
+        asm!("mov {}, gs:[0]", out(reg) core, options(pure, readonly, nostack, preserves_flags));
         &*core
     }
+}
+
+/// The caller's thread, read in one instruction so that it cannot change cores halfway.
+#[inline(always)]
+pub fn current_thread() -> *const Thread {
+    let thread;
+    // SAFETY: as in `core`.
+    unsafe {
+        asm!(
+            "mov {}, gs:[{}]", out(reg) thread, const offset_of!(Core, current),
+            options(readonly, nostack, preserves_flags),
+        );
+    }
+    thread
+}
+
+#[inline(always)]
+pub fn interrupts_on() {
+    // SAFETY: every interrupt has a handler.
+    unsafe { asm!("sti", options(nostack, preserves_flags)) }
 }
 
 /// Sleeps until an interrupt has been handled. Interrupts are masked before and after.

@@ -203,7 +203,7 @@ pub unsafe fn zero_page(page: *mut u8) {
 #[inline]
 pub unsafe fn copy_page(to: *mut u8, from: *const u8) {
     // SAFETY: the caller vouches for the pages.
-    unsafe { copy_bytes(to, from, PAGE as usize) }
+    unsafe { copy_words(to.cast(), from.cast(), PAGE as usize / 8) }
 }
 
 /// Copies bytes that others may be changing.
@@ -218,6 +218,22 @@ pub unsafe fn copy_bytes(to: *mut u8, from: *const u8, count: usize) {
         asm!(
             "rep movsq", "mov ecx, {rest:e}", "rep movsb",
             rest = in(reg) count % 8, inout("rcx") count / 8 => _, inout("rdi") to => _, inout("rsi") from => _,
+            options(nostack, preserves_flags),
+        );
+    }
+}
+
+/// The same, for `count` whole words.
+///
+/// # Safety
+///
+/// As for [`copy_bytes`].
+#[inline(always)]
+pub unsafe fn copy_words(to: *mut u64, from: *const u64, count: usize) {
+    // SAFETY: the caller vouches for the ranges.
+    unsafe {
+        asm!(
+            "rep movsq", inout("rcx") count => _, inout("rdi") to => _, inout("rsi") from => _,
             options(nostack, preserves_flags),
         );
     }

@@ -18,8 +18,8 @@ use mortise_interfaces::files::Seals;
 use mortise_interfaces::pages::Stores;
 use mortise_interfaces::processes::Privileges;
 use mortise_interfaces::volumes::InodeFlags;
-use mortise_service::system::Frame;
-use mortise_service::{Context, Error, MutexGuard, PAGE_BYTES, Result, Sink, Source};
+use mortise_service::system::{Frame, MAX_READ_FRAMES};
+use mortise_service::{Context, Error, PAGE_BYTES, Result, Sink, Source, WriteGuard};
 
 /// The largest file, and the largest offset.
 pub const MAX_FILE_BYTES: u64 = i64::MAX as u64;
@@ -96,6 +96,45 @@ impl Node {
         if self.volume.disk.is_some() { STEP_BYTES } else { usize::MAX }
     }
 
+    /// Makes a short read that changes nothing in `fs`, beside any others; or else gives `None`.
+    #[inline(always)]
+    pub fn read_unnoticed(
+        &self,
+        cx: &Context,
+        offset: u64,
+        into: Sink<'_>,
+        time: impl FnOnce() -> AccessTime,
+    ) -> Option<Result<usize>> {
+        let state = self.inspect(cx);
+        if state.attributes.is_unread() && time() == AccessTime::Update {
+            return None;
+        }
+        let (bytes, skipped) = (state.bytes.saturating_sub(offset), (offset % PAGE) as usize);
+        let into = into.take(bytes as usize);
+        if into.is_empty() {
+            return Some(Ok(0));
+        }
+        // Eviction has nothing more to learn about such a page.
+        let frame = |slot: &Option<Page>| {
+            slot.filter(|page| page.uses == MAX_USES || self.volume.disk.is_none())
+                .map(|it| it.frame)
+        };
+        let copied =
+            match state.pages.slots(offset / PAGE, (skipped + into.len()).div_ceil(PAGE_BYTES))? {
+                [only] => cx.read_frames(into, &[frame(only)?], skipped),
+                slots => {
+                    let mut frames = [Frame::NONE; MAX_READ_FRAMES];
+                    let frames = frames.get_mut(..slots.len())?;
+                    for (name, slot) in frames.iter_mut().zip(slots) {
+                        *name = frame(slot)?;
+                    }
+                    cx.read_frames(into, frames, skipped)
+                }
+            };
+        Some(cut_short(copied, Error::FAULT))
+    }
+
+    #[inline(never)]
     pub fn read(
         &self,
         cx: &Context,
@@ -149,7 +188,7 @@ impl Node {
 pub struct Contents<'a> {
     cx: &'a Context,
     node: &'a Node,
-    state: MutexGuard<'a, State>,
+    state: WriteGuard<'a, State>,
     /// How many pages were dirty when it was locked.
     was_dirty: u64,
 }
@@ -169,15 +208,37 @@ impl<'a> Contents<'a> {
         let end = (offset + into.len() as u64).div_ceil(PAGE);
         while *done < into.len() {
             let at = offset + *done as u64;
-            let page = self.find(at / PAGE, end - at / PAGE)?.map_or_else(zeros, Source::frame);
-            let source = page.skip((at % PAGE) as usize).take(into.len() - *done);
-            let copied = self.cx.copy(into.reborrow().skip(*done), source);
+            let (page, skipped) = (at / PAGE, (at % PAGE) as usize);
+            let (rest, mut pages) = (into.reborrow().skip(*done), 1);
+            let wanted = rest.len();
+            let copied = match self.find(page, end - page)? {
+                None => self.cx.copy(rest, zeros().skip(skipped)),
+                Some(first) => {
+                    let mut frames = [first; MAX_READ_FRAMES];
+                    pages += self.following(page + 1..end, &mut frames[1..]);
+                    self.cx.read_frames(rest, &frames[..pages], skipped)
+                }
+            };
             *done += copied;
-            if copied < source.len() {
+            if copied < wanted.min(pages * PAGE_BYTES - skipped) {
                 return Err(Error::FAULT);
             }
         }
         Ok(())
+    }
+
+    /// Lists the frames of `pages` up to the first that is absent, and says how many.
+    fn following(&mut self, pages: Range<u64>, frames: &mut [Frame]) -> usize {
+        let (end, mut count) = (pages.end.min(pages.start + frames.len() as u64), 0);
+        if pages.start < end {
+            self.state.pages.each_present(pages.start..end, |index, page, _| {
+                if index == pages.start + count as u64 {
+                    (frames[count], page.uses) = (page.frame, MAX_USES.min(page.uses + 1));
+                    count += 1;
+                }
+            });
+        }
+        count
     }
 
     fn write(&mut self, offset: u64, from: Source<'_>, done: &mut usize) -> Result<()> {

@@ -10,7 +10,7 @@ use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
 use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::files::{MountFlags, Unmount};
-use mortise_service::{Context, Error, Mutex, Result};
+use mortise_service::{Context, Error, Mutex, Result, SharedMutex};
 
 /// A tree, or a part of one, shown at one point.
 pub struct Mount {
@@ -27,7 +27,7 @@ pub struct Mount {
     /// `None` for the first mount, and for one that has been detached.
     point: Mutex<Option<Location>>,
     /// The mounts on its entries. An idle mount has no other reference than the one in here.
-    children: Mutex<Vec<(Arc<Entry>, Arc<Mount>)>>,
+    children: SharedMutex<Vec<(Arc<Entry>, Arc<Mount>)>>,
 }
 
 impl Mount {
@@ -47,7 +47,7 @@ impl Mount {
             source: Vec::from_slice(source)?,
             flags: AtomicU8::new(flags.bits()),
             point: Mutex::new(None),
-            children: Mutex::new(Vec::new()),
+            children: SharedMutex::new(Vec::new()),
         })?)
     }
 
@@ -59,8 +59,9 @@ impl Mount {
         self.point.lock(cx).clone()
     }
 
+    #[inline]
     pub fn child_at(&self, cx: &Context, entry: &Arc<Entry>) -> Option<Arc<Self>> {
-        let children = self.children.lock(cx);
+        let children = self.children.read(cx);
         children.iter().find(|(point, _)| Arc::ptr_eq(point, entry)).map(|(_, child)| child.clone())
     }
 

@@ -151,7 +151,7 @@ pub fn enter_handler(task: &mut Task, handling: &Handling) -> Result<()> {
     let frame = Frame { return_address: action.restorer, context, info: (*info).into() };
     task.write(UserAddr(address), &frame)?;
 
-    task.shim.peers.programs.set_fp_state(&FpState::default());
+    task.shim.peers.programs.set_fp_state(&FpState::INITIAL);
     let registers = &mut task.registers;
     registers.rdi = info.signal.number().into();
     registers.rsi = address + offset_of!(Frame, info) as u64;

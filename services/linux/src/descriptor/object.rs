@@ -1,6 +1,7 @@
 //! What an open file can be, and the kinds that are too small for a file of their own.
 
 use super::{Kind, Label, OpenFile, Polling, Served, Void};
+use crate::io::wait::until_hopeful;
 use crate::io::{self, Buffer, Transfer};
 use crate::task::Task;
 use crate::user::UserAddr;
@@ -10,7 +11,7 @@ use linux_raw_sys::general::{F_GETPIPE_SZ, F_SETPIPE_SZ};
 use mortise_fallible::{Box, try_box};
 use mortise_interfaces::pipes::Pipes;
 use mortise_interfaces::stream::{Opened, Position};
-use mortise_service::{Error, Result, Sink, Source};
+use mortise_service::{Error, Readiness, Result, Sink, Source};
 
 /// What an open file is. A new kind needs no variant: see [`Object::other`].
 pub enum Object {
@@ -81,6 +82,8 @@ pub struct PipeEnd {
     pub opened: Opened,
     /// The inode number, which no pipe of either instance shares.
     pub pipe: u64,
+    /// An end of a FIFO can be at the end of the file without its token's saying so.
+    pub is_named: bool,
 }
 
 impl Kind for PipeEnd {
@@ -94,6 +97,18 @@ impl Kind for PipeEnd {
 
     fn polling(&self) -> Polling {
         self.opened.token.map_or(Polling::Always, Polling::Token)
+    }
+
+    fn read(&self, task: &Task, transfer: Transfer, buffers: &[Buffer]) -> Result<usize> {
+        io::read_with(task, transfer, buffers, |Transfer { position, deadline }, mut into| {
+            let is_foretold = !self.is_named && !into.is_empty();
+            let hopeful = |readiness: Readiness| {
+                readiness.intersects(Readiness::READABLE | Readiness::HANG_UP) || !is_foretold
+            };
+            until_hopeful(task, self.opened.token, deadline, hopeful, || {
+                self.service.read(&task.cx, self.opened.handle, position, into.reborrow())
+            })
+        })
     }
 
     fn fcntl(&self, task: &Task, _: &OpenFile, command: u32, argument: u64) -> Option<Result<u64>> {

@@ -39,8 +39,13 @@ impl Instance {
         }
     }
 
-    fn object(self, task: &Task, End { opened, pipe }: End) -> Object {
-        Object::Pipe(PipeEnd { service: self.service(task), opened, pipe: pipe << 1 | self as u64 })
+    fn end(self, task: &Task, End { opened, pipe }: End) -> PipeEnd {
+        PipeEnd {
+            service: self.service(task),
+            opened,
+            pipe: pipe << 1 | self as u64,
+            is_named: false,
+        }
     }
 }
 
@@ -49,8 +54,9 @@ pub fn open_pipe(task: &Task, flags: OpenFlags) -> Result<(FileRef, FileRef)> {
     let is_init = Pid(task.cx.caller.identity.client) == Pid::INIT;
     let instance = if is_init { Instance::Stdio } else { Instance::Pipe };
     let (reader, writer) = until_restarted(task, || instance.service(task).create(&task.cx))?;
-    let file =
-        |end, flags| FileRef::new(task.shim, &task.cx, instance.object(task, end), None, flags);
+    let file = |end, flags| {
+        FileRef::new(task.shim, &task.cx, Object::Pipe(instance.end(task, end)), None, flags)
+    };
     let (reader, writer) = (file(reader, flags), file(writer, flags | OpenFlags::WRITE_ONLY));
     Ok((reader?, writer?))
 }
@@ -70,7 +76,7 @@ pub fn open_fifo(task: &Task, key: FifoKey, flags: OpenFlags) -> Result<Object> 
     {
         return Err(error);
     }
-    Ok(Instance::Pipe.object(task, end))
+    Ok(Object::Pipe(PipeEnd { is_named: true, ..Instance::Pipe.end(task, end) }))
 }
 
 /// Opens the pipe of `end` once more, as `/proc/PID/fd` allows.

@@ -9,7 +9,7 @@
 use super::interests::{Interest, Interests};
 use super::nesting::Link;
 use crate::Server;
-use crate::descriptor::{Fd, Kind, Label, OpenFile};
+use crate::descriptor::{Fd, Kind, Label, OpenFile, Polling};
 use crate::io::watch::{Beacon, Stamp, Watch, poll_events};
 use crate::task::Task;
 use linux_raw_sys::general::{EPOLLERR, EPOLLET, EPOLLEXCLUSIVE, EPOLLHUP, EPOLLONESHOT};
@@ -45,11 +45,19 @@ impl Interest {
     }
 
     /// The events to report, if there are any, and the stamp that goes with them.
+    #[inline(always)]
     fn poll(&self, task: &Task, watch: &mut Watch) -> Result<Option<(u32, Stamp)>> {
         if self.file.is_closed() {
             return Ok(None);
         }
-        let (readiness, stamp) = watch.stamped(|watch| self.file.kind().watch(task, watch))?;
+        let (readiness, stamp) = watch.stamped(|watch| {
+            if let Polling::Token(token) = self.polling
+                && let Some(readiness) = watch.token_if_alive(task, token)?
+            {
+                return Ok(readiness);
+            }
+            self.file.kind().watch(task, watch)
+        })?;
         let events = poll_events(readiness) & (self.wanted.events | EPOLLERR | EPOLLHUP);
         let stale = self.has(EPOLLET) && self.reported == Some(stamp);
         // If it has been closed meanwhile, its token may already speak for another file.
@@ -91,7 +99,8 @@ impl Epoll {
                 if let Some((links, link)) = &mut nested {
                     links.add(*link)?;
                 }
-                list.add(Interest { fd, file: file.downgrade(), wanted, reported: None })?;
+                let (polling, file) = (file.polling, file.downgrade());
+                list.add(Interest { fd, file, polling, wanted, reported: None })?;
             }
             (_, None) => return Err(Error::NOENT),
             (Operation::Modify(wanted), Some(key)) => {
@@ -138,7 +147,7 @@ impl Epoll {
         mut judge: impl FnMut(&Event) -> Result<Verdict>,
     ) -> Result<usize> {
         let (mut list, mut count) = (self.list.lock(&task.cx), 0);
-        watch.token(task, self.beacon.token())?;
+        watch.token_if_alive(task, self.beacon.token())?;
         for _ in 0..list.gather() {
             let Some(key) = (count < room).then(|| list.next_pending()).flatten() else { break };
             let Some(interest) = list.get(key).filter(|it| !it.is_spent()) else { continue };

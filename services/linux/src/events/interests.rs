@@ -5,7 +5,7 @@
 //! the few whose readiness hangs on a time or on several tokens.
 
 use super::epoll::Event;
-use crate::descriptor::{Fd, OpenFile, WeakFile};
+use crate::descriptor::{Fd, OpenFile, Polling, WeakFile};
 use crate::io::watch::Stamp;
 use mortise_fallible::{Box, HashMap, Vec, VecDeque};
 use mortise_service::programs::PollList;
@@ -22,6 +22,7 @@ pub struct Key(u32);
 pub struct Interest {
     pub fd: Fd,
     pub file: WeakFile,
+    pub polling: Polling,
     pub wanted: Event,
     /// The file's stamp when it was last reported.
     pub reported: Option<Stamp>,
@@ -120,6 +121,7 @@ impl Interests {
     }
 
     /// Makes those pending that have changed, and says how many are pending then.
+    #[inline]
     pub fn gather(&mut self) -> usize {
         while let Some(key) = self.resting.take_fired() {
             self.keep_pending(Key(key));
@@ -133,6 +135,7 @@ impl Interests {
     }
 
     /// Puts an interest last among the pending ones, so that a small array starves no file.
+    #[inline]
     pub fn keep_pending(&mut self, key: Key) {
         if !core::mem::replace(&mut self.slot(key).is_pending, true) {
             self.pending.push_back(key).expect("there is room for every slot");

@@ -2,7 +2,7 @@
 
 use crate::task::Task;
 use core::time::Duration;
-use mortise_service::{Error, Instant, Result, Token};
+use mortise_service::{Error, Instant, Readiness, Result, Token};
 
 /// How long a call waits for a service to come back. A crash loop is given up sooner.
 const RESTART_PATIENCE: Duration = Duration::from_secs(30);
@@ -19,13 +19,27 @@ pub fn until_ready<T>(
     task: &Task,
     token: Option<Token>,
     deadline: Instant,
+    call: impl FnMut() -> Result<T>,
+) -> Result<T> {
+    until_hopeful(task, token, deadline, |_| true, call)
+}
+
+/// The same, but it spares itself a call whose refusal the token foretells: one in a state of
+/// readiness that is not `hopeful`.
+#[inline(always)]
+pub fn until_hopeful<T>(
+    task: &Task,
+    token: Option<Token>,
+    deadline: Instant,
+    hopeful: impl Fn(Readiness) -> bool,
     mut call: impl FnMut() -> Result<T>,
 ) -> Result<T> {
     let Some(token) = token.filter(|_| deadline != AT_ONCE) else { return call() };
     loop {
         // Read before the call, so that no change after its refusal is missed.
         let seen = task.shim.peers.programs.sequence(token);
-        match call() {
+        let is_hopeful = seen.is_none_or(|seen| hopeful(seen.readiness()));
+        match if is_hopeful { call() } else { Err(Error::AGAIN) } {
             Err(Error::AGAIN) => task.wait(&[(token, seen.ok_or(Error::IO)?)], deadline)?,
             result => return result,
         }

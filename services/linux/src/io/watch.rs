@@ -75,21 +75,24 @@ impl Watch {
         self.few.get(..self.count).unwrap_or_else(|| &self.many[..self.count])
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, entry: (Token, Sequence)) -> Result<()> {
         match self.few.get_mut(self.count) {
             Some(place) => *place = entry,
-            None => {
-                if self.count == FEW {
-                    self.many.clear();
-                    self.many.extend_from_slice(&self.few)?;
-                }
-                self.many.truncate(self.count);
-                self.many.push(entry)?;
-            }
+            None => self.push_beyond_few(entry)?,
         }
         self.count += 1;
         Ok(())
+    }
+
+    #[inline(never)]
+    fn push_beyond_few(&mut self, entry: (Token, Sequence)) -> Result<()> {
+        if self.count == FEW {
+            self.many.clear();
+            self.many.extend_from_slice(&self.few)?;
+        }
+        self.many.truncate(self.count);
+        Ok(self.many.push(entry)?)
     }
 
     pub fn mark(&self) -> Mark {
@@ -109,12 +112,18 @@ impl Watch {
     }
 
     /// The same, with `None` if its service has died.
-    #[inline]
     pub fn live_token(&mut self, task: &Task, token: Token) -> Result<Option<Readiness>> {
-        let Some(seen) = task.shim.peers.programs.sequence(token) else {
+        let readiness = self.token_if_alive(task, token)?;
+        if readiness.is_none() {
             self.note_edge(token);
-            return Ok(None);
-        };
+        }
+        Ok(readiness)
+    }
+
+    /// The same, but a token whose service has died leaves no trace.
+    #[inline(always)]
+    pub fn token_if_alive(&mut self, task: &Task, token: Token) -> Result<Option<Readiness>> {
+        let Some(seen) = task.shim.peers.programs.sequence(token) else { return Ok(None) };
         self.push((token, seen))?;
         self.mix(token, seen.0);
         Ok(Some(seen.readiness()))
@@ -137,6 +146,7 @@ impl Watch {
     }
 
     /// Runs `look`, and returns with its result the stamp of what it added.
+    #[inline(always)]
     pub fn stamped<T>(&mut self, look: impl FnOnce(&mut Self) -> Result<T>) -> Result<(T, Stamp)> {
         let Stamp(before) = self.stamp;
         look(self).map(|found| (found, Stamp(self.stamp.0.wrapping_sub(before))))

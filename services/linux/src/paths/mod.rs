@@ -68,6 +68,7 @@ impl Paths {
     }
 
     /// The directory, or `NOENT` once it has been released.
+    #[inline]
     pub fn get(&self, cx: &Context, anchor: Anchor) -> Result<FileRef> {
         let directory = self.anchors.lock(cx)[anchor as usize].clone();
         Ok(FileRef::adopt(self.shim, cx, directory.ok_or(Error::NOENT)?))

@@ -47,6 +47,7 @@ pub fn lookup_from(flags: u32, others: u32) -> Result<Lookup> {
 impl Task {
     /// Makes `call` about `path`, which starts at `directory`. That is one call to `fs`, and one
     /// more for each link into a process that the path passes through.
+    #[inline]
     pub fn at<T: Wire>(
         &self,
         directory: Fd,
@@ -57,28 +58,51 @@ impl Task {
         if path.is_empty() && !lookup.contains(Lookup::EMPTY) {
             return Err(Error::NOENT);
         }
-        let (root, start) = (self.paths.get(&self.cx, Anchor::Root)?, self.start(directory, path)?);
-        if path.is_empty() && start.node().is_none() {
-            return Reached::nameless(start);
+        let root = self.paths.get(&self.cx, Anchor::Root)?;
+        let start = match path {
+            [b'/', ..] => None,
+            _ => match self.start(directory, path)? {
+                start if path.is_empty() && start.node().is_none() => {
+                    return Reached::nameless(start);
+                }
+                start => Some(start),
+            },
+        };
+        let view = View {
+            root: handle_of(&root)?,
+            start: handle_of(start.as_ref().unwrap_or(&root))?,
+            links: KnownLinks::default(),
+            thread: self.tid,
+        };
+        match call(self.shim.peers.fs, view)? {
+            Answer::Done(value) => Ok(Reached::Done(value)),
+            Answer::Unknown(link) => self.through_links(view, link, &mut call),
+            Answer::Foreign(_) => Err(Error::IO),
         }
-        let links = KnownLinks::default();
-        let mut view =
-            View { root: handle_of(&root)?, start: handle_of(&start)?, links, thread: self.tid };
+    }
+
+    /// Repeats a `call` that has met `link`, with each such link added to the view.
+    #[cold]
+    fn through_links<T: Wire>(
+        &self,
+        mut view: View,
+        mut link: Link,
+        call: &mut dyn FnMut(&dyn Files, View) -> Result<Answer<T>>,
+    ) -> Result<Reached<T>> {
         // Keeps open the files whose handles are in the view.
         let mut linked = Vec::new();
         loop {
-            match call(self.shim.peers.fs, view)? {
+            let file = self.follow(link)?;
+            view.links.add(link, file.node())?;
+            linked.push((link, file))?;
+            link = match call(self.shim.peers.fs, view)? {
                 Answer::Done(value) => return Ok(Reached::Done(value)),
-                Answer::Unknown(link) => {
-                    let file = self.follow(link)?;
-                    view.links.add(link, file.node())?;
-                    linked.push((link, file))?;
-                }
+                Answer::Unknown(link) => link,
                 Answer::Foreign(link) => {
                     let found = linked.into_iter().find(|(known, _)| *known == link);
                     return Reached::nameless(found.ok_or(Error::IO)?.1);
                 }
-            }
+            };
         }
     }
 

@@ -5,7 +5,7 @@ use crate::user::{PATH_MAX, UserAddr};
 use mortise_fallible::Vec;
 use mortise_service::{Error, Result};
 
-const SHORT_BYTES: usize = 192;
+const SHORT_BYTES: usize = 128;
 
 /// Room for one path: on the stack if it is short, and otherwise on the heap.
 pub struct PathBuffer {
@@ -19,6 +19,7 @@ impl PathBuffer {
     }
 
     /// The path at `address`, without its NUL.
+    #[inline]
     pub fn read(&mut self, task: &Task, address: UserAddr) -> Result<&[u8]> {
         match task.read_path(address, &mut self.short) {
             Err(Error::NAMETOOLONG) => {

@@ -129,6 +129,7 @@ pub fn lseek(task: &mut Task, fd: Fd, distance: i64, whence: u32) -> Result<u64>
 }
 
 /// The file that `fd` names, if its access mode `allows` it, and the position that `at` stands for.
+#[inline(always)]
 fn placed(
     task: &Task,
     fd: Fd,

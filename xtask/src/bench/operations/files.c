@@ -48,10 +48,10 @@ static void open_close(long count)
 
 static void watch_ready_pipe(void)
 {
-	int ends[2];
+	int watched[2];
 	struct epoll_event event = { .events = EPOLLIN, .data.u32 = CHILD_STATUS };
-	MUST(pipe(ends) == 0 && write(ends[1], "x", 1) == 1 && (file = epoll_create1(0)) >= 0);
-	MUST(epoll_ctl(file, EPOLL_CTL_ADD, ends[0], &event) == 0);
+	MUST(pipe(watched) == 0 && write(watched[1], "x", 1) == 1 && (file = epoll_create1(0)) >= 0);
+	MUST(epoll_ctl(file, EPOLL_CTL_ADD, watched[0], &event) == 0);
 }
 
 static void epoll_one(long count)
@@ -72,6 +72,22 @@ static void append(long count)
 	}
 }
 
+static void read_page(long count)
+{
+	for (; count--; buffer[0] = 0)
+		MUST(pread(file, buffer, PAGE, count * PAGE % bytes) == PAGE && buffer[0] == 1);
+}
+
+static int ends[2];
+
+static void open_pipe(void) { MUST(pipe(ends) == 0); }
+
+static void write_and_read(long count)
+{
+	for (char byte = 0; count--; byte = 0)
+		MUST(write(ends[1], "x", 1) == 1 && read(ends[0], &byte, 1) == 1 && byte == 'x');
+}
+
 static void read_kibibytes(long count)
 {
 	for (long done = 0; done < count * KIB; done += READ_BYTES) {
@@ -89,6 +105,8 @@ const struct operation file_operations[] = {
 	{ "open", open_file, open_close },
 	{ "epoll", watch_ready_pipe, epoll_one },
 	{ "append", open_file, append },
+	{ "read-page", open_file, read_page },
+	{ "own-pipe", open_pipe, write_and_read },
 	{ "read-file", open_file, read_kibibytes },
 	{ NULL, NULL, NULL },
 };

@@ -3,7 +3,8 @@
  * operations next                        tells the probe that a job begins
  *
  * A measurement lies between two marks, which the host's probe sees. It ends with the line
- * `measured NANOSECONDS TRAPS DOMAIN_SWITCHES SPACE_SWITCHES`, whose counts only Mortise has. */
+ * `measured NANOSECONDS TRAPS DOMAIN_SWITCHES SPACE_SWITCHES CALLS LOCK_SPINS LOCK_WAITS`, whose
+ * counts only Mortise has. */
 
 #include "operations.h"
 #include "../marks.h"
@@ -12,7 +13,7 @@
 /* A job that waits for ever is killed, so that the others can run. Under -icount an idle clock
  * races, which brings this soon, and makes a wait for the disk last many seconds. */
 #define LIMIT_SECONDS 20000
-#define COUNTS 3
+#define COUNTS 6
 
 #ifdef __x86_64__
 #define MARK(kind) __asm__ volatile(".byte 0x0f, 0x1f, 0x80; .long %c0" ::"i"(X86_MARK(kind)) : "memory")
@@ -30,7 +31,8 @@ struct counts {
 
 static struct counts read_counts(void)
 {
-	static const char *const keys[COUNTS] = { "\ntraps ", "\nswitches.domain ", "\nswitches.space " };
+	static const char *const keys[COUNTS] = { "\ntraps ", "\nswitches.domain ", "\nswitches.space ",
+						  "\ncalls ", "\nlocks.spins ", "\nlocks.waits " };
 	static char text[16 * KIB] = "\n";
 	struct counts counts = { 0 };
 	int file = open("/proc/mortise/stats", O_RDONLY);
@@ -92,8 +94,9 @@ static void run_command(long count)
 
 static const struct operation *find(const char *name)
 {
-	const struct operation *lists[] = { drive_operations, file_operations, memory_operations, process_operations,
-					    ring_operations, storage_operations, stream_operations };
+	const struct operation *lists[] = { crowd_operations, drive_operations, file_operations,
+					    memory_operations, process_operations, ring_operations,
+					    storage_operations, stream_operations };
 	for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
 		for (const struct operation *operation = lists[i]; operation->name; operation++)
 			if (strcmp(operation->name, name) == 0)

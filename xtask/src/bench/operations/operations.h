@@ -30,7 +30,8 @@ struct operation {
 };
 
 /* Each ends with an entry that has no name. */
-extern const struct operation drive_operations[], file_operations[], memory_operations[], process_operations[],
+extern const struct operation crowd_operations[], drive_operations[], file_operations[],
+	memory_operations[], process_operations[],
 	ring_operations[], storage_operations[], stream_operations[];
 
 /* This program's path, and the operation's argument as text and as a size. */
@@ -39,5 +40,8 @@ extern long bytes;
 
 /* Makes FILE_PATH `bytes` long, and returns it open. Each page starts with a byte of 1. */
 int make_file(void);
+
+/* Forks `count` children in turn, each of which exits at once. */
+void fork_exit(long count);
 
 static inline long least(long a, long b) { return a < b ? a : b; }

@@ -35,7 +35,7 @@ static void reap(pid_t child)
 	MUST(WIFEXITED(status) && WEXITSTATUS(status) == CHILD_STATUS);
 }
 
-static void fork_exit(long count)
+void fork_exit(long count)
 {
 	while (count--) {
 		pid_t child = fork();

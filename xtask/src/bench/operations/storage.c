@@ -1,4 +1,4 @@
-/* How soon the services behind /data serve again, once they have been killed. */
+/* Operations on /data, and how soon its services serve again once they have been killed. */
 
 #include "operations.h"
 
@@ -37,7 +37,30 @@ static void kill_ext4(long count)
 	}
 }
 
+static pid_t spinner;
+
+static void stop_spinner(void) { kill(spinner, SIGKILL); }
+
+static void start_spinner(void)
+{
+	MUST((spinner = fork()) >= 0);
+	while (spinner == 0)
+		continue;
+	atexit(stop_spinner);
+}
+
+/* The spinner's instructions count too, so each wake-up that waits for a tick adds millions. */
+static void sync_appends(long count)
+{
+	static char block[PAGE];
+	int file = open("/data/synced", O_WRONLY | O_CREAT | O_TRUNC, 0600);
+	while (count--)
+		MUST(write(file, block, PAGE) == PAGE && fsync(file) == 0);
+	MUST(close(file) == 0);
+}
+
 const struct operation storage_operations[] = {
+	{ "fsync-beside-spinner", start_spinner, sync_appends },
 	{ "kill-disk-driver", NULL, kill_driver },
 	{ "kill-ext4", NULL, kill_ext4 },
 	{ NULL, NULL, NULL },

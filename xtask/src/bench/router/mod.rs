@@ -131,7 +131,8 @@ pub fn measure(
     let each = |key| Some((after.get(key)? - before.get(key)?) / packets as f64);
     let crossings = || {
         let (domain_switches, space_switches) = (each("switches.domain")?, each("switches.space")?);
-        Some(Crossings { traps: each("traps")?, domain_switches, space_switches })
+        let (traps, calls) = (each("traps")?, each("calls"));
+        Some(Crossings { traps, domain_switches, space_switches, calls })
     };
     // The probe knows nothing of this window but its samples.
     let trace = Trace::parse(&format!("next\n{}window 0\n", fs::read_to_string(log)?))?;

@@ -1,4 +1,4 @@
-// `memcpy` and `memset` for AArch64. The compiler's own avoid unaligned accesses, which RAM allows
+// `memcpy`, `memset` and `memcmp` for AArch64. The compiler's own avoid unaligned accesses, which RAM allows
 // once the MMU is on, and take about five times the instructions for a small structure.
 //
 // Each does the bulk in blocks, and the rest with one more block that ends where the range does.
@@ -73,5 +73,37 @@ memset:
     b 3b
 4:  ret
 .size memset, . - memset
+
+.section .text.memcmp, "ax"
+.global memcmp
+.type memcmp, %function
+memcmp:
+    mov x3, #0
+    subs x2, x2, #8
+    b.lo 3f
+1:  ldr x4, [x0, x3]
+    ldr x5, [x1, x3]
+    cmp x4, x5
+    b.ne 2f
+    add x3, x3, #8
+    cmp x3, x2
+    b.lo 1b
+    ldr x4, [x0, x2]
+    ldr x5, [x1, x2]
+2:  rev x4, x4                      // The first byte becomes the most significant.
+    rev x5, x5
+    b 5f
+3:  adds x2, x2, #8
+    b.eq 6f
+4:  ldrb w4, [x0], #1
+    ldrb w5, [x1], #1
+    subs x2, x2, #1
+    ccmp x4, x5, #0, ne
+    b.eq 4b
+5:  cmp x4, x5
+6:  cset w0, ne
+    cneg w0, w0, lo
+    ret
+.size memcmp, . - memcmp
 
 .text
