@@ -1,9 +1,9 @@
 //! The core kernel: threads, scheduling, capabilities, calls, waits, page tables, interrupt
 //! routing, the timer and early serial. It knows no file, process id or signal.
 //!
-//! The kernel is preemptible except under a spin lock or a `Masked`. It never touches user memory
-//! through the user's mapping, so it does not matter which address space is loaded until it
-//! leaves; every way out loads what is needed.
+//! The kernel is preemptible except under a spin lock or a `Masked`. Only `call::lease` touches
+//! user memory, and it looks at which address space is loaded. Elsewhere that does not matter:
+//! every way out loads what is needed.
 //!
 //! Spin locks nest in this order: a unit's lock (pool, capabilities, tokens, objects)
 //! or a device; a wait bucket or a token's queue; a poll list's queue; a thread slot; one run queue; an id set; a core's

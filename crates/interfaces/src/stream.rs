@@ -1,6 +1,6 @@
 //! What every open file answers, whichever service owns it.
 
-use mortise_service::{Context, Handle, Result, Sink, Source, Token, Wire, interface};
+use mortise_service::{Context, Error, Handle, Result, Sink, Source, Token, Wire, interface};
 
 /// An open file, as the service that opened it describes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Wire)]
@@ -36,6 +36,18 @@ pub enum Seek {
     Data(u64),
     /// The first hole at or after this offset.
     Hole(u64),
+}
+
+impl Seek {
+    /// Where it leads from `offset` in a file that has no end to seek from, as in Linux's `/proc`.
+    pub fn without_end(self, offset: u64) -> Result<u64> {
+        let target = match self {
+            Self::Start(target) => Some(target),
+            Self::Current(distance) => offset.checked_add_signed(distance),
+            Self::End(_) | Self::Data(_) | Self::Hole(_) => None,
+        };
+        target.filter(|&target| i64::try_from(target).is_ok()).ok_or(Error::INVAL)
+    }
 }
 
 /// Reading and writing. No method waits: where Linux would block, it fails with `AGAIN`, and the

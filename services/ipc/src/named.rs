@@ -274,12 +274,7 @@ impl Stream for Server {
     fn seek(&self, cx: &Context, file: Handle, to: Seek) -> Result<u64> {
         let open = self.open_queues.get(cx, file)?;
         let mut offset = open.offset.lock(cx);
-        let target = match to {
-            Seek::Start(target) => Some(target),
-            Seek::Current(distance) => offset.checked_add_signed(distance),
-            Seek::End(_) | Seek::Data(_) | Seek::Hole(_) => None,
-        };
-        *offset = target.filter(|&target| i64::try_from(target).is_ok()).ok_or(Error::INVAL)?;
+        *offset = to.without_end(*offset)?;
         Ok(*offset)
     }
 

@@ -5,11 +5,10 @@
 //! looked at when it could first be due, and again until it is.
 
 use crate::Server;
-use crate::process::{Activity, Family, Process};
+use crate::load::LOAD_PERIOD;
+use crate::process::{Family, Process};
 use crate::signal::{Info, Signal};
 use crate::time::Clock;
-use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 use mortise_fallible::{Arc, HashMap};
 use mortise_interfaces::processes::{Limit, Pid, Resource};
@@ -22,27 +21,16 @@ const MIN_PAUSE: Duration = Duration::from_millis(1);
 /// The same for a processor clock, which may stand still just short of a deadline.
 const MIN_PROCESSOR_PAUSE: Duration = Duration::from_millis(4);
 
-/// A load average of one.
-pub const LOAD_ONE: u64 = 1 << 11;
-const LOAD_PERIOD: Duration = Duration::from_secs(5);
-/// What is left after one period of the averages over 1, 5 and 15 minutes.
-const LOAD_DECAYS: [u64; 3] = [1884, 2014, 2037];
-
 /// When to look at which process.
 pub struct Alarms {
     /// An entry stays until its process ends, so that only the first booking can fail.
     bookings: Mutex<HashMap<Pid, (Instant, Arc<Process>)>>,
     changed: Notification,
-    loads: [AtomicU64; 3],
 }
 
 impl Alarms {
     pub fn new(cx: &Context) -> Result<Self> {
-        Ok(Self {
-            bookings: Mutex::default(),
-            changed: cx.notification_new()?,
-            loads: Default::default(),
-        })
+        Ok(Self { bookings: Mutex::default(), changed: cx.notification_new()? })
     }
 
     /// Has a process that has not ended looked at no later than `due`.
@@ -156,27 +144,6 @@ impl Family<'_> {
 }
 
 impl Server {
-    /// The load averages over 1, 5 and 15 minutes, in units of [`LOAD_ONE`].
-    pub(crate) fn load_averages(&self) -> [u64; 3] {
-        self.alarms.loads.each_ref().map(|load| load.load(Relaxed))
-    }
-
-    fn sample_load(&self, cx: &Context) {
-        let running = |process: &Arc<Process>| {
-            let signals = process.signals.lock(cx);
-            signals
-                .threads
-                .iter()
-                .filter(|thread| thread.report(self).activity == Activity::Running)
-                .count()
-        };
-        let sample = self.family(cx).all().map(running).sum::<usize>() as u64 * LOAD_ONE;
-        for (load, decay) in self.alarms.loads.iter().zip(LOAD_DECAYS) {
-            let sum = load.load(Relaxed) * decay + sample * (LOAD_ONE - decay);
-            load.store(sum / LOAD_ONE, Relaxed);
-        }
-    }
-
     /// The body of the thread. It returns only with an error.
     pub(crate) fn keep_time(&self, cx: &Context) -> Result<()> {
         let mut next_sample = cx.now() + LOAD_PERIOD;

@@ -15,6 +15,7 @@ mod events;
 mod futex;
 mod io;
 mod ipc;
+mod load;
 mod loader;
 mod memory;
 mod paths;
@@ -79,6 +80,7 @@ pub struct Server {
     pub(crate) peers: Peers,
     processes: process::Table,
     alarms: alarm::Alarms,
+    loads: [core::sync::atomic::AtomicU64; 3],
     killer: memory::Killer,
     futexes: futex::Futexes,
     names: uname::Names,
@@ -117,6 +119,7 @@ impl Service for Server {
         Ok(Self {
             processes: process::Table::default(),
             alarms: alarm::Alarms::new(cx)?,
+            loads: Default::default(),
             killer: memory::Killer::new(cx)?,
             futexes: futex::Futexes::new()?,
             names: uname::Names::default(),

@@ -42,12 +42,7 @@ impl File {
     /// As in the rest of `/proc`, there is no end to seek from.
     pub fn seek(&self, cx: &Context, to: Seek) -> Result<u64> {
         let mut state = self.state.lock(cx);
-        let offset = match to {
-            Seek::Start(offset) => Some(offset),
-            Seek::Current(distance) => state.offset.checked_add_signed(distance),
-            Seek::End(_) | Seek::Data(_) | Seek::Hole(_) => None,
-        };
-        state.offset = offset.filter(|offset| offset.cast_signed() >= 0).ok_or(Error::INVAL)?;
+        state.offset = to.without_end(state.offset)?;
         Ok(state.offset)
     }
 }

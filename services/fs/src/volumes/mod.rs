@@ -3,6 +3,7 @@
 //! Entries, nodes and frames are a cache. A tmpfs is that cache with nothing behind it. Behind any
 //! other kind stands a [`Disk`] or a [`Driver`], which is asked for what the cache does not hold.
 
+mod announced;
 mod archive;
 pub mod devices;
 mod fixed;

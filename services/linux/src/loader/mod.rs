@@ -11,6 +11,7 @@ mod stack;
 mod tests;
 
 pub use arguments::Arguments;
+pub use plan::ADDR_NO_RANDOMIZE;
 
 use crate::Server;
 use crate::descriptor::{Fd, FileRef};

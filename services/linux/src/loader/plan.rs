@@ -8,8 +8,8 @@ use mortise_interfaces::files::Metadata;
 use mortise_service::system::Space;
 use zerocopy::IntoBytes;
 
-/// The flag of `personality`.
-const ADDR_NO_RANDOMIZE: u32 = 0x4_0000;
+/// The flag of a personality that asks for the same addresses in every run.
+pub const ADDR_NO_RANDOMIZE: u32 = 0x4_0000;
 
 /// The lowest place of a position-independent program.
 const PROGRAM_BASE: u64 = 0x5555_5555_4000;

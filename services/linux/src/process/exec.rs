@@ -4,7 +4,7 @@
 use super::{Name, Resources, release_files, release_paths};
 use crate::arch;
 use crate::descriptor::{Fd, FileRef, OnExec};
-use crate::loader::{self, Arguments, Prepared};
+use crate::loader::{self, ADDR_NO_RANDOMIZE, Arguments, Prepared};
 use crate::signal::{self, AlternateStack, Signal};
 use crate::task::Task;
 use core::fmt::Write;
@@ -17,9 +17,6 @@ use mortise_interfaces::processes::Change;
 use mortise_interfaces::stream::Position;
 use mortise_service::programs::FpState;
 use mortise_service::{Error, Result};
-
-/// The flag of a personality that asks for the same addresses in every run.
-const ADDR_NO_RANDOMIZE: u32 = 0x4_0000;
 
 /// The effective user and group that running `program` sets.
 fn set_ids(program: &Metadata) -> (Option<u32>, Option<u32>) {

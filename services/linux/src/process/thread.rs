@@ -66,6 +66,13 @@ impl Scheduling {
     }
 }
 
+impl Server {
+    /// The cores that the machine has, one bit each.
+    pub(crate) fn all_cores(&self) -> u8 {
+        ((1u16 << self.peers.programs.cores()) - 1) as u8
+    }
+}
+
 /// A thread. The first of a process stays after its end, for as long as the process does.
 #[derive(Default)]
 pub struct Thread {

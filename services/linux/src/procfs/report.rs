@@ -110,15 +110,9 @@ impl Kind for OpenReport {
         .map(|()| from.len())
     }
 
-    /// As in Linux's `/proc`, the text has no end to seek from.
     fn seek(&self, task: &Task, to: Seek) -> Result<u64> {
         let offset = &mut self.state.lock(&task.cx).offset;
-        let target = match to {
-            Seek::Start(target) => Some(target),
-            Seek::Current(distance) => offset.checked_add_signed(distance),
-            Seek::End(_) | Seek::Data(_) | Seek::Hole(_) => None,
-        };
-        *offset = target.filter(|&target| i64::try_from(target).is_ok()).ok_or(Error::INVAL)?;
+        *offset = to.without_end(*offset)?;
         Ok(*offset)
     }
 }

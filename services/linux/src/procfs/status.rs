@@ -180,8 +180,7 @@ impl<'a> Facts<'a> {
             writeln!(text, "{label}:\t{mask:016x}")?;
         }
         writeln!(text, "NoNewPrivs:\t{}", u8::from(credentials.gains_nothing))?;
-        let cores =
-            self.thread.scheduling.cores & ((1u16 << task.shim.peers.programs.cores()) - 1) as u8;
+        let cores = self.thread.scheduling.cores & task.shim.all_cores();
         write!(text, "Cpus_allowed:\t{cores:x}\nCpus_allowed_list:\t")?;
         super::system::write_cores(text, cores)
     }

@@ -2,7 +2,7 @@
 
 use super::memory::write_sizes;
 use super::{fetch, processor};
-use crate::alarm::LOAD_ONE;
+use crate::load::LOAD_ONE;
 use crate::process::Activity;
 use crate::task::Task;
 use crate::time::ticks;
@@ -49,7 +49,7 @@ pub fn describe(task: &Task, report: SystemReport, text: &mut Vec<u8>) -> Result
 }
 
 pub fn cores(task: &Task, text: &mut Vec<u8>) -> Result<()> {
-    write_cores(text, ((1u16 << task.shim.peers.programs.cores()) - 1) as u8)
+    write_cores(text, task.shim.all_cores())
 }
 
 /// Writes a line such as `0-2,5` for the `cores`, which have one bit each.

@@ -1,7 +1,7 @@
 //! Watching files. `fs` has the queue and the watches.
 
 use crate::Server;
-use crate::descriptor::{Fd, FileRef, Kind, Label, Object, OpenFlags, Served};
+use crate::descriptor::{Fd, FileRef, Kind, Label, OpenFlags, Served};
 use crate::paths::PathBuffer;
 use crate::task::Task;
 use crate::user::UserAddr;
@@ -31,8 +31,7 @@ pub fn inotify_init1(task: &mut Task, flags: u32) -> Result<Fd> {
     if !(OpenFlags::NONBLOCK | OpenFlags::CLOSE_ON_EXEC).contains(flags) {
         return Err(Error::INVAL);
     }
-    let queue = Object::other(task, Queue(task.shim.peers.fs.open_queue(&task.cx)?))?;
-    task.install(&FileRef::new(task.shim, &task.cx, queue, None, flags)?, flags.into())
+    task.install_new(Queue(task.shim.peers.fs.open_queue(&task.cx)?), flags)
 }
 
 pub fn inotify_add_watch(task: &mut Task, fd: Fd, path: UserAddr, mask: u32) -> Result<usize> {

@@ -8,7 +8,7 @@ use core::fmt::Write;
 use linux_raw_sys::general as linux;
 use mortise_interfaces::files::{Collision, DeviceNumber, FileKind, Lookup, Removal};
 use mortise_interfaces::processes::Privileges;
-use mortise_service::{Error, PAGE_BYTES, Result, Short};
+use mortise_service::{Error, Result, Short};
 
 /// For a path whose last name is not looked up, but made or removed.
 const NAME: Lookup = Lookup::empty();
@@ -34,7 +34,10 @@ pub fn openat2(
         (linux::RESOLVE_BENEATH, Lookup::BENEATH.union(Lookup::CONFINED)),
         (linux::RESOLVE_IN_ROOT, Lookup::CONFINED),
     ];
-    let [flags, mode, resolve] = read_open_how(task, how, bytes)?;
+    if bytes < size_of::<linux::open_how>() {
+        return Err(Error::INVAL);
+    }
+    let [flags, mode, resolve]: [u64; 3] = task.read_extensible(how, bytes)?;
     let has = |word: u64, bits: u32| word & u64::from(bits) != 0;
     let modes = if has(flags, linux::O_CREAT | linux::__O_TMPFILE) { 0o7777 } else { 0 };
     if flags & !KNOWN_FLAGS != 0
@@ -61,22 +64,6 @@ pub fn openat2(
     };
     let flags = OpenFlags::from_bits_retain(flags as u32);
     task.install(&task.open_within(directory, path, limits, flags, mode as u16)?, flags.into())
-}
-
-/// A later Linux's `struct open_how` may be longer, if the rest is zero.
-fn read_open_how(task: &Task, how: UserAddr, bytes: usize) -> Result<[u64; 3]> {
-    const KNOWN_BYTES: usize = size_of::<linux::open_how>();
-    match bytes {
-        ..KNOWN_BYTES => return Err(Error::INVAL),
-        KNOWN_BYTES..=PAGE_BYTES => {}
-        _ => return Err(Error::TOOBIG),
-    }
-    for offset in KNOWN_BYTES..bytes {
-        if task.read::<u8>(how.offset(offset))? != 0 {
-            return Err(Error::TOOBIG);
-        }
-    }
-    task.read(how)
 }
 
 pub fn mkdirat(task: &mut Task, directory: Fd, path: UserAddr, mode: u16) -> Result<()> {

@@ -202,21 +202,17 @@ pub fn sched_rr_get_interval(task: &mut Task, tid: i32, into: UserAddr) -> Resul
     task.write(into, &Timespec::from(if is_fifo { Duration::ZERO } else { TURN }))
 }
 
-fn running_cores(task: &Task) -> u8 {
-    ((1u16 << task.shim.peers.programs.cores()) - 1) as u8
-}
-
 pub fn sched_getaffinity(task: &mut Task, tid: i32, bytes: u32, into: UserAddr) -> Result<usize> {
     if bytes == 0 || !bytes.is_multiple_of(8) {
         return Err(Error::INVAL);
     }
     let tid = target(task, tid).map_err(|_| Error::SRCH)?;
-    let mask = u64::from(scheduling_of(task, tid)?.cores & running_cores(task));
+    let mask = u64::from(scheduling_of(task, tid)?.cores & task.shim.all_cores());
     task.write(into, &mask).map(|()| size_of_val(&mask))
 }
 
 pub fn sched_setaffinity(task: &mut Task, tid: i32, bytes: u32, from: UserAddr) -> Result<()> {
-    let cores = if bytes == 0 { 0 } else { task.read::<u8>(from)? & running_cores(task) };
+    let cores = if bytes == 0 { 0 } else { task.read::<u8>(from)? & task.shim.all_cores() };
     reschedule(task, target(task, tid).map_err(|_| Error::SRCH)?, Error::PERM, |old| {
         if cores == 0 { Err(Error::INVAL) } else { Ok(Scheduling { cores, ..old }) }
     })

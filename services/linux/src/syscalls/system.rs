@@ -1,8 +1,8 @@
 //! The machine as a whole: its names, its state, its random numbers and its end.
 
-use crate::alarm::LOAD_ONE;
 use crate::arch;
 use crate::io::within;
+use crate::load::LOAD_ONE;
 use crate::task::Task;
 use crate::uname::{self, Field};
 use crate::user::UserAddr;
