@@ -8,6 +8,8 @@ use mortise_fallible::Vec;
 use mortise_interfaces::files::{Answer, Files, KnownLinks, Link, LinkKind, Lookup, View};
 use mortise_service::{Error, Handle, Result, Wire};
 
+type PathCall<'a, T> = dyn FnMut(&dyn Files, View) -> Result<Answer<T>> + 'a;
+
 /// How an operation on a path ended.
 pub enum Reached<T> {
     /// `fs` carried it out.
@@ -87,7 +89,7 @@ impl Task {
         &self,
         mut view: View,
         mut link: Link,
-        call: &mut dyn FnMut(&dyn Files, View) -> Result<Answer<T>>,
+        call: &mut PathCall<'_, T>,
     ) -> Result<Reached<T>> {
         // Keeps open the files whose handles are in the view.
         let mut linked = Vec::new();
@@ -106,7 +108,7 @@ impl Task {
         }
     }
 
-    /// The same for a call with a second path, whose start is passed after the view.
+    /// As [`Task::at`], for a call with a second path, whose start is passed after the view.
     pub fn at_both<T: Wire>(
         &self,
         (directory, path): (Fd, &[u8]),
