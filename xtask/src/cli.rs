@@ -44,6 +44,12 @@ pub enum Task {
         #[command(flatten)]
         options: Options,
     },
+    /// Build a C sysroot and a compiler for native programs, and print their folder
+    Sdk {
+        #[allow(missing_docs)]
+        #[command(flatten)]
+        options: Options,
+    },
     /// Run the host's tests, then the whole-system tests
     Test {
         /// Include the slow tests

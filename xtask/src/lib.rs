@@ -18,6 +18,7 @@ mod project;
 mod qemu;
 pub mod root;
 mod run;
+pub mod sdk;
 pub mod setup;
 mod sources;
 pub mod syscalls;
@@ -76,6 +77,10 @@ fn perform(task: Task) -> Result<ExitCode> {
                 setup::container::check(board.machine.arch, &container.config)?;
             }
             io::stdout().write_all(check::report(&board).as_bytes())?;
+        }
+        Task::Sdk { options } => {
+            let board = Board::load(&options.board, &options.places)?;
+            writeln!(io::stdout(), "{}", sdk::Sdk::build(board.machine.arch)?.folder.display())?;
         }
         Task::Test { full, filter } => {
             let scope = if full { test::Scope::Full } else { test::Scope::Quick };

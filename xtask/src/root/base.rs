@@ -7,6 +7,7 @@ use mortise_init::Storage;
 use std::{
     fs,
     path::{Path, PathBuf},
+    process::Command,
 };
 
 const BUSYBOX: &str = "bin/busybox";
@@ -40,7 +41,9 @@ const PROGRAMS: [&str; 2] = ["mortise-init", "svcctl"];
 /// What a root's programs are built for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Abi {
+    /// Linux, or the shim.
     Linux,
+    /// A board without the shim.
     Native,
 }
 
@@ -112,26 +115,33 @@ fn applets() -> Result<impl Iterator<Item = PathBuf>> {
     Ok(setup::busybox_applets()?.into_iter().filter(|applet| applet.iter().count() > 1))
 }
 
-/// Returns the folder of the binaries. They have a target folder of their own, because their flags
-/// are not the services' and because the two can then build at the same time.
+/// Returns the folder of the binaries.
 pub fn build_programs(arch: Arch, abi: Abi) -> Result<PathBuf> {
+    let (mut cargo, binaries) = cargo_for_programs(arch, abi, "build")?;
+    cargo.arg("--bins").args(PROGRAMS.map(|package| format!("--package={package}")));
+    cargo.args((abi == Abi::Native).then_some("--features=mortise-guest/native"));
+    tool::run(&mut cargo).context("the guest's programs did not build")?;
+    Ok(binaries)
+}
+
+/// `cargo SUBCOMMAND` for programs of the guest, and the folder that it builds them in. They have a
+/// target folder of their own, because their flags are not the services' and because the two can
+/// then build at the same time.
+pub fn cargo_for_programs(arch: Arch, abi: Abi, subcommand: &str) -> Result<(Command, PathBuf)> {
     let folder = if abi == Abi::Native { "target/native" } else { "target/guest" };
     let target = crate::workspace().join(folder);
     let binaries = target.join(arch.rust_target()).join("release");
-    let mut cargo = setup::rust::cargo(arch, "build")?;
+    let mut cargo = setup::rust::cargo(arch, subcommand)?;
     // Without a position-independent image there is nothing for a program to relocate.
     setup::rust::add_rustflags(&mut cargo, arch, &["-Crelocation-model=static"]);
     if abi == Abi::Native {
         setup::rust::add_rustflags(&mut cargo, arch, &["-Clink-arg=--entry=mortise_start"]);
-        cargo.arg("--features=mortise-guest/native");
     }
     for setting in ["lto=true", "opt-level='s'", "strip=true"] {
         cargo.arg("--config").arg(format!("profile.release.{setting}"));
     }
-    cargo.args(["--release", "--bins", "--target-dir"]).arg(target);
-    cargo.args(PROGRAMS.map(|package| format!("--package={package}")));
+    cargo.args(["--release", "--target-dir"]).arg(target);
     // Only the first build is long enough to be worth watching.
     cargo.args(binaries.exists().then_some("--quiet"));
-    tool::run(&mut cargo).context("the guest's programs did not build")?;
-    Ok(binaries)
+    Ok((cargo, binaries))
 }

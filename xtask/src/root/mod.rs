@@ -12,7 +12,8 @@ mod stage;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use base::{Abi, build_programs};
+pub(crate) use base::build_programs;
+pub use base::{Abi, cargo_for_programs};
 pub use copy::HostCopy;
 pub(crate) use plan::{CardPlan, Plan, with_job};
 

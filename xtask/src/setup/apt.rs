@@ -105,7 +105,8 @@ impl Apt {
         let mut fetch = self.command("apt-get");
         tool::run(fetch.args(["source", "--download-only", package]).current_dir(&downloads))?;
         let mut files = fs::read_dir(&downloads)?.flatten();
-        let archive = files.find(|file| file.file_name().to_string_lossy().contains(".orig.tar."));
+        let is_upstream = |name: &str| name.contains(".orig.tar.") && !name.ends_with(".asc");
+        let archive = files.find(|file| is_upstream(&file.file_name().to_string_lossy()));
         let archive = archive.with_context(|| format!("{package} has no upstream archive"))?.path();
         fs::create_dir_all(folder)?;
         let mut tar = Command::new("tar");

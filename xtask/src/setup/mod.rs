@@ -14,6 +14,7 @@ mod packages;
 mod pi;
 mod qemu;
 pub mod rust;
+mod source;
 
 pub use disk::{Staging, packages_image, root_image};
 pub use firmware::{NORMAL_WORLD_ADDRESS, trusted_firmware};
@@ -23,3 +24,4 @@ pub use linux::{Linux, Needs, linux_kernel};
 pub use packages::{PackageName, UnknownPackage, packages};
 pub use pi::{PI_DEVICE_TREE, pi_firmware};
 pub use qemu::qemu;
+pub use source::copy_source;
