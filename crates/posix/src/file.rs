@@ -8,7 +8,7 @@ use crate::wait::{self, Interruption};
 use alloc::{collections::VecDeque, sync::Arc};
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use core::time::Duration;
-use linux_raw_sys::general::O_NONBLOCK;
+use linux_raw_sys::general::{O_APPEND, O_NONBLOCK};
 use mortise_interfaces::files::FileKind;
 use mortise_interfaces::sockets::{Kind, Socket};
 use mortise_native::{Endpoint, Runner, Watch};
@@ -81,6 +81,11 @@ impl Served {
 impl File {
     pub(crate) fn new(object: Object, flags: u32) -> Shared {
         Arc::new(Self { object, flags: flags.into(), patience_ns: Default::default() })
+    }
+
+    /// Whether writes go to its end.
+    pub fn appends(&self) -> bool {
+        self.has(O_APPEND)
     }
 
     pub(crate) fn has(&self, flag: u32) -> bool {

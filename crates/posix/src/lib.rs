@@ -50,7 +50,7 @@ pub mod direct {
     pub use crate::file::{Served, Shared};
     pub use crate::link::{CX, RUNNER};
     pub use crate::lock::Lock;
-    pub use crate::signals::deliver as deliver_signals;
+    pub use crate::signals::{Delivery, deliver as deliver_signals};
     pub use crate::threads::spawn;
     pub use crate::time::{machine, now};
 }

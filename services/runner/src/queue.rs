@@ -137,15 +137,16 @@ impl Served {
         self.collect(task, &mut books)
             .inspect_err(|_| task.crash(SIGSEGV, "corrupted its queue"))?;
         match books.stages.get(slot as usize) {
-            None | Some(Stage::Free) => return Ok(()),
+            None | Some(Stage::Free | Stage::Cancelled) => {}
+            Some(Stage::Active) => books.stages[slot as usize] = Stage::Cancelled,
             Some(Stage::Parked) => {
-                books.parked.disarm(slot);
                 books.backlog.push_back(slot)?;
+                books.parked.disarm(slot);
+                books.stages[slot as usize] = Stage::Cancelled;
             }
-            Some(Stage::Active | Stage::Cancelled) => {}
         }
-        books.stages[slot as usize] = Stage::Cancelled;
         drop(books);
+        // Whatever has become of this call, others may have joined the backlog.
         self.wake(task);
         Ok(())
     }
