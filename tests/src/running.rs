@@ -55,7 +55,7 @@ impl Running {
         Ok(lines)
     }
 
-    fn with_input(xtask: &Xtask, input: Stdio) -> Result<Running> {
+    pub fn with_input(xtask: &Xtask, input: Stdio) -> Result<Running> {
         let mut command = xtask.command()?;
         let mut xtask =
             command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;

@@ -46,6 +46,10 @@ impl System {
         System::board(arch, format!("qemu-{arch}-isolated"))
     }
 
+    pub fn native(arch: Arch) -> System {
+        System::board(arch, format!("qemu-{arch}-native"))
+    }
+
     /// The Pi without Linux's drivers, which take minutes to build.
     pub fn pi() -> System {
         System::board(Arch::Aarch64, "rpi4-native".to_owned())

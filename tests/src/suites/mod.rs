@@ -13,6 +13,7 @@ mod isolation;
 mod ltp;
 mod manifest;
 mod mechanisms;
+mod native;
 mod network;
 mod pi;
 mod programs;
@@ -50,6 +51,7 @@ pub fn all() -> Vec<Trial> {
         suite("stacks", stacks::add),
         suite("arrangements", arrangements::add),
         suite("router", router::add),
+        suite("native", native::add),
         suite("servers", servers::add),
         suite("containers", containers::add),
         suite("scale", scale::add),
