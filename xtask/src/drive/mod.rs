@@ -14,6 +14,8 @@ use std::{
     process::Command,
 };
 
+const NOT_EXT4: &str = "it has no ext4 file system; mke2fs -t ext4 makes one";
+
 /// What becomes of the guest's writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Changes {
@@ -48,7 +50,7 @@ pub fn open_image(path: &Path, changes: Changes) -> Result<File> {
 
 impl Drive {
     pub fn open(path: &Path, changes: Changes) -> Result<Self> {
-        Self::probe(path, changes)?.context("it has no ext4 file system; mke2fs -t ext4 makes one")
+        Self::probe(path, changes)?.context(NOT_EXT4)
     }
 
     /// The same for a disk that may be FAT, if the board has a service for that.
@@ -58,7 +60,7 @@ impl Drive {
             (Some(volume), _) => volume,
             (None, Some(volume)) if reads_fat => volume,
             (None, Some(_)) => bail!("it is FAT, and no container of the board serves `vfat`"),
-            (None, None) => bail!("it has no ext4 file system; mke2fs -t ext4 makes one"),
+            (None, None) => bail!(NOT_EXT4),
         };
         Ok(Self { path: path::absolute(path)?, file, changes, volume })
     }

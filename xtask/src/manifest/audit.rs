@@ -1,6 +1,6 @@
 //! Keeps `unsafe` code out of domains, but for a list of approved crates.
 
-use super::draft::Entry;
+use super::entry::Entry;
 use super::origin::Origin;
 use super::package::{Dependency, Package};
 use crate::arch::Arch;

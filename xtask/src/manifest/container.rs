@@ -1,6 +1,6 @@
 //! A service's `linux` table, which makes it a container of Linux's drivers.
 
-use super::draft::{Entry, Home};
+use super::entry::{Entry, Home};
 use super::software::Cited;
 use super::{Placement, value::Value};
 use anyhow::Result;

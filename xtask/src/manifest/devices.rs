@@ -84,7 +84,7 @@ pub fn check(draft: &Draft) -> Result<()> {
         else {
             continue;
         };
-        let origin = super::resolve::latest([&other.origin, &device.origin]);
+        let origin = super::origin::latest([&other.origin, &device.origin]);
         return Err(origin.refuse(
             format!(
                 "`{}` is claimed twice: by `{}` and by `{}`",

@@ -86,7 +86,7 @@ impl NetTables {
 /// One string, or a list of different ones.
 fn each<T: PartialEq>(entry: Value, example: &str, parse: fn(&str) -> Option<T>) -> Result<Vec<T>> {
     let mut values = Vec::new();
-    for item in if entry.text().is_ok() { vec![entry] } else { entry.list()? } {
+    for item in entry.one_or_list()? {
         let (text, key) = (item.text()?, entry.key);
         let value = parse(text).ok_or_else(|| {
             item.origin().refuse(

@@ -74,3 +74,8 @@ pub fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Stri
         _ => format!("use one of `{}`", known.join("`, `")),
     }
 }
+
+/// The one of some clashing values that an error should point at.
+pub fn latest<'a>(origins: impl IntoIterator<Item = &'a Origin>) -> &'a Origin {
+    origins.into_iter().max_by_key(|origin| origin.precedence()).expect("a clash has a value")
+}

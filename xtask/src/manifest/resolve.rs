@@ -1,8 +1,10 @@
-//! Checks a [`Draft`] as a whole, puts its services in starting order and groups them in units.
+//! Checks a [`Draft`] as a whole, and groups its services in units.
 
 use super::audit::Audit;
-use super::draft::{Draft, Entry, Home};
-use super::origin::{At, Origin, suggest};
+use super::draft::Draft;
+use super::entry::{Entry, Home};
+use super::order::starting_order;
+use super::origin::{At, Origin, latest, suggest};
 use super::platform::{self, Platform};
 use super::roles::{self, Peer};
 use super::tuning::StackKeys;
@@ -11,14 +13,13 @@ use crate::arch::Arch;
 use anyhow::Result;
 use mortise_image::{Grants, Placement as Slot};
 
-const SUPERVISOR: &str = "supervisor";
 const SHIM: &str = "linux";
 
 /// A service with its references looked up. Indices are those of [`Draft::services`].
-struct Node<'a> {
-    entry: &'a Entry,
+pub struct Node<'a> {
+    pub entry: &'a Entry,
     package: Package,
-    calls: Vec<At<usize>>,
+    pub calls: Vec<At<usize>>,
     peers: Vec<Peer>,
     /// The service that it is coalesced into, or itself.
     host: usize,
@@ -28,7 +29,7 @@ struct Node<'a> {
 }
 
 impl Node<'_> {
-    fn is_shim(&self) -> bool {
+    pub fn is_shim(&self) -> bool {
         self.entry.name == SHIM || self.entry.grants.contains(Grants::PROGRAMS)
     }
 }
@@ -200,67 +201,6 @@ fn host(draft: &Draft, index: usize) -> Result<(usize, Placement)> {
     Err(origin.refuse(format!("`with` {what}: {route}"), fix))
 }
 
-/// The supervisor, then callees before their callers, then the shim. Placement has no part in it,
-/// so a service keeps its index, and its unit its build, when another service moves.
-fn starting_order(draft: &Draft, nodes: &[Node]) -> Result<Vec<usize>> {
-    let supervisor = nodes.iter().position(|node| node.entry.name == SUPERVISOR);
-    let supervisor = supervisor.ok_or_else(|| {
-        draft.origin.refuse(
-            "the board has no supervisor to start its services",
-            "extend a board, or add [services.supervisor] with `grants = [\"supervise\"]`",
-        )
-    })?;
-    let (shims, others): (Vec<_>, Vec<_>) = (0..nodes.len()).partition(|&i| nodes[i].is_shim());
-    let mut order = Vec::new();
-    for root in [supervisor].into_iter().chain(others).chain(shims) {
-        visit(nodes, root, &mut Vec::new(), &mut order)?;
-    }
-
-    if let Some(call) = nodes[supervisor].calls.first() {
-        return Err(call.origin.refuse(
-            "the supervisor starts first, so it can depend on no other service",
-            "remove its `calls`",
-        ));
-    }
-    let mut calls = nodes.iter().flat_map(|node| &node.calls);
-    if let Some(call) = calls.find(|call| nodes[call.value].is_shim()) {
-        let shim = &nodes[call.value].entry.name;
-        return Err(call.origin.refuse(
-            format!("`{shim}` is the shim, and nothing may call the shim"),
-            format!("remove `{shim}` from `calls`"),
-        ));
-    }
-    Ok(order)
-}
-
-/// Appends `node` to `order` after all that it calls. `stack` holds the calls that lead here, each
-/// with its caller.
-fn visit<'a>(
-    nodes: &'a [Node],
-    node: usize,
-    stack: &mut Vec<(usize, &'a Origin)>,
-    order: &mut Vec<usize>,
-) -> Result<()> {
-    if let Some(start) = stack.iter().position(|&(caller, _)| caller == node) {
-        let cycle = &stack[start..];
-        let names = cycle.iter().map(|&(caller, _)| caller).chain([node]);
-        let names: Vec<_> = names.map(|index| nodes[index].entry.name.as_str()).collect();
-        return Err(latest(cycle.iter().map(|&(_, origin)| origin)).refuse(
-            format!("call cycle: {}", names.join(" -> ")),
-            "remove one of these from `calls`; calls only go down",
-        ));
-    }
-    if !order.contains(&node) {
-        for call in &nodes[node].calls {
-            stack.push((node, &call.origin));
-            visit(nodes, call.value, stack, order)?;
-            stack.pop();
-        }
-        order.push(node);
-    }
-    Ok(())
-}
-
 /// Services may share a crate, but one build cannot hold two crates of one name.
 fn check_crate_names(nodes: &[Node]) -> Result<()> {
     for (index, Node { entry, package, .. }) in nodes.iter().enumerate() {
@@ -337,9 +277,4 @@ fn units(nodes: &[Node], order: &[usize]) -> Vec<Unit> {
         });
     }
     units
-}
-
-/// The one of some clashing values that an error should point at.
-pub fn latest<'a>(origins: impl IntoIterator<Item = &'a Origin>) -> &'a Origin {
-    origins.into_iter().max_by_key(|origin| origin.precedence()).expect("a clash has a value")
 }

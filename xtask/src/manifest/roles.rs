@@ -1,7 +1,8 @@
 //! What the words of `calls` stand for: a service, a role that one `provides`, or with a `*` all
 //! that provide a role. `FIELD=SERVICE` and `FIELD*=A,B` give the field a name of its own.
 
-use super::draft::{Draft, RESERVED_NAMES, is_well_formed};
+use super::draft::Draft;
+use super::entry::{RESERVED_NAMES, is_well_formed};
 use super::origin::Origin;
 use super::value::Value;
 use anyhow::Result;
@@ -16,7 +17,7 @@ pub struct Peer {
 
 /// Reads `provides`, which is a role or a list of them.
 pub fn provided(entry: Value) -> Result<Vec<String>> {
-    let items = if entry.text().is_ok() { vec![entry] } else { entry.list()? };
+    let items = entry.one_or_list()?;
     items.into_iter().map(|item| name(item.text()?, &item.origin())).collect()
 }
 

@@ -141,7 +141,7 @@ fn each<T>(
     example: &str,
     parse: fn(&str) -> Option<T>,
 ) -> Result<Vec<At<T>>> {
-    let (key, items) = (entry.key, if entry.text().is_ok() { vec![entry] } else { entry.list()? });
+    let (key, items) = (entry.key, entry.one_or_list()?);
     if let Some(extra) = items.get(most) {
         let cause = format!("`{key}` has too many values; the most is {most}");
         return Err(extra.origin().refuse(cause, "remove this one"));

@@ -1,6 +1,7 @@
 //! What makes a board a TEE: the `[secure]` table, `[tas.NAME]`, and drivers' `registers`.
 
-use super::draft::{Draft, Entry, Home};
+use super::draft::Draft;
+use super::entry::{Entry, Home};
 use super::origin::{At, Origin};
 use super::value::Value;
 use super::{Board, Placement};

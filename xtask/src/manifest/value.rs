@@ -95,6 +95,11 @@ impl<'a> Value<'a> {
         items.iter().map(item).collect()
     }
 
+    /// The items of a list, or a string as the only one.
+    pub fn one_or_list(self) -> Result<Vec<Value<'a>>> {
+        if self.value.is_str() { Ok(vec![self]) } else { self.list() }
+    }
+
     pub fn text(self) -> Result<&'a str> {
         self.value.as_str().ok_or_else(|| self.wrong_type("a string", "\"text\""))
     }
