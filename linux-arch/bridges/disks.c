@@ -3,21 +3,73 @@
 
 #include <linux/blk-mq.h>
 #include <linux/blkdev.h>
+#include <linux/nvme_ioctl.h>
 #include <linux/slab.h>
 #include "disks.h"
 
-int mortise_disk_open(u32 index, struct host_disk **opened)
+/* The outermost device of a bus that leads to a disk, such as its PCI function. */
+static const char *controller(struct gendisk *disk)
+{
+	const char *name = "";
+
+	for (struct device *above = disk_to_dev(disk); above; above = above->parent)
+		if (above->bus)
+			name = dev_name(above);
+	return name;
+}
+
+/* What tells it from the controller's others: a SCSI address, or the card. */
+static const char *unit(struct gendisk *disk)
+{
+	struct device *parent = disk_to_dev(disk)->parent;
+
+	return parent ? dev_name(parent) : disk->disk_name;
+}
+
+static int namespace(struct gendisk *disk)
+{
+	if (!strstarts(disk->disk_name, "nvme"))
+		return 0;
+	return disk->fops->ioctl(disk->part0, BLK_OPEN_READ, NVME_IOCTL_ID, 0);
+}
+
+/*
+ * Linux probes disks at the same time and names them as they answer. A restart must give each the
+ * number that it had, so they go by their places.
+ */
+static bool precedes(struct gendisk *a, struct gendisk *b)
+{
+	return (strcmp(controller(a), controller(b)) ?:
+		(int)(strlen(unit(a)) - strlen(unit(b))) ?: strcmp(unit(a), unit(b)) ?:
+		namespace(a) - namespace(b) ?: strcmp(a->disk_name, b->disk_name)) < 0;
+}
+
+/* The first disk with a medium, or the one that follows `last`. */
+static struct gendisk *next_disk(struct gendisk *last)
 {
 	struct class_dev_iter all;
-	struct gendisk *found = NULL;
+	struct gendisk *next = NULL;
 	struct device *device;
-	struct disk *disk;
 
 	class_dev_iter_init(&all, &block_class, NULL, &disk_type);
-	while (!found && (device = class_dev_iter_next(&all)))
-		if (get_capacity(dev_to_disk(device)) && index-- == 0)
-			found = dev_to_disk(device);
+	while ((device = class_dev_iter_next(&all))) {
+		struct gendisk *disk = dev_to_disk(device);
+
+		if (get_capacity(disk) && (!last || precedes(last, disk)) &&
+		    (!next || precedes(disk, next)))
+			next = disk;
+	}
 	class_dev_iter_exit(&all);
+	return next;
+}
+
+int mortise_disk_open(u32 index, struct host_disk **opened)
+{
+	struct gendisk *found = next_disk(NULL);
+	struct disk *disk;
+
+	while (found && index--)
+		found = next_disk(found);
 	if (!found)
 		return -ENXIO;
 

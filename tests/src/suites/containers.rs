@@ -31,6 +31,7 @@ pub fn add(suite: &mut Suite) {
     add("vfat", "a_dead_file_system_fails_its_files_and_mounts_again", vfat_killed);
     let [x86, _] = System::containers();
     suite.add_on(Set::Full, System::containers(), "each_takes_under_16_mib", memory);
+    suite.add_on(Set::Full, [x86.clone()], "drives_keep_their_numbers_over_restarts", numbers);
     suite.add_on(
         Set::Full,
         [x86.clone()],
@@ -74,6 +75,23 @@ fn injected_error(system: &System) -> Result<()> {
         before=$(sent); block 67; test $(sent) = $before && svcctl list | awk '/^ufs/ { print $3 }'";
     let run = run.shell(script)?.exits(0)?.prints("B0\nA1\nInput/output error\nC1\n1\n")?;
     run.logs("ufshcd: ").map(drop)
+}
+
+/// Linux probes the namespaces all at once.
+fn numbers(system: &System) -> Result<()> {
+    let (disk, folder) = (Disk::new(8)?, TempDir::new()?);
+    let mut run = system.run().path("--disk", &disk.path);
+    for number in 2..=4 {
+        let file = folder.path().join(number.to_string());
+        fs::write(&file, vec![b'0' + number; 1 << 20])?;
+        let drive = format!("if=none,id=n{number},format=raw,file={}", file.display());
+        let device = format!("nvme-ns,bus=disks,nsid={number},drive=n{number}");
+        run = run.args(["-drive", &drive, "-device", &device].map(|it| format!("--qemu-arg={it}")));
+    }
+    let script = "for round in 1 2 3 4 5 6; do
+        for n in 2 3 4; do dd if=/dev/nvme0n$n bs=4k skip=$((round * 40)) count=1 | tail -c 1; done
+        svcctl kill nvme >&2; done";
+    run.shell(script)?.exits(0)?.prints(&"234".repeat(6)).map(drop)
 }
 
 fn twins_killed(system: &System) -> Result<()> {
@@ -146,7 +164,7 @@ fn failures(system: &System) -> Result<()> {
     let run = system.extended(&folder.path().join("board.toml"), tables)?.run();
     let script =
         "svcctl fault nvme panic >&2; svcctl fault e1000e hang >&2; echo kept >/data/file; sync
-        until svcctl list | grep -q '^lost .* failed'; do sleep 1; done
+        until svcctl list | grep -q '^lost process [0-9]* failed'; do sleep 1; done
         ping -qc 1 -w 60 10.0.2.2 >&2; svcctl log lost | grep -c 'no driver of this container'
         svcctl list | awk '$3 != 1 { print $1, $3 }'";
     let run = run

@@ -89,6 +89,11 @@ impl Plan {
         let drives: Vec<Drive> = system.into_iter().chain(data).collect();
         let mut modules = Vec::new();
         if is_linux {
+            ensure!(
+                drives.len() < 2 || hardware.controller == manifest::Controller::Virtio,
+                "Linux names this controller's drives in no fixed order, so it could take --disk \
+                 for the root\n  fix: compare on a board with `disk = \"virtio\"`"
+            );
             let needs = setup::Needs {
                 disks: !drives.is_empty(),
                 fat: storage.data_is_fat,
