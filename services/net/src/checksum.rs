@@ -19,6 +19,16 @@ impl Sum {
         add(add(Self::default(), source), target).number(u8::from(protocol).into())
     }
 
+    /// That of a header of IPv4, which is whole words of 32 bits and seldom more than five.
+    #[inline]
+    pub fn of_header(header: &[u8]) -> Self {
+        let add = |sum, word: &[u8; 4]| sum + u64::from(u32::from_ne_bytes(*word));
+        match <&[[u8; 4]; 5]>::try_from(header.as_chunks().0) {
+            Ok(words) => Self(words.iter().fold(0, add)),
+            Err(_) => Self::default().bytes(header),
+        }
+    }
+
     /// Adds a 16-bit number, such as a length.
     pub fn number(self, number: usize) -> Self {
         self.word((number as u16).to_be().into())

@@ -149,7 +149,7 @@ impl Call<'_> {
             (&self.net.datagrams, Endpoint { address: header.target, port: target });
         let remote = Endpoint { address: header.source, port: source };
         let socket = tables.udp_ports(header.protocol).find(self, local, remote, LOOPBACK);
-        let Some(socket) = socket.filter(|_| tables.raw_count.load(Relaxed) == 0) else {
+        let Some(socket) = socket.filter(|_| !self.has_raw_sockets()) else {
             return Ok(false);
         };
         match socket.take(self, header, LOOPBACK, source, &[data]) {
@@ -184,7 +184,11 @@ impl Call<'_> {
     /// Gives a copy of `packet` to each raw socket that wants it, and says whether there was one.
     #[inline]
     pub(crate) fn deliver_raw(&self, packet: &Inbound) -> bool {
-        self.net.datagrams.raw_count.load(Relaxed) != 0 && self.copy_to_raw(packet)
+        self.has_raw_sockets() && self.copy_to_raw(packet)
+    }
+
+    pub(crate) fn has_raw_sockets(&self) -> bool {
+        self.net.datagrams.raw_count.load(Relaxed) != 0
     }
 
     fn copy_to_raw(&self, packet: &Inbound) -> bool {

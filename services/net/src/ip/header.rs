@@ -134,7 +134,7 @@ impl Header {
                 packet.set_next_header(self.protocol);
                 packet.set_src_addr(source);
                 packet.set_dst_addr(target);
-                packet.set_checksum(Sum::default().bytes(packet.as_ref()).checksum());
+                packet.set_checksum(Sum::of_header(packet.as_ref()).checksum());
                 into[..IPV4_HEADER_LEN].copy_from_slice(&packet.into_inner());
             }
             (IpAddr::V6(source), IpAddr::V6(target)) => {

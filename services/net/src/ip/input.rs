@@ -21,8 +21,11 @@ impl Call<'_> {
         self.count(Counter::IpInReceives);
         let packet = Ipv4Packet::new_checked(bytes).or(Err(MALFORMED))?;
         let raw_header = &bytes[..packet.header_len().into()];
-        if packet.version() != 4 || !Sum::default().bytes(raw_header).is_right() {
+        if packet.version() != 4 || !Sum::of_header(raw_header).is_right() {
             return Err(MALFORMED);
+        }
+        if self.continue_burst(arrival, &packet, burst).is_some() {
+            return Ok(());
         }
         let (identity, offset) = (packet.ident().into(), packet.frag_offset().into());
         let piece = Piece { identity, offset, is_last: !packet.more_frags() };

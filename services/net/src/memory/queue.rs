@@ -86,7 +86,20 @@ impl Queue {
         }
     }
 
-    /// The same, but it fails unless all of `from` is appended. A part may have been.
+    /// The same for the service's own bytes, which mostly fit in the last buffer.
+    #[inline]
+    pub fn push_slice(&mut self, call: &Call, bytes: &[u8]) -> Result<usize> {
+        if let Some(last) = self.pieces.get_mut(self.pieces.len().wrapping_sub(1))
+            && let Some(room) = last.buffer.get_mut(last.end..last.end + bytes.len())
+        {
+            room.copy_from_slice(bytes);
+            (last.end, self.length) = (last.end + bytes.len(), self.length + bytes.len());
+            return Ok(bytes.len());
+        }
+        self.push(call, bytes.into())
+    }
+
+    /// Like [`Queue::push`], but it fails unless all of `from` is appended. A part may have been.
     pub fn push_all(&mut self, call: &Call, mut from: Source<'_>) -> Result<()> {
         while !from.is_empty() {
             from = from.skip(self.push(call, from)?);

@@ -181,7 +181,7 @@ impl Call<'_> {
             (&bytes[..packet.header_len().into()], &bytes[..packet.total_len().into()]);
         if packet.version() != 4
             || header.len() < IPV4_HEADER_LEN
-            || !Sum::default().bytes(header).is_right()
+            || !Sum::of_header(header).is_right()
         {
             return Err(MALFORMED);
         }

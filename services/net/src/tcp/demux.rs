@@ -4,14 +4,15 @@ use super::Flow;
 use super::connection::Grip;
 use super::end::End;
 use super::machine::{Payload, State};
-use super::segment::{Segment, Seq};
+use super::segment::{Flags, Segment, Seq};
 use crate::Call;
+use crate::checksum::Sum;
 use crate::counters::Counter;
-use crate::ip::{Fragmenting, Header, Inbound, Trouble, Verdict};
+use crate::ip::{Arrival, Fragmenting, Header, Inbound, Trouble, Verdict};
 use crate::socket::Endpoint;
 use crate::topology::Cast;
 use mortise_service::{Error, Result};
-use smoltcp::wire::{IpProtocol, TCP_HEADER_LEN, TcpPacket};
+use smoltcp::wire::{IpProtocol, Ipv4Packet, TCP_HEADER_LEN, TcpPacket};
 
 /// The connection of the last packet in a batch. It answers, and wakes its program, only when the
 /// packets for it stop.
@@ -67,8 +68,40 @@ impl Call<'_> {
         Ok(())
     }
 
+    /// The fast path, for one more plain segment of the burst's connection. Any other packet is
+    /// left untouched for the general one.
+    #[inline]
+    pub(crate) fn continue_burst(
+        &self,
+        arrival: Arrival,
+        packet: &Ipv4Packet<&[u8]>,
+        burst: &mut Burst,
+    ) -> Option<()> {
+        let (Flow { local, remote }, grip) = burst.0.as_ref()?;
+        let (source, target) = (packet.src_addr(), packet.dst_addr());
+        let is_whole = !packet.more_frags() && packet.frag_offset() == 0;
+        if packet.next_header() != IpProtocol::Tcp || !is_whole || self.has_raw_sockets() {
+            return None;
+        }
+        let payload = packet.payload();
+        let tcp = TcpPacket::new_checked(payload).ok()?;
+        let segment = Segment::parse(&tcp)?;
+        let sum = || Sum::pseudo_header(source.into(), target.into(), IpProtocol::Tcp);
+        let is_plain = (remote.address == source && local.address == target)
+            && (remote.port, local.port) == (tcp.src_port(), tcp.dst_port())
+            && segment.flags - Flags::PSH == Flags::ACK
+            && (arrival.is_verified || sum().number(payload.len()).bytes(payload).is_right());
+        let give = |end: &mut End| self.give(end, grip, &segment, tcp.payload());
+        if !is_plain.then(|| grip.look(self, give))?.ok()? {
+            burst.finish(self);
+        }
+        self.count(Counter::TcpInSegs);
+        Some(())
+    }
+
     /// Gives `end` a segment, and says whether its answer can wait for more of them. It fails if the
     /// segment is for a connection that is to follow this one.
+    #[inline]
     fn give(&self, end: &mut End, grip: &Grip, segment: &Segment, data: &[u8]) -> Result<bool> {
         let expected = end.machine.receiver.next;
         if end.machine.state == State::TimeWait && segment.is_request() && segment.seq > expected {

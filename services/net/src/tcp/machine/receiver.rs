@@ -153,7 +153,7 @@ impl Receiver {
             Payload::Bytes(bytes) if seq > self.next => {
                 return self.store_early(call, seq, &bytes[..length]);
             }
-            Payload::Bytes(bytes) => self.queue.push(call, bytes[old..length].into()).unwrap_or(0),
+            Payload::Bytes(bytes) => self.queue.push_slice(call, &bytes[old..length]).unwrap_or(0),
             Payload::Queue(from) if seq == self.next => self.queue.take_from(call, from, length),
             Payload::Queue(_) => 0,
         };
