@@ -37,6 +37,8 @@ SECTIONS
 		BOUNDED_SECTION_BY(__modver, ___modver)
 		BOUNDED_SECTION_BY(__ex_table, ___ex_table)
 		BOUNDED_SECTION_BY(.builtin_fw, _builtin_fw)
+		__start_notes = .;
+		__stop_notes = .;
 		__end_rodata = .;
 	}
 
