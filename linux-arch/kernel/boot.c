@@ -66,6 +66,8 @@ void __init setup_arch(char **command_line)
 
 	initial_boot_params = host_machine.device_tree;
 	unflatten_device_tree();
+	/* Otherwise sysfs would offer the blob, which nobody can read here. */
+	initial_boot_params = NULL;
 	zones[ZONE_NORMAL] = max_pfn;
 	free_area_init(zones);
 }

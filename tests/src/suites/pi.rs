@@ -79,15 +79,13 @@ fn packages() -> Result<()> {
     outcome.exits(0)?.prints("gpiochip0 [pinctrl-bcm2711] (58 lines)\n1\n").map(drop)
 }
 
-/// The container is killed before the transfer, so this is its second instance.
 fn usb() -> Result<()> {
     let port = free_port()?;
     let run = System::board(Arch::Aarch64, "rpi4".into())
         .run()
         .args(["--forward", &format!("{port}:80")]);
-    let script =
-        "httpd -h /bin; svcctl kill usb >&2; svcctl log usb | grep -c 'register .cdc_ether' >/tmp/n
-        echo ready; cat; cat /tmp/n";
+    let script = "httpd -h /bin; echo ready; cat; svcctl log usb | grep -c 'register .cdc_ether'
+        ! svcctl log | grep WARNING";
     let lines = Running::until_ready(&run.args(["--", "sh", "-ec", script]))?.finish(|| {
         let (mut guest, mut answer) =
             (TcpStream::connect((Ipv4Addr::LOCALHOST, port))?, Vec::new());
@@ -99,7 +97,7 @@ fn usb() -> Result<()> {
         );
         Ok(())
     })?;
-    ensure!(lines == ["2"], "the adapter was found {lines:?} times");
+    ensure!(lines == ["1"], "the adapter was found {lines:?} times");
     Ok(())
 }
 
