@@ -136,7 +136,7 @@ fn node(draft: &Draft, index: usize) -> Result<Node<'_>> {
     let mut calls: Vec<At<usize>> = Vec::new();
     let mut peers: Vec<Peer> = Vec::new();
     for At { value: name, origin } in &entry.calls {
-        let (peer, callees) = roles::resolve(draft, name, origin)?;
+        let (peer, callees) = roles::resolve(draft, roles::expand(&package.name, name), origin)?;
         if peers.iter().any(|earlier| earlier.name == peer.name) {
             return Err(origin.refuse(format!("`calls` lists `{name}` twice"), "remove one"));
         }

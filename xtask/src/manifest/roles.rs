@@ -15,6 +15,19 @@ pub struct Peer {
     pub many: Option<usize>,
 }
 
+/// Words that name one peer of a crate which takes a slice of them, and what each stands for.
+const SHORTHANDS: [(&str, &str, &str); 4] = [
+    ("mortise-fs", "ext4", "volumes*=ext4"),
+    ("mortise-fs", "disks", "disks*"),
+    ("mortise-linux", "net", "networks*=net"),
+    ("mortise-net", "virtio-net", "links*=virtio-net"),
+];
+
+/// What `word` means in the `calls` of a service that is made of `package`.
+pub fn expand<'a>(package: &str, word: &'a str) -> &'a str {
+    SHORTHANDS.iter().find(|it| (it.0, it.1) == (package, word)).map_or(word, |it| it.2)
+}
+
 /// Reads `provides`, which is a role or a list of them.
 pub fn provided(entry: Value) -> Result<Vec<String>> {
     let items = entry.one_or_list()?;

@@ -127,6 +127,16 @@ fn a_container_is_a_process_of_its_own_with_devices_of_its_own() {
 }
 
 #[test]
+fn a_single_peer_can_stand_where_a_service_takes_several() {
+    let text = r#"[services]
+fs.calls = ["proc", "ext4", "disks"]
+net.calls = ["proc", "virtio-net"]
+linux.calls = ["supervisor", "proc", "ipc", "fs", "mem", "pipe", "stdio", "net", "tty", "characters*"]"#;
+    let folder = Folder::new();
+    assert_eq!(folder.extend(text).unwrap().services, folder.extend("").unwrap().services);
+}
+
+#[test]
 fn a_field_can_name_its_services() {
     let folder = Folder::new();
     let board =
