@@ -140,14 +140,19 @@ impl Description {
     /// The folder of the [`Description::modules`].
     pub const MODULES: &CStr = c"/etc/init.modules";
 
+    /// Starts the file. Cards keep one, so a change to these types takes a new number here, and a
+    /// way for `run --image` to edit the last. Format 1 has no mark, and never starts with zero.
+    pub const FORMAT: [u8; 2] = [0, 2];
+
     /// The contents of the file.
     pub fn encode(&self) -> postcard::Result<Vec<u8>> {
-        postcard::to_allocvec(self)
+        postcard::to_allocvec(&(Self::FORMAT, self))
     }
 
     /// Reads the contents of the file.
     pub fn decode(bytes: &[u8]) -> postcard::Result<Self> {
-        postcard::from_bytes(bytes)
+        let rest = bytes.strip_prefix(&Self::FORMAT);
+        postcard::from_bytes(rest.ok_or(postcard::Error::DeserializeBadEncoding)?)
     }
 }
 

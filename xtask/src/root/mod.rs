@@ -5,6 +5,7 @@
 
 pub(crate) mod accounts;
 mod base;
+pub(crate) mod commands;
 mod copy;
 mod cpio;
 mod plan;
@@ -15,7 +16,7 @@ mod tests;
 pub(crate) use base::build_programs;
 pub use base::{Abi, cargo_for_programs};
 pub use copy::HostCopy;
-pub(crate) use plan::{CardPlan, Plan, with_job};
+pub(crate) use plan::{CardPlan, Plan};
 
 use crate::drive::Drive;
 use anyhow::{Context, Result, bail, ensure};
