@@ -21,13 +21,14 @@ const INTAKE_BYTES: usize = 96 << 10;
 pub struct Intake {
     packets: [Packet; MAX_BATCH],
     frames: Vec<u8>,
+    relay: Relay,
 }
 
 impl Intake {
     pub fn new() -> Result<Self> {
         let mut frames = Vec::new();
         frames.resize_with(INTAKE_BYTES, || 0)?;
-        Ok(Self { packets: [Packet::default(); MAX_BATCH], frames })
+        Ok(Self { packets: [Packet::default(); MAX_BATCH], frames, relay: Relay::default() })
     }
 }
 
@@ -35,7 +36,7 @@ impl Call<'_> {
     /// Deals with one batch from each link of `driver`, and says whether there are more.
     pub(crate) fn serve_links(&self, driver: &Driver) -> bool {
         let (topology, mut more) = (self.topology(), false);
-        let Intake { packets, frames } = &mut *driver.intake.lock(self.cx);
+        let Intake { packets, frames, relay } = &mut *driver.intake.lock(self.cx);
         for interface in topology.interfaces() {
             let device = &*interface.device;
             let Some(port) = device.port.filter(|port| port.driver == driver.number) else {
@@ -56,24 +57,29 @@ impl Call<'_> {
                     interface,
                     &packets[..arrivals.count.min(MAX_BATCH)],
                     frames,
+                    relay,
                 );
             }
         }
         more
     }
 
-    fn receive_batch(&self, topology: &Topology, at: &Interface, packets: &[Packet], all: &[u8]) {
+    fn receive_batch(
+        &self,
+        topology: &Topology,
+        at: &Interface,
+        packets: &[Packet],
+        all: &[u8],
+        relay: &mut Relay,
+    ) {
         let (device, mut burst, mut rest) = (&*at.device, Burst::default(), all);
-        let mut relay = Relay::default();
         if at.mode.forwards {
-            relay.left = (packets.len(), packets.iter().map(|packet| packet.bytes as usize).sum());
+            relay.begin(self, packets);
         }
         for packet in packets {
             let Some(frame) = rest.split_off(..packet.bytes as usize) else { break };
             let arrival = Arrival { topology, device, is_verified: packet.verified != 0 };
-            if let Err(counter) =
-                self.receive_frame(arrival, at.mode, frame, &mut burst, &mut relay)
-            {
+            if let Err(counter) = self.receive_frame(arrival, at.mode, frame, &mut burst, relay) {
                 self.count(counter);
                 device.received.errors.add(1);
             }

@@ -88,6 +88,12 @@ impl Exit {
 }
 
 impl Relay {
+    /// Readies it for a batch. The last way on is kept, unless the topology has changed.
+    pub fn begin(&mut self, call: &Call, packets: &[Packet]) {
+        self.left = (packets.len(), packets.iter().map(|packet| packet.bytes as usize).sum());
+        self.exit.take_if(|exit| !call.is_current(&exit.path));
+    }
+
     /// Sends what has gathered.
     pub fn flush(&mut self, call: &Call) {
         if let Some((exit, batch)) = self.exit.as_ref().zip(self.batch.take()) {
