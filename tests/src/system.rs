@@ -52,7 +52,7 @@ impl System {
 
     /// The Pi without Linux's drivers, which take minutes to build.
     pub fn pi() -> System {
-        System::board(Arch::Aarch64, "rpi4-native".to_owned())
+        System::board(Arch::Aarch64, "rpi4-offline".to_owned())
     }
 
     /// The two boards with Linux's drivers.

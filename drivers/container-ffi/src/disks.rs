@@ -109,8 +109,8 @@ impl Disk {
         if ended != Err(Error::AGAIN) {
             return ended.map(drop);
         }
-        // SAFETY: as above.
         linux.task(cx, |_| {
+            // SAFETY: as above.
             checked(unsafe { mortise_disk_transfer(disk, operation, sector, bytes) }).map(drop)
         })
     }

@@ -91,7 +91,7 @@ fn numbers(system: &System) -> Result<()> {
     let script = "for round in 1 2 3 4 5 6; do
         for n in 2 3 4; do dd if=/dev/nvme0n$n bs=4k skip=$((round * 40)) count=1 | tail -c 1; done
         svcctl kill nvme >&2; done";
-    run.shell(script)?.exits(0)?.prints(&"234".repeat(6)).map(drop)
+    run.shell(script)?.exits(0)?.prints("234".repeat(6)).map(drop)
 }
 
 fn twins_killed(system: &System) -> Result<()> {
