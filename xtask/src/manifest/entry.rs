@@ -64,6 +64,10 @@ impl Draft {
         }
         let service = self.entry(table)?;
         service.is_application |= section == "tas";
+        // Another driver is for other devices.
+        if entries.iter().any(|entry| entry.key == "path") {
+            service.devices.clear();
+        }
         for entry in entries {
             match entry.key {
                 "placement" => service.home = entry.at(Home::Own(entry.choice(&Placement::NAMED)?)),
