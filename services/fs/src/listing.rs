@@ -97,7 +97,7 @@ impl File {
         let buffer = &mut disk.read_buffer.lock(cx)[..into.len().min(DISK_BATCH_BYTES)];
         let listed = disk
             .session
-            .ask(cx, inode, |ext4, at| ext4.list(cx, at, *offset, (&mut *buffer).into()))?;
+            .ask(cx, inode, |service, at| service.list(cx, at, *offset, (&mut *buffer).into()))?;
         cx.copy_all(into, buffer.get(..listed.bytes).ok_or(Error::IO)?)?;
         *offset = listed.next;
         Ok(listed.bytes)

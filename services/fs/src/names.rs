@@ -141,8 +141,8 @@ impl Walk<'_> {
             let entry = Entry::add(&tail.directory.entry, parent, tail.name, node.clone())?;
             if let Some((disk, directory)) = tail.directory.node().on_disk()
                 && let Some((_, number)) = node.on_disk()
-                && let Err(error) = disk.session.change(self.client.cx, directory, |ext4, at| {
-                    ext4.link(self.client.cx, at, tail.name, Inode { number, ..at })
+                && let Err(error) = disk.session.change(self.client.cx, directory, |service, at| {
+                    service.link(self.client.cx, at, tail.name, Inode { number, ..at })
                 })
             {
                 parent.children.remove(tail.name);
@@ -234,9 +234,9 @@ impl Walk<'_> {
         self.client.check_removal(&parent.attributes, &child)?;
         let now = self.client.now();
         self.client.retire(&child, what, now, || match directory.node.on_disk() {
-            Some((disk, inode)) => {
-                disk.session.change(cx, inode, |ext4, at| ext4.remove(cx, at, tail.name, what))
-            }
+            Some((disk, inode)) => disk
+                .session
+                .change(cx, inode, |service, at| service.remove(cx, at, tail.name, what)),
             None => Ok(()),
         })?;
         parent.children.remove(&child.name(cx)?);

@@ -91,8 +91,8 @@ impl Walk<'_> {
         client.check_removal(&parents.from.attributes, &source)?;
         let now = client.now();
         let commit = || match old_parent.node.on_disk().zip(new_parent.node.on_disk()) {
-            Some(((disk, old), (_, number))) => disk.session.change(cx, old, |ext4, old| {
-                ext4.rename(cx, old, from.name, Inode { number, ..old }, to.name, collision)
+            Some(((disk, old), (_, number))) => disk.session.change(cx, old, |service, old| {
+                service.rename(cx, old, from.name, Inode { number, ..old }, to.name, collision)
             }),
             None => Ok(()),
         };

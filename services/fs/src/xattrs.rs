@@ -131,8 +131,8 @@ impl Xattrs for Server {
             walk.client.check_xattr(&at, &state.attributes, name, Access::READ)?;
             Ok(match at.node().on_disk() {
                 Some((disk, inode)) => {
-                    let value = disk.session.ask(cx, inode, |ext4, file| {
-                        fetch(|into| ext4.get_xattr(cx, file, name, into))
+                    let value = disk.session.ask(cx, inode, |service, file| {
+                        fetch(|into| service.get_xattr(cx, file, name, into))
                     });
                     deliver(cx, &value?, into)
                 }
@@ -153,9 +153,9 @@ impl Xattrs for Server {
             let (at, mut names) = (walk.resolve(path, lookup)?, Vec::new());
             let state = at.node().lock(cx);
             let stored = match at.node().on_disk() {
-                Some((disk, inode)) => disk
-                    .session
-                    .ask(cx, inode, |ext4, file| fetch(|into| ext4.list_xattrs(cx, file, into)))?,
+                Some((disk, inode)) => disk.session.ask(cx, inode, |service, file| {
+                    fetch(|into| service.list_xattrs(cx, file, into))
+                })?,
                 None => Vec::new(),
             };
             // A disk may also hold access control lists, which are not enforced.
@@ -185,8 +185,8 @@ impl Xattrs for Server {
         self.walk(cx, &view, |walk| {
             let at = walk.resolve(path, lookup)?;
             Ok(walk.client.change_xattr(&at, name, |state| match at.node().on_disk() {
-                Some((disk, inode)) => disk.session.change(cx, inode, |ext4, file| {
-                    ext4.set_xattr(cx, file, name, copy[..].into(), expect)
+                Some((disk, inode)) => disk.session.change(cx, inode, |service, file| {
+                    service.set_xattr(cx, file, name, copy[..].into(), expect)
                 }),
                 None => state.xattrs.set(name, copy, expect),
             })?)
@@ -204,9 +204,9 @@ impl Xattrs for Server {
         self.walk(cx, &view, |walk| {
             let at = walk.resolve(path, lookup)?;
             Ok(walk.client.change_xattr(&at, name, |state| match at.node().on_disk() {
-                Some((disk, inode)) => {
-                    disk.session.change(cx, inode, |ext4, file| ext4.remove_xattr(cx, file, name))
-                }
+                Some((disk, inode)) => disk
+                    .session
+                    .change(cx, inode, |service, file| service.remove_xattr(cx, file, name)),
                 None => state.xattrs.position(name).map(|index| drop(state.xattrs.0.remove(index))),
             })?)
         })

@@ -15,7 +15,8 @@ impl Contents<'_> {
         self.check_size(bytes)?;
         self.drop_privileges()?;
         if let Some((disk, inode)) = self.node.on_disk() {
-            disk.session.change(self.cx, inode, |ext4, file| ext4.resize(self.cx, file, bytes))?;
+            disk.session
+                .change(self.cx, inode, |service, file| service.resize(self.cx, file, bytes))?;
             self.state.disk.note_length(bytes);
         }
         let old = core::mem::replace(&mut self.state.bytes, bytes);
@@ -80,8 +81,8 @@ impl Contents<'_> {
     fn allocate_on_disk(&mut self, range: &Range<u64>, how: Allocation) -> Result<()> {
         let Some((disk, inode)) = self.node.on_disk() else { return Ok(()) };
         self.state.disk.sectors = None;
-        disk.session.change(self.cx, inode, |ext4, file| {
-            ext4.allocate(self.cx, file, range.start, range.end - range.start, how)
+        disk.session.change(self.cx, inode, |service, file| {
+            service.allocate(self.cx, file, range.start, range.end - range.start, how)
         })
     }
 
@@ -117,7 +118,7 @@ impl Contents<'_> {
             self.write_all()?;
             let cx = self.cx;
             let found =
-                disk.session.ask(cx, inode, |ext4, file| ext4.seek(cx, file, offset, region));
+                disk.session.ask(cx, inode, |service, file| service.seek(cx, file, offset, region));
             return Ok(found?.clamp(offset, self.bytes()));
         }
         let first = offset / PAGE;

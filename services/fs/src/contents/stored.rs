@@ -68,8 +68,8 @@ impl Contents<'_> {
             .take_while(|&page| self.is_on_disk(page) && self.state.pages.get(page).is_none())
             .count();
         let buffer = &mut disk.read_buffer.lock(self.cx)[..count * PAGE_BYTES];
-        disk.session.ask(self.cx, inode, |ext4, file| {
-            ext4.read(self.cx, file, first * PAGE, (&mut *buffer).into())
+        disk.session.ask(self.cx, inode, |service, file| {
+            service.read(self.cx, file, first * PAGE, (&mut *buffer).into())
         })?;
         self.state.disk.window = first..first + count as u64;
         for (page, bytes) in (first..).zip(buffer.chunks(PAGE_BYTES)) {
@@ -127,7 +127,9 @@ impl Contents<'_> {
             self.state.pages.get(page).map(|frame| self.cx.copy(bytes, Source::frame(frame)));
         }
         let (cx, from) = (self.cx, buffer[..].into());
-        match disk.session.change(cx, inode, |ext4, file| ext4.write(cx, file, first * PAGE, from))
+        match disk
+            .session
+            .change(cx, inode, |service, file| service.write(cx, file, first * PAGE, from))
         {
             Ok(()) => {
                 let bytes = end.max(self.state.disk.bytes);
@@ -187,7 +189,10 @@ impl Contents<'_> {
             changed: Some(file.changed),
             ..Update::default()
         };
-        match disk.session.change(self.cx, inode, |ext4, file| ext4.update(self.cx, file, update)) {
+        match disk
+            .session
+            .change(self.cx, inode, |service, file| service.update(self.cx, file, update))
+        {
             // A read can race with a remount, and leave a time that has nowhere to go.
             Ok(()) | Err(Error::ROFS) => {}
             Err(error) => self.note_failure(error),

@@ -137,7 +137,8 @@ impl Disk {
 
     /// Adds the counts to `usage`.
     pub fn usage(&self, cx: &Context, usage: VolumeUsage) -> Result<VolumeUsage> {
-        let counts = self.session.ask(cx, self.root(), |ext4, root| ext4.usage(cx, root.volume))?;
+        let counts =
+            self.session.ask(cx, self.root(), |service, root| service.usage(cx, root.volume))?;
         let pages = |blocks: u64| blocks.saturating_mul(counts.block_bytes.into()) / PAGE;
         Ok(VolumeUsage {
             magic: self.session.mounted.magic,
@@ -170,7 +171,8 @@ impl Disk {
     /// Tells the volume that the cache is done with a file.
     pub fn forget(&self, cx: &Context, number: u32) {
         if self.kernel.lock(cx).is_some()
-            && let Err(error) = self.session.change(cx, number, |ext4, file| ext4.forget(cx, file))
+            && let Err(error) =
+                self.session.change(cx, number, |service, file| service.forget(cx, file))
         {
             cx.log("fs", format_args!("cannot release inode {number}: {error}"));
         }
@@ -189,7 +191,8 @@ impl Tree {
     /// The tree of a volume that has just been mounted from a disk.
     pub fn on_disk(cx: &Context, volume: &Arc<Volume>) -> Result<Arc<Self>> {
         let disk = volume.disk.as_ref().ok_or(Error::INVAL)?;
-        let describe = || disk.session.ask(cx, disk.root(), |ext4, root| ext4.attributes(cx, root));
+        let describe =
+            || disk.session.ask(cx, disk.root(), |service, root| service.attributes(cx, root));
         let root = disk.node(cx, volume, describe);
         let root = root.and_then(|root| match root.is_directory() {
             true => Entry::new(root, None),
@@ -218,7 +221,7 @@ impl Node {
                 modified: Some(new.modified),
                 changed: Some(new.changed),
             };
-            disk.session.change(cx, inode, |ext4, file| ext4.update(cx, file, update))?;
+            disk.session.change(cx, inode, |service, file| service.update(cx, file, update))?;
         }
         state.attributes = new;
         Ok(())
@@ -228,7 +231,8 @@ impl Node {
     /// directory, its length and links. Without an answer the old counts stay.
     pub fn recount(&self, cx: &Context, state: &mut State) {
         if let Some((disk, inode)) = self.on_disk()
-            && let Ok(stored) = disk.session.ask(cx, inode, |ext4, file| ext4.attributes(cx, file))
+            && let Ok(stored) =
+                disk.session.ask(cx, inode, |service, file| service.attributes(cx, file))
         {
             // A file with data must not seem to be all holes while its reservations are unknown.
             let unknown = if disk.session.is_unsettled(cx) { state.pages.dirty_count() } else { 0 };

@@ -32,7 +32,8 @@ impl Entry {
             return Ok(None);
         };
         let volume = &parent.node.volume;
-        let look_up = || disk.session.ask(cx, inode, |ext4, parent| ext4.look_up(cx, parent, name));
+        let look_up =
+            || disk.session.ask(cx, inode, |service, parent| service.look_up(cx, parent, name));
         let node = match disk.node(cx, volume, look_up) {
             Err(Error::NOENT) => return Ok(None),
             node => node?,
@@ -71,7 +72,7 @@ impl Entry {
         let file = new_file(&attributes, &role);
         let stored = disk
             .session
-            .change(cx, inode, |ext4, parent| ext4.create(cx, parent, name, file, target))?;
+            .change(cx, inode, |service, parent| service.create(cx, parent, name, file, target))?;
         let node = disk.new_node(cx, volume, &stored);
         let entry = node.clone().and_then(|node| Self::add(parent, directory, name, node));
         entry.inspect_err(|_| {
@@ -81,7 +82,7 @@ impl Entry {
                 Removal::File
             };
             let removed =
-                disk.session.change(cx, inode, |ext4, at| ext4.remove(cx, at, name, what));
+                disk.session.change(cx, inode, |service, at| service.remove(cx, at, name, what));
             if removed.is_ok() {
                 node.iter().for_each(|node| disk.release_orphan(cx, node));
                 disk.forget(cx, stored.inode.number);
@@ -98,8 +99,9 @@ impl Node {
             return Self::new(volume, attributes, Role::Stored);
         };
         let file = new_file(&attributes, &Role::Stored);
-        let stored =
-            disk.session.change(cx, inode, |ext4, near| ext4.create_unnamed(cx, near, file))?;
+        let stored = disk
+            .session
+            .change(cx, inode, |service, near| service.create_unnamed(cx, near, file))?;
         let node = disk
             .new_node(cx, volume, &stored)
             .inspect_err(|_| disk.forget(cx, stored.inode.number))?;

@@ -134,8 +134,8 @@ impl Disk {
             FileKind::Symlink if (1..MAX_PATH_BYTES as u64).contains(&stored.bytes) => {
                 let mut text = Vec::new();
                 text.resize_with(stored.bytes as usize, || 0)?;
-                let count = self.session.ask(cx, stored.inode.number, |ext4, link| {
-                    ext4.read_link(cx, link, (&mut text[..]).into())
+                let count = self.session.ask(cx, stored.inode.number, |service, link| {
+                    service.read_link(cx, link, (&mut text[..]).into())
                 })?;
                 text.truncate(count);
                 Role::Symlink(text)
