@@ -246,6 +246,17 @@ fn a_new_service_is_a_process_with_no_authority() {
 }
 
 #[test]
+fn replacing_a_driver_drops_its_inherited_devices() {
+    let path = format!("path = '{}/../drivers/virtio-blk'", env!("CARGO_MANIFEST_DIR"));
+    let count = |keys: &str| {
+        let board = Folder::new().extend(&format!("[services.virtio-blk]\n{keys}")).unwrap();
+        service(&board, "virtio-blk").devices.len()
+    };
+    let listed = format!("devices = ['1234:11e8']\n{path}");
+    assert_eq!([count("restart = 'never'"), count(&path), count(&listed)], [2, 0, 1]);
+}
+
+#[test]
 fn changing_the_architecture_drops_the_inherited_cpu() {
     let board = Folder::new().extend("[machine]\narch = \"aarch64\"\ncores = 8").unwrap();
     let cpu = "cortex-a76".to_owned();
