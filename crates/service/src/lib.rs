@@ -32,7 +32,10 @@ pub use lease::{Sink, Source};
 pub use mortise_abi::call::{Caller, Identity, MAX_INLINE_BYTES};
 pub use mortise_abi::layout::{MAX_CORES, MAX_SERVICES, PAGE_BYTES};
 pub use mortise_macros::{Wire, interface};
-pub use mutex::{Mutex, MutexGuard, ReadGuard, SharedMutex, WriteGuard};
+pub use mutex::{
+    Mutex, MutexGuard, ReadGuard, Relocked, SharedMutex, StripedGuard, StripedMutex, Stripes,
+    WriteGuard,
+};
 pub use object::{AddressToken, MAX_OBJECT_CHANGES};
 pub use readiness::{Readiness, Sequence, Token};
 pub use time::Instant;

@@ -1,7 +1,7 @@
 //! Handles, the mutex and readiness tokens.
 
 use mortise_fallible::Arc;
-use mortise_service::{Error, HandleTable, Identity, Mutex, Readiness};
+use mortise_service::{Error, HandleTable, Identity, Mutex, Readiness, StripedMutex, Stripes};
 use mortise_testkit::Machine;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -35,6 +35,39 @@ fn a_contended_mutex_loses_no_update_and_no_waiter() {
         }
     });
     assert_eq!(count.into_inner(), 2000);
+}
+
+#[test]
+fn stripes_that_are_taken_in_opposite_orders_lose_no_update_and_never_deadlock() {
+    let (machine, counts) = (Machine::new(), &StripedMutex::<u32>::default());
+    std::thread::scope(|scope| {
+        for keys in [[1, 2], [2, 1], [2, 3], [3, 1]] {
+            scope.spawn(move || {
+                let cx = machine.context(Identity::default());
+                for _ in 0..500 {
+                    let mut guard = counts.guard(&cx);
+                    while keys.iter().try_for_each(|&key| guard.widen(Stripes::of(key))).is_err() {}
+                    let seen = keys.map(|key| *guard.get(key));
+                    std::thread::yield_now();
+                    keys.into_iter().zip(seen).for_each(|(key, it)| *guard.get_mut(key) = it + 1);
+                }
+            });
+        }
+    });
+    let cx = machine.context(Identity::default());
+    let mut guard = counts.guard(&cx);
+    guard.widen(Stripes::ALL).unwrap();
+    assert_eq!([1, 2, 3].map(|key| *guard.get(key)), [1500, 1500, 1000]);
+}
+
+#[test]
+#[should_panic = "a stripe is not held"]
+fn a_stripe_that_is_not_held_cannot_be_read() {
+    let (cx, counts) =
+        (Machine::new().context(Identity::default()), StripedMutex::<u32>::default());
+    let mut guard = counts.guard(&cx);
+    guard.widen(Stripes::of(1)).unwrap();
+    guard.get(2);
 }
 
 #[test]

@@ -9,6 +9,7 @@ use crate::load::LOAD_PERIOD;
 use crate::process::{Family, Process};
 use crate::signal::{Info, Signal};
 use crate::time::Clock;
+use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 use mortise_fallible::{Arc, HashMap};
 use mortise_interfaces::processes::{Limit, Pid, Resource};
@@ -35,6 +36,7 @@ impl Alarms {
 
     /// Has a process that has not ended looked at no later than `due`.
     pub fn book(&self, cx: &Context, process: &Arc<Process>, due: Instant) -> Result<()> {
+        process.has_alarm.store(true, Relaxed);
         let mut bookings = self.bookings.lock(cx);
         match bookings.get_mut(&process.pid) {
             Some((booked, _)) if *booked <= due => return Ok(()),
@@ -46,8 +48,10 @@ impl Alarms {
     }
 
     /// Forgets a process that has ended.
-    pub fn cancel(&self, cx: &Context, pid: Pid) {
-        self.bookings.lock(cx).remove(&pid);
+    pub fn cancel(&self, cx: &Context, process: &Process) {
+        if process.has_alarm.swap(false, Relaxed) {
+            self.bookings.lock(cx).remove(&process.pid);
+        }
     }
 
     /// Has every process looked at now, because the date has been set.

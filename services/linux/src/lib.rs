@@ -1,8 +1,8 @@
 //! The Linux ABI shim. It decodes syscalls, keeps what Linux keeps for each process and thread,
 //! and does all the waiting. Files, memory and the family of processes belong to other services.
 //!
-//! Its locks nest in this order: futex buckets, the family of processes, a process's
-//! resources, a process's signals. Any other is taken last, or under a process's resources.
+//! Its locks nest in this order: futex buckets, the table of processes, one household, a
+//! process's resources, a process's signals. Any other is taken last, or under a process's resources.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -117,7 +117,7 @@ impl Service for Server {
             stacks.push(socket::Stack::new(cx, network)?)?;
         }
         Ok(Self {
-            processes: process::Table::default(),
+            processes: process::Table::new(cx),
             alarms: alarm::Alarms::new(cx)?,
             loads: Default::default(),
             killer: memory::Killer::new(cx)?,

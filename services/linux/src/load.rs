@@ -21,7 +21,7 @@ impl Server {
     }
 
     pub(crate) fn sample_load(&self, cx: &Context) {
-        let running = |process: &Arc<Process>| {
+        let running = |process: Arc<Process>| {
             let signals = process.signals.lock(cx);
             signals
                 .threads

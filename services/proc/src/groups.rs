@@ -1,12 +1,15 @@
 //! Process groups and sessions. They have no records of their own: one exists while it has a member.
+//!
+//! So whatever asks about a group needs the whole tree.
 
-use crate::tree::{Record, Tree};
-use mortise_interfaces::processes::{Pid, Selector};
-use mortise_service::{Error, Result};
+use crate::table::Tree;
+use crate::tree::Record;
+use mortise_interfaces::processes::Pid;
+use mortise_service::{Error, Result, Stripes};
 
-impl Tree {
+impl Tree<'_> {
     fn members(&self, group: Pid) -> impl Iterator<Item = &Record> {
-        self.select(Selector::Group(group), Pid::NONE)
+        self.records(Stripes::ALL).filter(move |record| record.description.group == group)
     }
 
     pub fn group_session(&self, group: Pid) -> Option<Pid> {
@@ -30,6 +33,7 @@ impl Tree {
             return Err(Error::PERM);
         }
         self.get_mut(pid)?.description.group = group;
+        self.note_name(group);
         Ok(())
     }
 
@@ -39,6 +43,7 @@ impl Tree {
         }
         let description = &mut self.get_mut(caller)?.description;
         (description.group, description.session) = (caller, caller);
+        self.note_name(caller);
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! Process ids, credentials, groups and sessions.
 //!
-//! The processes form one tree, in which nearly every rule looks at several of them, so one lock
-//! guards it. Nothing is called or copied under that lock.
+//! The processes form one tree, of which a request locks the part that it looks at: see `table`.
+//! Nothing is called or copied under those locks.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -9,6 +9,7 @@
 mod credentials;
 mod groups;
 mod limits;
+mod table;
 mod threads;
 mod tree;
 
@@ -17,8 +18,8 @@ use mortise_interfaces::processes::{
     Awaited, Change, Credentials, Departure, Description, Event, IdChange, IdKind, Kinship, Limit,
     MAX_GROUPS, Pid, PrivilegeChange, Privileges, Processes, Recipient, Resource, Selector, Usage,
 };
-use mortise_service::{Context, Error, Mutex, Result, Service, Sink, Source};
-use tree::Tree;
+use mortise_service::{Context, Error, Result, Service, Sink, Source, Stripes};
+use table::{Table, Tree};
 use zerocopy::IntoBytes;
 
 /// What `proc` calls: nothing.
@@ -26,7 +27,7 @@ pub struct Peers {}
 
 /// The `proc` service.
 pub struct Server {
-    tree: Mutex<Tree>,
+    table: Table,
     initial_limits: limits::Limits,
 }
 
@@ -36,54 +37,73 @@ impl Service for Server {
 
     fn start(cx: &Context, _: Peers) -> Result<Self> {
         let initial_limits = limits::Limits::new(cx.frame_counts().total);
-        Ok(Self { tree: Mutex::default(), initial_limits })
+        Ok(Self { table: Table::default(), initial_limits })
     }
 }
 
 impl Server {
-    /// Runs `act` on the locked tree, with the caller's process.
-    fn as_caller<T>(&self, cx: &Context, act: impl FnOnce(&mut Tree, Pid) -> T) -> T {
-        let mut tree = self.tree.lock(cx);
-        let caller = tree.process_of(Pid::of_caller(cx));
-        act(&mut tree, caller)
+    /// Locks the thread `tid`, and returns its process.
+    fn thread<'a>(&'a self, cx: &'a Context, tid: Pid) -> (Tree<'a>, Pid) {
+        self.table.lock(cx, |tree| tree.reach_thread(tid))
+    }
+
+    /// Locks the whole tree, and returns the caller's process.
+    fn whole<'a>(&'a self, cx: &'a Context) -> (Tree<'a>, Pid) {
+        self.table.lock(cx, |tree| tree.reach_all().and(tree.reach_thread(Pid::of_caller(cx))))
+    }
+
+    /// Locks for a birth by the caller, and returns the id that is proposed.
+    fn birth<'a>(&'a self, cx: &'a Context) -> (Tree<'a>, Pid) {
+        let proposed = self.table.next_pid();
+        self.table
+            .lock(cx, |tree| tree.reach_birth(Pid::of_caller(cx), proposed).map(|()| proposed))
     }
 }
 
 impl Processes for Server {
     fn describe(&self, cx: &Context, pid: Pid) -> Result<Description> {
-        self.tree.lock(cx).describe(pid)
+        self.thread(cx, pid).0.describe(pid)
     }
 
     fn next(&self, cx: &Context, after: Pid) -> Result<Option<Pid>> {
-        Ok(self.tree.lock(cx).after(after).next().map(|record| record.description.pid))
+        let tree = self.table.lock_all(cx);
+        Ok(tree.first(Stripes::ALL, after, |_| true).map(|record| record.description.pid))
     }
 
     fn fork(&self, cx: &Context) -> Result<Pid> {
+        let (mut tree, proposed) = self.birth(cx);
         match Pid::of_caller(cx) {
-            Pid::NONE => self.tree.lock(cx).plant(self.initial_limits),
-            parent => self.tree.lock(cx).fork(parent),
+            Pid::NONE => tree.plant(proposed, self.initial_limits),
+            maker => tree.fork(maker, proposed),
         }
     }
 
     fn set_kinship(&self, cx: &Context, child: Pid, kinship: Kinship) -> Result<()> {
-        self.as_caller(cx, |tree, caller| tree.set_kinship(caller, child, kinship))
+        let (mut tree, caller) = self.table.lock(cx, |tree| {
+            tree.reach(child).and(tree.reach(kinship.parent))?;
+            tree.reach_thread(Pid::of_caller(cx))
+        });
+        tree.set_kinship(caller, child, kinship)
     }
 
     fn set_adopting(&self, cx: &Context, adopts: bool) -> Result<()> {
-        self.as_caller(cx, |tree, caller| tree.get_mut(caller).map(|record| record.adopts = adopts))
+        let (mut tree, caller) = self.thread(cx, Pid::of_caller(cx));
+        tree.get_mut(caller).map(|record| record.adopts = adopts)
     }
 
     fn add_thread(&self, cx: &Context) -> Result<Pid> {
-        self.tree.lock(cx).add_thread(Pid::of_caller(cx))
+        let (mut tree, proposed) = self.birth(cx);
+        tree.add_thread(Pid::of_caller(cx), proposed)
     }
 
     fn remove_thread(&self, cx: &Context, tid: Pid) -> Result<()> {
-        self.tree.lock(cx).remove_thread(tid)
+        self.thread(cx, tid).0.remove_thread(tid)
     }
 
     fn exec(&self, cx: &Context, user: Option<u32>, group: Option<u32>) -> Result<Credentials> {
-        let (mut tree, tid) = (self.tree.lock(cx), Pid::of_caller(cx));
-        let Description { pid, mut credentials, .. } = tree.describe(tid)?;
+        let tid = Pid::of_caller(cx);
+        let (mut tree, pid) = self.thread(cx, tid);
+        let mut credentials = *tree.find_thread(tid)?.1;
         if tid != pid {
             tree.remove_thread(tid)?;
         }
@@ -95,27 +115,38 @@ impl Processes for Server {
     }
 
     fn exit(&self, cx: &Context, end: Change, usage: Usage) -> Result<Departure> {
-        self.as_caller(cx, |tree, caller| tree.exit(caller, end, usage))
+        let (mut tree, caller) = self.table.lock(cx, |tree| tree.reach_exit(Pid::of_caller(cx)));
+        tree.exit(caller, end, usage)
     }
 
     fn report(&self, cx: &Context, pid: Pid, change: Change, usage: Usage) -> Result<Event> {
-        self.tree.lock(cx).report(pid, change, usage)
+        self.thread(cx, pid).0.report(pid, change, usage)
     }
 
     fn wait(&self, cx: &Context, children: Selector, awaited: Awaited) -> Result<Option<Event>> {
-        self.as_caller(cx, |tree, caller| tree.wait(caller, children, awaited))
+        let (mut tree, caller) = self.table.lock(cx, |tree| {
+            let caller = tree.reach_thread(Pid::of_caller(cx))?;
+            tree.reach_stripes(tree.nursery(caller, children)).map(|()| caller)
+        });
+        tree.wait(caller, children, awaited)
     }
 
     fn discard(&self, cx: &Context, pid: Pid) -> Result<()> {
-        self.tree.lock(cx).remove(pid)
+        self.table.lock(cx, |tree| tree.reach_parent(pid)).0.remove(pid)
     }
 
     fn recipient(&self, cx: &Context, chosen: Selector, after: Pid) -> Result<Option<Recipient>> {
-        let tree = self.tree.lock(cx);
+        let (tree, _) = self.table.lock(cx, |tree| {
+            match chosen {
+                Selector::Process(tid) => drop(tree.reach_thread(tid)?),
+                _ => tree.reach_all()?,
+            }
+            tree.reach_thread(Pid::of_caller(cx))
+        });
         let (sender, own) = tree.find_thread(Pid::of_caller(cx))?;
         let target = match chosen {
             Selector::Process(tid) => tree.find_thread(tid).ok().filter(|(it, _)| it.pid > after),
-            _ => (tree.select(chosen, after).next())
+            _ => (tree.first(Stripes::ALL, after, |record| record.is_among(chosen)))
                 .map(|record| (&record.description, &record.description.credentials)),
         };
         Ok(target.map(|(target, theirs)| Recipient {
@@ -126,29 +157,31 @@ impl Processes for Server {
     }
 
     fn set_group(&self, cx: &Context, pid: Pid, group: Pid) -> Result<()> {
-        self.as_caller(cx, |tree, caller| tree.set_group(caller, pid, group))
+        let (mut tree, caller) = self.whole(cx);
+        tree.set_group(caller, pid, group)
     }
 
     fn new_session(&self, cx: &Context) -> Result<()> {
-        self.as_caller(cx, Tree::new_session)
+        let (mut tree, caller) = self.whole(cx);
+        tree.new_session(caller)
     }
 
     fn group_session(&self, cx: &Context, group: Pid) -> Result<Pid> {
-        self.tree.lock(cx).group_session(group).ok_or(Error::SRCH)
+        self.table.lock_all(cx).group_session(group).ok_or(Error::SRCH)
     }
 
     fn is_orphaned(&self, cx: &Context, group: Pid) -> Result<bool> {
-        Ok(self.tree.lock(cx).is_orphaned(group))
+        Ok(self.table.lock_all(cx).is_orphaned(group))
     }
 
     fn change_ids(&self, cx: &Context, kind: IdKind, change: IdChange) -> Result<Credentials> {
-        let mut tree = self.tree.lock(cx);
+        let (mut tree, _) = self.thread(cx, Pid::of_caller(cx));
         let credentials = tree.credentials_mut(Pid::of_caller(cx))?;
         credentials::change(credentials, kind, change).map(|()| *credentials)
     }
 
     fn change_privileges(&self, cx: &Context, change: PrivilegeChange) -> Result<Credentials> {
-        let mut tree = self.tree.lock(cx);
+        let (mut tree, _) = self.thread(cx, Pid::of_caller(cx));
         let credentials = tree.credentials_mut(Pid::of_caller(cx))?;
         credentials::change_privileges(credentials, change).map(|()| *credentials)
     }
@@ -169,22 +202,21 @@ impl Processes for Server {
         }
         list.sort_unstable();
         let list = Arc::new(list)?;
-        self.tree.lock(cx).get_mut(caller.pid)?.supplementary = list;
+        self.thread(cx, caller.pid).0.get_mut(caller.pid)?.supplementary = list;
         Ok(())
     }
 
     fn groups(&self, cx: &Context, pid: Pid, into: Sink<'_>) -> Result<usize> {
-        let tree = self.tree.lock(cx);
-        let list = tree.get(tree.process_of(pid))?.supplementary.clone();
+        let (tree, pid) = self.thread(cx, pid);
+        let list = tree.get(pid)?.supplementary.clone();
         drop(tree);
         let fitting = Source::from(list.as_bytes()).take(into.len());
         cx.copy_all(into, fitting).map(|()| list.len())
     }
 
     fn in_group(&self, cx: &Context, group: u32) -> Result<bool> {
-        self.as_caller(cx, |tree, caller| {
-            Ok(tree.get(caller)?.supplementary.binary_search(&group).is_ok())
-        })
+        let (tree, caller) = self.thread(cx, Pid::of_caller(cx));
+        Ok(tree.get(caller)?.supplementary.binary_search(&group).is_ok())
     }
 
     fn limit(
@@ -194,8 +226,11 @@ impl Processes for Server {
         resource: Resource,
         new: Option<Limit>,
     ) -> Result<Limit> {
-        let mut tree = self.tree.lock(cx);
-        let (caller, pid) = (tree.describe(Pid::of_caller(cx))?, tree.process_of(pid));
+        let (mut tree, pid) = self.table.lock(cx, |tree| {
+            tree.reach_thread(Pid::of_caller(cx))?;
+            tree.reach_thread(pid)
+        });
+        let caller = tree.describe(Pid::of_caller(cx))?;
         let target = tree.get_mut(pid)?;
         let owner = &target.description.credentials;
         if pid != caller.pid && !credentials::may_limit(&caller.credentials, owner) {

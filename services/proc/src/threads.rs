@@ -1,18 +1,21 @@
 //! The threads of a process after its first. Each is an id with credentials of its own.
 
-use crate::tree::Tree;
+use crate::table::{Reached, Tree};
 use mortise_interfaces::processes::{Credentials, Description, Pid, Privileges, Resource};
-use mortise_service::{Error, Result};
+use mortise_service::{Error, Result, Stripes};
 
 pub struct Thread {
     process: Pid,
     credentials: Credentials,
 }
 
-impl Tree {
-    /// The process of the thread `tid`. Any other id stands for itself.
-    pub fn process_of(&self, tid: Pid) -> Pid {
-        self.threads.get(&tid).map_or(tid, |thread| thread.process)
+impl Tree<'_> {
+    /// Reaches the thread `tid` and its process, which it returns. Any other id stands for itself.
+    #[inline]
+    pub fn reach_thread(&mut self, tid: Pid) -> Reached<Pid> {
+        self.reach(tid)?;
+        let Some(&Thread { process, .. }) = self.thread(tid) else { return Ok(tid) };
+        self.reach(process).map(|()| process)
     }
 
     /// The process of the thread `tid`, with that thread's credentials.
@@ -24,46 +27,67 @@ impl Tree {
     /// The same, without a copy.
     #[inline]
     pub fn find_thread(&self, tid: Pid) -> Result<(&Description, &Credentials)> {
-        let thread = self.threads.get(&tid);
+        let thread = self.thread(tid);
         let process = &self.get(thread.map_or(tid, |thread| thread.process))?.description;
         Ok((process, thread.map_or(&process.credentials, |thread| &thread.credentials)))
     }
 
     pub fn credentials_mut(&mut self, tid: Pid) -> Result<&mut Credentials> {
-        if self.threads.contains_key(&tid) {
-            self.threads.get_mut(&tid).map(|thread| &mut thread.credentials).ok_or(Error::SRCH)
+        if self.thread(tid).is_some() {
+            self.thread_mut(tid).map(|thread| &mut thread.credentials).ok_or(Error::SRCH)
         } else {
             Ok(&mut self.get_mut(tid)?.description.credentials)
         }
     }
 
-    /// An id for one more thread or process of `maker`, within its user's limit.
-    pub fn admit(&self, maker: &Description) -> Result<Pid> {
-        let (credentials, user) = (&maker.credentials, maker.credentials.user.real);
+    /// The real user of the thread `maker` and how many threads it may have, unless it is exempt.
+    fn allowance(&self, maker: Pid) -> Option<(u32, u64)> {
+        let (process, credentials) = self.find_thread(maker).ok()?;
         let exempting = Privileges::SYS_RESOURCE | Privileges::SYS_ADMIN;
-        if user != 0 && !credentials.privileges.effective.intersects(exempting) {
-            let own = (self.after(Pid::NONE))
+        if credentials.user.real == 0 || credentials.privileges.effective.intersects(exempting) {
+            return None;
+        }
+        let limit = self.get(process.pid).ok()?.limits.get(Resource::PROCESSES).ok()?;
+        Some((credentials.user.real, limit.soft))
+    }
+
+    /// Reaches all that a birth needs. That is the whole tree if the `proposed` id may be in use,
+    /// or if the user's threads have to be counted.
+    pub fn reach_birth(&mut self, maker: Pid, proposed: Pid) -> Reached {
+        self.reach_thread(maker)?;
+        self.reach(proposed)?;
+        // Each of the births that are not counted yet holds a stripe.
+        let most = self.population() + Stripes::COUNT as u64;
+        let is_crowded = self.allowance(maker).is_some_and(|(_, limit)| most >= limit);
+        if is_crowded || !self.is_plainly_unused(proposed) { self.reach_all() } else { Ok(()) }
+    }
+
+    /// An id for one more thread or process of the thread `maker`, within its user's limit.
+    pub fn admit(&mut self, maker: Pid, proposed: Pid) -> Result<Pid> {
+        if self.is_whole()
+            && let Some((user, limit)) = self.allowance(maker)
+        {
+            let own = (self.records(Stripes::ALL))
                 .filter(|record| record.description.credentials.user.real == user)
                 .map(|record| 1 + record.later_threads);
-            if own.sum::<u64>() >= self.get(maker.pid)?.limits.get(Resource::PROCESSES)?.soft {
+            if own.sum::<u64>() >= limit {
                 return Err(Error::AGAIN);
             }
         }
-        self.unused_pid().ok_or(Error::AGAIN)
+        self.unused_pid(proposed).ok_or(Error::AGAIN)
     }
 
-    pub fn add_thread(&mut self, maker: Pid) -> Result<Pid> {
-        let maker = self.describe(maker)?;
-        self.living(maker.pid)?;
-        let tid = self.admit(&maker)?;
-        self.threads.insert(tid, Thread { process: maker.pid, credentials: maker.credentials })?;
-        self.get_mut(maker.pid)?.later_threads += 1;
-        self.last_pid = tid;
+    pub fn add_thread(&mut self, maker: Pid, proposed: Pid) -> Result<Pid> {
+        let (&Description { pid: process, .. }, &credentials) = self.find_thread(maker)?;
+        self.living(process)?;
+        let tid = self.admit(maker, proposed)?;
+        self.insert_thread(tid, Thread { process, credentials })?;
+        self.get_mut(process)?.later_threads += 1;
         Ok(tid)
     }
 
     pub fn remove_thread(&mut self, tid: Pid) -> Result<()> {
-        let thread = self.threads.remove(&tid).ok_or(Error::SRCH)?;
+        let thread = self.take_thread(tid)?;
         self.get_mut(thread.process)?.later_threads -= 1;
         Ok(())
     }

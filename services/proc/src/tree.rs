@@ -3,15 +3,12 @@
 //! Every process but the first has a living parent in the tree. Only a birth allocates.
 
 use crate::limits::Limits;
-use crate::threads::Thread;
-use mortise_fallible::{Arc, Box, HashMap, Vec, try_box};
+use crate::table::{Reached, Tree};
+use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::processes::{
     Awaited, Change, Departure, Description, Event, Kinship, Pid, Selector, Usage,
 };
-use mortise_service::{Error, Result};
-
-/// Where pids start again once they have run out, sparing those given to daemons at boot.
-const FIRST_REUSED_PID: u32 = 300;
+use mortise_service::{Error, Result, Stripes};
 
 /// A process.
 pub struct Record {
@@ -28,7 +25,8 @@ pub struct Record {
     pub later_threads: u64,
     /// See [`Kinship::is_plain`].
     pub is_plain: bool,
-    children: usize,
+    /// The stripes that have a child of it.
+    children: Stripes,
     /// Its latest change, until its parent has waited for it.
     event: Option<Event>,
 }
@@ -45,13 +43,21 @@ impl Record {
             adopts: false,
             later_threads: 0,
             is_plain: true,
-            children: 0,
+            children: Stripes::NONE,
             event: None,
         }
     }
 
     pub fn is_zombie(&self) -> bool {
         self.event.is_some_and(|event| kind(event.change) == Awaited::EXITED)
+    }
+
+    pub fn is_among(&self, chosen: Selector) -> bool {
+        match chosen {
+            Selector::Any => true,
+            Selector::Process(pid) => self.description.pid == pid,
+            Selector::Group(group) => self.description.group == group,
+        }
     }
 
     fn note(&mut self, change: Change, usage: Usage) -> Event {
@@ -70,59 +76,20 @@ fn kind(change: Change) -> Awaited {
     }
 }
 
-/// Every process.
-#[derive(Default)]
-pub struct Tree {
-    /// In order of pid.
-    records: Vec<Box<Record>>,
-    pub threads: HashMap<Pid, Thread>,
-    pub last_pid: Pid,
-}
-
-impl Tree {
-    fn search(&self, pid: Pid) -> Result<usize, usize> {
-        self.records.binary_search_by_key(&pid, |record| record.description.pid)
-    }
-
-    fn index(&self, pid: Pid) -> Result<usize> {
-        self.search(pid).map_err(|_| Error::SRCH)
-    }
-
-    pub fn get(&self, pid: Pid) -> Result<&Record> {
-        Ok(&self.records[self.index(pid)?])
-    }
-
-    pub fn get_mut(&mut self, pid: Pid) -> Result<&mut Record> {
-        self.index(pid).map(|index| &mut *self.records[index])
-    }
-
+impl Tree<'_> {
     pub fn living(&mut self, pid: Pid) -> Result<&mut Record> {
         Some(self.get_mut(pid)?).filter(|record| !record.is_zombie()).ok_or(Error::SRCH)
     }
 
-    /// The processes whose pid is above `pid`, in order.
-    pub fn after(&self, pid: Pid) -> impl Iterator<Item = &Record> {
-        self.select(Selector::Any, pid)
-    }
-
-    /// The `chosen` processes whose pid is above `after`, in order.
-    pub fn select(&self, chosen: Selector, after: Pid) -> impl Iterator<Item = &Record> {
-        let rest = match chosen {
-            Selector::Process(pid) => match self.search(pid) {
-                Ok(index) if pid > after => &self.records[index..=index],
-                _ => &[],
-            },
-            _ => &self.records[self.search(after).map_or_else(|next| next, |index| index + 1)..],
-        };
-        rest.iter().map(|record| &**record).filter(move |record| match chosen {
-            Selector::Group(group) => record.description.group == group,
-            _ => true,
-        })
+    /// Reaches the process `pid` and its parent.
+    pub fn reach_parent(&mut self, pid: Pid) -> Reached {
+        self.reach(pid)?;
+        self.get(pid).map(|record| record.description.parent).map_or(Ok(()), |it| self.reach(it))
     }
 
     /// Makes the first process.
-    pub fn plant(&mut self, limits: Limits) -> Result<Pid> {
-        if !self.records.is_empty() {
+    pub fn plant(&mut self, pid: Pid, limits: Limits) -> Result<Pid> {
+        if pid != Pid::INIT {
             return Err(Error::EXIST);
         }
         let description = Description {
@@ -136,15 +103,29 @@ impl Tree {
         self.insert(Record::new(description, Arc::new(Vec::new())?, limits))
     }
 
-    pub fn fork(&mut self, maker: Pid) -> Result<Pid> {
-        let maker = self.describe(maker)?;
+    pub fn fork(&mut self, tid: Pid, proposed: Pid) -> Result<Pid> {
+        let maker = self.describe(tid)?;
         let parent = self.living(maker.pid)?.description.pid;
-        let pid = self.admit(&maker)?;
+        let pid = self.admit(tid, proposed)?;
         let Record { supplementary, limits, .. } = self.get(parent)?;
         let child = Description { pid, parent, children: Usage::default(), ..maker };
         self.insert(Record::new(child, supplementary.clone(), *limits))?;
-        self.get_mut(parent)?.children += 1;
-        Ok(pid)
+        self.gain_child(parent, pid).map(|()| pid)
+    }
+
+    fn gain_child(&mut self, parent: Pid, child: Pid) -> Result<()> {
+        let children = &mut self.get_mut(parent)?.children;
+        *children = children.with(Stripes::of(child.0));
+        Ok(())
+    }
+
+    fn lose_child(&mut self, parent: Pid, child: Pid) -> Result<()> {
+        let stripe = Stripes::of(child.0);
+        if !self.records(stripe).any(|record| record.description.parent == parent) {
+            let children = &mut self.get_mut(parent)?.children;
+            *children = children.without(stripe);
+        }
+        Ok(())
     }
 
     /// Leaves a child with `caller`, or makes it a sibling.
@@ -158,12 +139,11 @@ impl Tree {
     }
 
     fn rehome(&mut self, child: Pid, Kinship { parent, is_plain }: Kinship) -> Result<()> {
-        self.get_mut(parent)?.children += 1;
+        self.gain_child(parent, child)?;
         let record = self.get_mut(child)?;
         record.is_plain = is_plain;
         let former = core::mem::replace(&mut record.description.parent, parent);
-        self.get_mut(former)?.children -= 1;
-        Ok(())
+        self.lose_child(former, child)
     }
 
     /// The nearest ancestor of `pid` that adopts orphans.
@@ -173,36 +153,25 @@ impl Tree {
         ancestors.find(|record| record.adopts).map_or(Pid::INIT, |record| record.description.pid)
     }
 
-    /// The next pid that names no thread, process, group or session.
-    pub fn unused_pid(&self) -> Option<Pid> {
-        let next = self.last_pid.0 + 1;
-        (next..Pid::END.0).chain(FIRST_REUSED_PID..next).map(Pid).find(|&pid| {
-            let is_named = |record: &Record| {
-                record.description.group == pid || record.description.session == pid
-            };
-            self.search(pid).is_err()
-                && !self.threads.contains_key(&pid)
-                && !self.after(Pid::NONE).any(is_named)
-        })
-    }
-
-    fn insert(&mut self, record: Record) -> Result<Pid> {
-        let pid = record.description.pid;
-        let index = self.search(pid).err().ok_or(Error::EXIST)?;
-        self.records.insert(index, try_box(record)?)?;
-        self.last_pid = pid;
-        Ok(pid)
-    }
-
     /// Forgets a childless process.
     pub fn remove(&mut self, pid: Pid) -> Result<()> {
-        let index = self.index(pid)?;
-        if pid == Pid::INIT || self.records[index].children != 0 {
+        if pid == Pid::INIT || self.get(pid)?.children != Stripes::NONE {
             return Err(Error::BUSY);
         }
-        let parent = self.records.remove(index).description.parent;
-        self.get_mut(parent)?.children -= 1;
-        Ok(())
+        let parent = self.take(pid)?.description.parent;
+        self.lose_child(parent, pid)
+    }
+
+    /// Reaches all that the end of the thread `tid`'s process needs, and returns that process.
+    pub fn reach_exit(&mut self, tid: Pid) -> Reached<Pid> {
+        let pid = self.reach_thread(tid)?;
+        self.reach_parent(pid)?;
+        let concerns_others =
+            |it: &Record| it.children != Stripes::NONE || self.anchored_group(it).is_some();
+        if self.get(pid).is_ok_and(concerns_others) {
+            self.reach_all()?;
+        }
+        Ok(pid)
     }
 
     /// Hands one child of `pid` to its guardian or, if it has none, makes it a zombie.
@@ -210,7 +179,8 @@ impl Tree {
         if pid == Pid::INIT || kind(end) != Awaited::EXITED {
             return Err(Error::INVAL);
         }
-        if self.living(pid)?.children == 0 {
+        let children = self.living(pid)?.children;
+        if children == Stripes::NONE {
             let anchored = self.anchored_group(self.get(pid)?);
             let ended = Some(self.get_mut(pid)?.note(end, usage));
             let parent = self.get(pid)?.description.parent;
@@ -221,8 +191,8 @@ impl Tree {
                 orphaned: self.stranded(anchored),
             });
         }
-        let child = self.after(Pid::NONE).find(|record| record.description.parent == pid);
-        let child = child.expect("a process's children are counted");
+        let child = self.first(children, Pid::NONE, |record| record.description.parent == pid);
+        let child = child.expect("a process's children are in its stripes");
         let (subject, anchored) = (child.description.pid, self.anchored_group(child));
         let ended = child.event.filter(|_| child.is_zombie());
         let parent = self.guardian(pid);
@@ -237,6 +207,14 @@ impl Tree {
         Ok(self.living(pid)?.note(change, usage))
     }
 
+    /// The stripes that have the `chosen` children of `parent`.
+    pub fn nursery(&self, parent: Pid, chosen: Selector) -> Stripes {
+        match chosen {
+            Selector::Process(child) => Stripes::of(child.0),
+            _ => self.get(parent).map_or(Stripes::NONE, |record| record.children),
+        }
+    }
+
     pub fn wait(
         &mut self,
         parent: Pid,
@@ -244,17 +222,19 @@ impl Tree {
         awaited: Awaited,
     ) -> Result<Option<Event>> {
         // A zombie changes no more, so it is no reason to wait for anything but an end.
-        let mut children = (self.select(chosen, Pid::NONE))
-            .filter(|record| record.description.parent == parent)
-            .filter(|record| {
-                awaited.contains(Awaited::ALL_KINDS)
-                    || record.is_plain != awaited.contains(Awaited::OTHER_KINDS)
-            })
-            .filter(|record| !record.is_zombie() || awaited.contains(Awaited::EXITED))
-            .peekable();
-        children.peek().ok_or(Error::CHILD)?;
-        let event = (children.filter_map(|record| record.event))
-            .find(|event| awaited.contains(kind(event.change)));
+        let is_awaited = |record: &Record| {
+            record.description.parent == parent
+                && record.is_among(chosen)
+                && (awaited.contains(Awaited::ALL_KINDS)
+                    || record.is_plain != awaited.contains(Awaited::OTHER_KINDS))
+                && (!record.is_zombie() || awaited.contains(Awaited::EXITED))
+        };
+        let has_news = |record: &Record| {
+            record.event.is_some_and(|event| awaited.contains(kind(event.change)))
+                && is_awaited(record)
+        };
+        let nursery = self.nursery(parent, chosen);
+        let event = self.first(nursery, Pid::NONE, has_news).and_then(|record| record.event);
         match event {
             Some(_) if awaited.contains(Awaited::PEEK) => {}
             Some(event) if kind(event.change) == Awaited::EXITED => {
@@ -263,7 +243,8 @@ impl Tree {
                 *total = *total + event.usage;
             }
             Some(event) => self.get_mut(event.child)?.event = None,
-            None => {}
+            None if self.records(nursery).any(is_awaited) => {}
+            None => return Err(Error::CHILD),
         }
         Ok(event)
     }

@@ -338,6 +338,54 @@ fn root_does_not_get_back_what_has_left_its_bounding_set() {
     assert_eq!(w.proc.change_ids(&cx, IdKind::User, IdChange::One(5)), Err(Error::PERM));
 }
 
+#[test]
+fn a_wait_finds_the_lowest_pid_among_hundreds_of_children() {
+    let w = World::new();
+    let parent = w.fork(Pid::INIT);
+    let children: Vec<_> = (0..300).map(|_| w.fork(parent)).collect();
+    children.iter().rev().for_each(|&child| drop(w.exit(child)));
+    let reaped = std::iter::from_fn(|| w.wait(parent, Selector::Any, Awaited::EXITED).ok()?);
+    assert_eq!(reaped.map(|(pid, _)| pid).collect::<Vec<_>>(), children);
+    assert_eq!(w.exit(parent).len(), 1);
+}
+
+#[test]
+fn families_on_several_threads_keep_their_children_apart_as_pids_wrap_around() {
+    let w = World::new();
+    let heads = [(); 4].map(|()| w.fork(Pid::INIT));
+    std::thread::scope(|scope| {
+        for head in heads {
+            let w = &w;
+            w.proc.set_adopting(&w.cx(head), true).unwrap();
+            scope.spawn(move || {
+                for _ in 0..Pid::END.0 / 6 {
+                    let child = w.fork(head);
+                    for ending in [child, w.fork(child)] {
+                        w.exit(ending);
+                        let reaped = w.wait(head, Selector::Any, Awaited::EXITED);
+                        assert_eq!(reaped, Ok(Some((ending, Change::Exited(7)))));
+                    }
+                }
+            });
+        }
+    });
+    assert_eq!(w.pids()[1..], heads);
+}
+
+#[test]
+fn births_on_several_threads_stop_exactly_at_their_users_limit() {
+    let (w, limit) = (World::new(), Limit { soft: 500, hard: 500 });
+    let first = w.user(5);
+    w.proc.limit(&w.cx(first), first, Resource::PROCESSES, Some(limit)).unwrap();
+    std::thread::scope(|scope| {
+        for maker in [(); 4].map(|()| w.fork(first)) {
+            let w = &w;
+            scope.spawn(move || while w.proc.fork(&w.cx(maker)).is_ok() {});
+        }
+    });
+    assert_eq!(w.pids().len(), 1 + 500);
+}
+
 proptest! {
     #![proptest_config(Config {
         rng_seed: RngSeed::Fixed(1),

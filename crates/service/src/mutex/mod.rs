@@ -1,9 +1,11 @@
 //! The one lock of services. It sleeps, and a waiter lends its priority to the owner.
 
 mod shared;
+mod striped;
 mod word;
 
 pub use shared::{ReadGuard, SharedMutex, WriteGuard};
+pub use striped::{Relocked, StripedGuard, StripedMutex, Stripes};
 
 use crate::{Context, Source};
 use core::cell::UnsafeCell;

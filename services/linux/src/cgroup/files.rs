@@ -7,7 +7,7 @@ use crate::procfs::fetch;
 use crate::task::Task;
 use core::fmt::{Display, Write};
 use core::str::FromStr;
-use mortise_fallible::Vec;
+use mortise_fallible::{Arc, Vec};
 use mortise_interfaces::files::GroupFile;
 use mortise_interfaces::nodes::{Controllers, GroupId};
 use mortise_interfaces::processes::{Pid, Privileges, Usage};
@@ -27,9 +27,8 @@ impl Family<'_> {
     }
 
     /// The processes that have not ended, in the groups whose slots `is_wanted` accepts.
-    fn living(&self, is_wanted: impl Fn(u8) -> bool) -> impl Iterator<Item = &Process> {
-        let processes = self.all().map(|process| &**process);
-        processes.filter(move |it| is_wanted(it.slot()) && !it.signals.lock(self.cx).zombie)
+    fn living(&self, is_wanted: impl Fn(u8) -> bool) -> impl Iterator<Item = Arc<Process>> {
+        self.all().filter(move |it| is_wanted(it.slot()) && !it.signals.lock(self.cx).zombie)
     }
 
     fn time(&self, slot: u8) -> Time {

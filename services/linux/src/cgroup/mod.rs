@@ -69,11 +69,13 @@ struct Group {
 #[derive(Default)]
 pub struct Groups {
     all: Vec<Option<Group>>,
-    /// That of the machine, once it has been needed.
-    thread_limit: Option<u64>,
 }
 
 impl Groups {
+    pub fn is_empty(&self) -> bool {
+        self.all.iter().all(Option::is_none)
+    }
+
     fn get(&self, slot: u8) -> Option<&Group> {
         self.all.get(usize::from(slot))?.as_ref()
     }
@@ -118,13 +120,11 @@ impl Family<'_> {
     }
 
     /// Fails with `AGAIN` if `maker` may not make another thread.
-    pub fn admit_thread(&mut self, maker: &Process) -> Result<()> {
-        let (cx, count) = (self.cx, self.thread_count() as u64);
-        let groups = self.groups_mut();
+    pub fn admit_thread(&self, maker: &Process) -> Result<()> {
         let is_full =
             |group: &Group| group.thread_limit.is_some_and(|limit| group.threads >= limit);
-        let refused = count >= *groups.thread_limit.get_or_insert_with(|| thread_limit(cx))
-            || groups.lineage(maker.slot()).any(is_full);
+        let refused =
+            self.shim.processes.is_full() || self.groups().lineage(maker.slot()).any(is_full);
         if refused { Err(Error::AGAIN) } else { Ok(()) }
     }
 
@@ -215,7 +215,7 @@ impl Family<'_> {
             group.thread_limit.take_if(|_| !enabled.contains(Controllers::PIDS));
         }
         let mut affected = self.all().filter(|process| self.is_within(process, Account(parent)));
-        affected.try_for_each(|process| self.schedule(process, None))
+        affected.try_for_each(|process| self.schedule(&process, None))
     }
 
     fn set_weight(&mut self, slot: u8, weight: u32) -> Result<()> {

@@ -161,10 +161,10 @@ impl Charge {
             let theirs = [found.credentials.user.real, found.credentials.user.saved];
             // As on Linux, a plain SIGIO stands in for a signal that cannot be queued.
             if (users[1] == 0 || users.iter().any(|user| theirs.contains(user)))
-                && detailed.is_none_or(|info| family.signal(process, tid, info).is_err())
+                && detailed.is_none_or(|info| family.signal(&process, tid, info).is_err())
             {
                 let _ = Signal::new(linux::SIGIO)
-                    .and_then(|plain| family.signal(process, tid, Info::from_system(plain)));
+                    .and_then(|plain| family.signal(&process, tid, Info::from_system(plain)));
             }
         }
     }

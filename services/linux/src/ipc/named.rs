@@ -139,7 +139,7 @@ pub fn mq_timedsend(
         info.details[1] = value;
         let family = task.shim.family(cx);
         // The message has been sent, whatever has become of the listener.
-        let _ = family.get(pid).and_then(|process| family.signal(process, None, info));
+        let _ = family.get(pid).and_then(|process| family.signal(&process, None, info));
     }
     Ok(())
 }

@@ -63,7 +63,7 @@ fn shared_file(shim: &Server, cx: &Context, region: &Region) -> Option<((DeviceN
 /// How many regions show a segment. Like Linux, it counts each piece of an attachment.
 pub(super) fn mappings_of(shim: &Server, cx: &Context, storage: Option<Storage>) -> Result<u64> {
     let Some(Storage { identity, .. }) = storage else { return Ok(0) };
-    let processes = Vec::collect(shim.family(cx).all().cloned())?;
+    let processes = Vec::collect(shim.family(cx).all())?;
     let (mut seen, mut count) = (Vec::<Layout>::new(), 0);
     for process in processes {
         let resources = process.resources.lock(cx);

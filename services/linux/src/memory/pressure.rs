@@ -126,7 +126,7 @@ impl Server {
         while let Some(next) = self.peers.proc.next(cx, pid)?.filter(|&next| next > pid) {
             pid = next;
             let family = self.family(cx);
-            let found = family.get(pid).ok().filter(|it| family.is_within(it, account)).cloned();
+            let found = family.get(pid).ok().filter(|it| family.is_within(it, account));
             drop(family);
             if let Some(process) = found
                 && let Some(badness) = process.badness(self, cx, total_pages)

@@ -118,7 +118,7 @@ impl Task {
 
     /// Tells `proc` of the new program, and takes the place of the first thread.
     fn take_over(&mut self, user: Option<u32>, group: Option<u32>) -> Result<()> {
-        let mut family = self.shim.family(&self.cx);
+        let mut family = self.household();
         // A tracer would gain whatever the program did.
         let is_free = self.with_thread(|thread| thread.tracing.link.is_none());
         let [user, group] = [user, group].map(|id| id.filter(|_| is_free));

@@ -7,8 +7,8 @@ use crate::descriptor::FileRef;
 use crate::memory::AddressSpace;
 use crate::signal::{Info, Signal, SignalSet};
 use crate::task::Task;
-use core::sync::atomic::Ordering::{Relaxed, Release};
-use mortise_interfaces::processes::{Change, Pid};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use mortise_interfaces::processes::{Change, Departure, Pid};
 use mortise_service::programs::ThreadId;
 use mortise_service::{Context, Result};
 
@@ -44,54 +44,58 @@ impl Task {
         release_files(files, &cx);
         release_paths(paths, &cx);
         // These fail only with `proc`, and then so does the system.
-        let last = shim.family(&cx).retire(&process, tid, exit_status.unwrap_or_default());
+        let last = process.retire(shim, &cx, tid, exit_status.unwrap_or_default());
         if let Ok(Some(end)) = last {
             let _ = process.end(shim, &cx, end);
         }
     }
 }
 
-impl Family<'_> {
-    /// Takes the thread `tid` out of `process`, and passes its duties on. If it was the last, this
-    /// returns how the process ends.
+impl Process {
+    /// Takes the thread `tid` out, and passes its duties on. If it was the last, this returns how
+    /// the process ends.
     pub(super) fn retire(
-        &mut self,
-        process: &Process,
+        &self,
+        shim: &Server,
+        cx: &Context,
         tid: Pid,
         status: u8,
     ) -> Result<Option<Change>> {
-        let mut signals = process.signals.lock(self.cx);
-        let usage = signals.thread(tid).report(self.shim).usage;
-        if tid != process.pid && signals.thread(tid).tracing.link.is_some() {
+        let mut family = shim.household(cx, self);
+        let mut signals = self.signals.lock(cx);
+        let usage = signals.thread(tid).report(shim).usage;
+        if tid != self.pid && signals.thread(tid).tracing.link.is_some() {
             let end = signals.end.unwrap_or(Change::Exited(status));
             drop(signals);
-            self.report_traced_end(process, tid, end, usage);
-            signals = process.signals.lock(self.cx);
+            family.report_traced_end(self, tid, end, usage);
+            signals = self.signals.lock(cx);
         }
         let thread = signals.thread_mut(tid);
         (thread.id, thread.ended) = (None, Some(usage));
         if signals.threads.remove(tid).is_some() {
             signals.ended_threads = signals.ended_threads + usage;
-            self.forget_thread(tid);
-            self.shim.peers.proc.remove_thread(self.cx, tid)?;
+            family.forget_thread(tid);
+            shim.peers.proc.remove_thread(cx, tid)?;
         }
         if signals.threads.living() == 0 {
             return Ok(Some(*signals.end.get_or_insert(Change::Exited(status))));
         }
         if signals.threads.iter().all(|thread| thread.is_worker || thread.ended.is_some()) {
             signals.end.get_or_insert(Change::Exited(status));
-            signals.interrupt_all(self.shim);
+            signals.interrupt_all(shim);
         }
         match signals.survivor.and_then(|survivor| signals.threads.get(survivor)?.id) {
-            Some(survivor) => self.shim.peers.programs.wake(survivor),
-            None => signals.reassign(self.shim, SignalSet::ALL),
+            Some(survivor) => shim.peers.programs.wake(survivor),
+            None => signals.reassign(shim, SignalSet::ALL),
         }
-        drop(signals);
-        self.announce_stop(process).map(|()| None)
+        let is_stopping = signals.stopped;
+        drop((signals, family));
+        if is_stopping {
+            shim.family(cx).announce_stop(self)?;
+        }
+        Ok(None)
     }
-}
 
-impl Process {
     /// Ends a process whose threads are gone. Whatever else keeps something for a process lets go
     /// of it here.
     fn end(&self, shim: &'static Server, cx: &Context, end: Change) -> Result<()> {
@@ -115,39 +119,62 @@ impl Process {
         release_paths(paths, cx);
     }
 
+    /// Whether its end is for `parent` alone to hear of: it leaves no orphan, cuts no group off from
+    /// its shell, and sends a signal that has no further effects.
+    fn ends_within(&self, parent: &Process) -> bool {
+        self.parent() == parent.pid
+            && self.children.load(Acquire) == 0
+            && self.group() == parent.group()
+            && self.end_signal.get() == Some(Signal::CHLD)
+    }
+
     fn become_zombie(&self, shim: &Server, cx: &Context, end: Change) -> Result<()> {
         let usage = self.status(shim, cx).usage;
-        let mut family = shim.family(cx);
+        // Until a lock is held, the parent may end too.
+        let former = shim.process(cx, self.parent()).ok();
+        let household = former.as_ref().and_then(|parent| {
+            Some((shim.household(cx, parent), parent.clone())).filter(|_| self.ends_within(parent))
+        });
+        let (mut family, parent) = match household {
+            Some(found) => found,
+            None => (shim.family(cx), shim.process(cx, self.parent())?),
+        };
         self.signals.lock(cx).become_zombie(cx);
         family.count_death(self, usage);
-        shim.alarms.cancel(cx, self.pid);
+        shim.alarms.cancel(cx, self);
         family.abandon_tracees(self.pid);
         family.report_traced_end(self, self.pid, end, usage);
         loop {
             let step = shim.peers.proc.exit(cx, end, usage)?;
-            if step.subject != self.pid {
-                let orphan = family.get(step.subject)?;
-                orphan.parent.store(step.parent.0, Relaxed);
-                orphan.end_signal.set(Some(Signal::CHLD));
-                if let Some(signal) = orphan.bereavement_signal.get() {
-                    // Only a queued real-time signal can be refused.
-                    let _ = family.signal(
-                        orphan,
-                        None,
-                        Info::from_process(signal, 0, self.pid, cx.caller.identity.user),
-                    );
-                }
-            }
-            if let Some(group) = step.orphaned {
-                family.signal_group(group, Signal::HUP);
-                family.signal_group(group, Signal::CONT);
-            }
-            if let Some(event) = step.ended {
-                family.report_end(&event)?;
-            }
             if step.subject == self.pid {
-                return Ok(());
+                return family.announce_departure(&parent, self, &step);
             }
+            let (guardian, orphan) = (family.get(step.parent)?, family.get(step.subject)?);
+            guardian.children.fetch_add(1, Relaxed);
+            orphan.parent.store(guardian.pid.0, Relaxed);
+            orphan.end_signal.set(Some(Signal::CHLD));
+            if let Some(signal) = orphan.bereavement_signal.get() {
+                let info = Info::from_process(signal, 0, self.pid, cx.caller.identity.user);
+                // Only a queued real-time signal can be refused.
+                let _ = family.signal(&orphan, None, info);
+            }
+            family.announce_departure(&guardian, &orphan, &step)?;
         }
+    }
+}
+
+impl Family<'_> {
+    /// Sends the signals that follow from `step`, in which `child` has ended or come to `parent`.
+    fn announce_departure(
+        &mut self,
+        parent: &Process,
+        child: &Process,
+        step: &Departure,
+    ) -> Result<()> {
+        if let Some(group) = step.orphaned {
+            self.signal_group(group, Signal::HUP);
+            self.signal_group(group, Signal::CONT);
+        }
+        step.ended.as_ref().map_or(Ok(()), |event| self.report_end(parent, child, event))
     }
 }

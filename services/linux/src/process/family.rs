@@ -1,57 +1,99 @@
-//! The processes by pid, and everything that passes between two of them.
+//! The processes, and everything that passes between two of them.
 //!
 //! A change in `proc` and the signals that it causes must seem to be one step: a parent that has
 //! waited for a child has its SIGCHLD, and a signal to a group reaches a child that is being
-//! forked. So both happen under one lock, which is held for calls to `proc` and never for a sleep.
+//! forked. So both happen under a lock, which is held for calls to `proc` and never for a sleep.
+//!
+//! Most steps concern only a *household*: one process, its threads, and its children's births and
+//! ends. They share the table's lock, and take that process's. Others have the table to themselves.
 
 use super::Process;
+use super::directory::Directory;
 use crate::Server;
-use crate::cgroup::Groups;
+use crate::cgroup::{self, Groups};
 use crate::signal::{Info, Posted, Signal};
 use crate::trace::Tracees;
 use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::Relaxed;
-use mortise_fallible::{Arc, HashMap};
+use core::sync::atomic::Ordering::{Relaxed, Release};
+use mortise_fallible::Arc;
 use mortise_interfaces::processes::{Awaited, Change, Event, Limit, Pid, Resource, Selector};
-use mortise_service::{Context, Error, Mutex, MutexGuard, Result};
+use mortise_service::{Context, Error, MutexGuard, ReadGuard, Result, SharedMutex, WriteGuard};
 
 /// Every process that `proc` knows.
-#[derive(Default)]
 pub struct Table {
-    members: Mutex<Members>,
+    pub(super) directory: Directory,
+    ties: SharedMutex<Ties>,
+    /// The most threads that the machine may have.
+    thread_limit: u64,
     /// Whether any process has ever changed its control group.
     pub have_moved: AtomicBool,
 }
 
+impl Table {
+    pub fn new(cx: &Context) -> Self {
+        Self {
+            directory: Directory::new(),
+            ties: SharedMutex::default(),
+            thread_limit: cgroup::thread_limit(cx),
+            have_moved: AtomicBool::new(false),
+        }
+    }
+
+    /// Whether the machine has as many threads as it may. Births on other cores can add one each.
+    pub fn is_full(&self) -> bool {
+        self.directory.count() as u64 >= self.thread_limit
+    }
+}
+
+/// What binds processes across households.
 #[derive(Default)]
-pub(super) struct Members {
-    pub processes: HashMap<Pid, Arc<Process>>,
-    /// The process of each thread that is not a first.
-    pub threads: HashMap<Pid, Arc<Process>>,
-    pub groups: Groups,
+struct Ties {
+    groups: Groups,
     tracees: Tracees,
 }
 
-/// The locked [`Table`].
+enum Hold<'a> {
+    Table(WriteGuard<'a, Ties>),
+    /// It is granted only while there are no ties, so an empty record of its own stands for them.
+    Household {
+        ties: Ties,
+        _head: MutexGuard<'a, ()>,
+        _table: ReadGuard<'a, Ties>,
+    },
+}
+
+/// The locked [`Table`], or one household of it.
 pub struct Family<'a> {
     pub shim: &'a Server,
     pub cx: &'a Context,
-    pub(super) members: MutexGuard<'a, Members>,
+    hold: Hold<'a>,
 }
 
 impl Server {
     pub(crate) fn family<'a>(&'a self, cx: &'a Context) -> Family<'a> {
-        Family { shim: self, cx, members: self.processes.members.lock(cx) }
+        Family { shim: self, cx, hold: Hold::Table(self.processes.ties.lock(cx)) }
+    }
+
+    /// Locks at least the household of `head`.
+    #[inline]
+    pub(crate) fn household<'a>(&'a self, cx: &'a Context, head: &'a Process) -> Family<'a> {
+        let table = self.processes.ties.read(cx);
+        if !(table.groups.is_empty() && table.tracees.is_empty()) {
+            drop(table);
+            return self.family(cx);
+        }
+        let (ties, _head) = (Ties::default(), head.household.lock(cx));
+        Family { shim: self, cx, hold: Hold::Household { ties, _head, _table: table } }
     }
 
     /// The process `pid`, or `SRCH`.
     pub(crate) fn process(&self, cx: &Context, pid: Pid) -> Result<Arc<Process>> {
-        self.family(cx).get(pid).cloned()
+        Some(self.process_of_thread(cx, pid)?).filter(|it| it.pid == pid).ok_or(Error::SRCH)
     }
 
     /// The process of the thread `tid`, or `SRCH`.
     pub(crate) fn process_of_thread(&self, cx: &Context, tid: Pid) -> Result<Arc<Process>> {
-        self.family(cx).of_thread(tid).cloned()
+        self.processes.directory.find(cx, tid)
     }
 
     /// Sends `signal` to a process group in the name of the system.
@@ -61,47 +103,52 @@ impl Server {
 }
 
 impl Family<'_> {
-    pub fn get(&self, pid: Pid) -> Result<&Arc<Process>> {
-        self.members.processes.get(&pid).ok_or(Error::SRCH)
+    pub fn get(&self, pid: Pid) -> Result<Arc<Process>> {
+        self.shim.process(self.cx, pid)
     }
 
     /// The process of the thread `tid`.
-    pub fn of_thread(&self, tid: Pid) -> Result<&Arc<Process>> {
-        self.members.threads.get(&tid).map_or_else(|| self.get(tid), Ok)
+    pub fn of_thread(&self, tid: Pid) -> Result<Arc<Process>> {
+        self.shim.process_of_thread(self.cx, tid)
     }
 
-    pub(super) fn forget_thread(&mut self, tid: Pid) {
-        if let Some(process) = self.members.threads.remove(&tid) {
-            self.count_threads(&process, -1);
+    /// Every process, in no particular order. A household is not enough for this.
+    pub fn all(&self) -> impl Iterator<Item = Arc<Process>> {
+        self.shim.processes.directory.processes(self.cx)
+    }
+
+    pub(super) fn forget_thread(&mut self, tid: Pid) -> Option<Arc<Process>> {
+        let process = self.shim.processes.directory.remove(self.cx, tid)?;
+        self.count_threads(&process, -1);
+        Some(process)
+    }
+
+    /// Forgets a child of `parent`, after `proc` has.
+    fn forget(&mut self, parent: &Process, child: Pid) {
+        self.forget_thread(child).inspect(|child| self.shim.alarms.cancel(self.cx, child));
+        parent.children.fetch_sub(1, Release);
+    }
+
+    fn ties_mut(&mut self) -> &mut Ties {
+        match &mut self.hold {
+            Hold::Table(ties) => ties,
+            Hold::Household { ties, .. } => ties,
         }
-    }
-
-    fn forget(&mut self, pid: Pid) {
-        if let Some(process) = self.members.processes.remove(&pid) {
-            self.count_threads(&process, -1);
-        }
-    }
-
-    /// How many threads there are, with the first of each process that has not been waited for.
-    pub fn thread_count(&self) -> usize {
-        self.members.processes.len() + self.members.threads.len()
     }
 
     pub fn tracees(&mut self) -> &mut Tracees {
-        &mut self.members.tracees
+        &mut self.ties_mut().tracees
     }
 
     pub fn groups(&self) -> &Groups {
-        &self.members.groups
+        match &self.hold {
+            Hold::Table(ties) => &ties.groups,
+            Hold::Household { ties, .. } => &ties.groups,
+        }
     }
 
     pub fn groups_mut(&mut self) -> &mut Groups {
-        &mut self.members.groups
-    }
-
-    /// Every process, in no particular order.
-    pub fn all(&self) -> impl Iterator<Item = &Arc<Process>> {
-        self.members.processes.values()
+        &mut self.ties_mut().groups
     }
 
     /// Sends any signal to `process`, or to its thread `tid`.
@@ -115,7 +162,7 @@ impl Family<'_> {
     pub fn signal_group(&self, group: Pid, signal: Signal) {
         for process in self.all().filter(|process| process.group() == group) {
             // Only a queued real-time signal can be refused.
-            let _ = self.signal(process, None, Info::from_system(signal));
+            let _ = self.signal(&process, None, Info::from_system(signal));
         }
     }
 
@@ -140,34 +187,41 @@ impl Family<'_> {
 
     /// Tells a parent of the end of its child, which is forgotten at once if the
     /// parent has said that it will not wait.
-    pub(super) fn report_end(&mut self, event: &Event) -> Result<()> {
-        let child = self.get(event.child)?;
-        let (parent, signal) = (self.get(child.parent())?.clone(), child.end_signal.get());
+    pub(super) fn report_end(
+        &mut self,
+        parent: &Process,
+        child: &Process,
+        event: &Event,
+    ) -> Result<()> {
+        let signal = child.end_signal.get();
         if signal == Some(Signal::CHLD) && !parent.signals.lock(self.cx).keeps_zombies() {
-            self.discard(event.child)?;
+            self.discard(parent, child.pid)?;
         }
         if let Some(signal) = signal {
             // Only a queued real-time signal can be refused.
-            let _ = self.signal(&parent, None, Info::from_child(signal, event));
+            let _ = self.signal(parent, None, Info::from_child(signal, event));
         }
         parent.wake_for_child(self.shim, self.cx);
         Ok(())
     }
 
-    /// Forgets a process that nobody will wait for.
-    pub(super) fn discard(&mut self, pid: Pid) -> Result<()> {
-        self.forget(pid);
-        self.shim.alarms.cancel(self.cx, pid);
-        self.shim.peers.proc.discard(self.cx, pid)
+    /// Forgets a child that nobody will wait for.
+    pub(super) fn discard(&mut self, parent: &Process, child: Pid) -> Result<()> {
+        self.shim.peers.proc.discard(self.cx, child).map(|()| self.forget(parent, child))
     }
 
-    /// Takes a change in one of the caller's children, if there is one yet.
-    pub fn reap(&mut self, children: Selector, awaited: Awaited) -> Result<Option<Event>> {
+    /// Takes a change in a child of `parent`, which is the caller, if there is one yet.
+    pub fn reap(
+        &mut self,
+        parent: &Process,
+        children: Selector,
+        awaited: Awaited,
+    ) -> Result<Option<Event>> {
         let event = self.shim.peers.proc.wait(self.cx, children, awaited)?;
         if let Some(Event { child, change: Change::Exited(_) | Change::Killed(_), .. }) = event
             && !awaited.contains(Awaited::PEEK)
         {
-            self.forget(child);
+            self.forget(parent, child);
         }
         Ok(event)
     }
@@ -203,7 +257,7 @@ impl Family<'_> {
         let copy = process.soft_limits.get(resource.0 as usize).ok_or(Error::INVAL)?;
         copy.store(new.unwrap_or(old).soft, Relaxed);
         if new.is_some() && resource == Resource::CPU_SECONDS {
-            self.watch_time(process)?;
+            self.watch_time(&process)?;
         }
         Ok(old)
     }

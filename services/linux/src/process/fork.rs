@@ -62,18 +62,20 @@ impl Family<'_> {
         mut signals: Signals,
         inherit: impl FnOnce(&mut Process),
     ) -> Result<Arc<Process>> {
-        self.members.processes.reserve(1)?;
-        let pid = self.shim.peers.proc.fork(maker)?;
+        let (cx, proc) = (self.cx, self.shim.peers.proc);
+        let pid = proc.fork(maker)?;
         signals.threads[0].tid = pid;
         let mut process = Process {
             pid,
             started: signals.threads[0].started,
+            household: Mutex::new(()),
             signals: Mutex::new(signals),
             resources: Mutex::new(None),
             bereavement_signal: Default::default(),
             is_dumpable: AtomicBool::new(true),
             adopts: AtomicBool::new(false),
             detached_from: AtomicU32::new(Pid::NONE.0),
+            has_alarm: AtomicBool::new(false),
             standing: Default::default(),
             cgroup: Default::default(),
             stack: Default::default(),
@@ -81,6 +83,7 @@ impl Family<'_> {
             faults: AtomicU64::new(0),
             peak_resident_pages: AtomicU64::new(0),
             parent: AtomicU32::new(Pid::NONE.0),
+            children: AtomicU32::new(0),
             group: AtomicU32::new(pid.0),
             session: AtomicU32::new(pid.0),
             soft_limits: Default::default(),
@@ -88,10 +91,11 @@ impl Family<'_> {
             shares_files: AtomicBool::new(false),
         };
         inherit(&mut process);
-        let Ok(process) = Arc::new(process) else {
-            return self.discard(pid).and(Err(Error::NOMEM));
+        let directory = &self.shim.processes.directory;
+        let listed = |process: &Arc<Process>| directory.insert(cx, pid, process.clone()).is_ok();
+        let Some(process) = Arc::new(process).ok().filter(listed) else {
+            return proc.discard(cx, pid).and(Err(Error::NOMEM));
         };
-        self.members.processes.insert(pid, process.clone())?;
         self.count_birth(&process);
         Ok(process)
     }
@@ -99,11 +103,16 @@ impl Family<'_> {
     /// Undoes [`Family::add`].
     fn abort(&mut self, child: &Process) -> Result<()> {
         self.count_death(child, Default::default());
-        self.discard(child.pid)
+        self.discard(&*self.get(child.parent())?, child.pid)
     }
 }
 
 impl Task {
+    /// Locks at least this process's household.
+    pub fn household(&self) -> Family<'_> {
+        self.shim.household(&self.cx, &self.process)
+    }
+
     /// Makes a child, which returns from the same syscall with zero.
     pub fn fork(&self, request: CloneRequest) -> Result<Pid> {
         use CloneFlags as Flags;
@@ -124,8 +133,9 @@ impl Task {
     /// Locks the family for a birth. A signal that was sent to the group is delivered before there
     /// is a child to miss it, and a thread that is to end makes no other. It fails with `AGAIN` if
     /// there are too many threads.
-    fn family_for_birth(&self) -> Result<Family<'_>> {
-        let mut family = self.shim.family(&self.cx);
+    fn family_for_birth(&self, flags: CloneFlags) -> Result<Family<'_>> {
+        let is_sibling = flags & (CloneFlags::SIBLING | CloneFlags::THREAD) == CloneFlags::SIBLING;
+        let family = if is_sibling { self.shim.family(&self.cx) } else { self.household() };
         if self.has_signal() {
             return Err(signal::RESTART_ALWAYS);
         }
@@ -134,10 +144,10 @@ impl Task {
 
     fn add_thread(&self, request: CloneRequest) -> Result<Pid> {
         let holdings = Holdings::inherit(self, request.flags)?;
-        let tid = self.enrol_thread(self.family_for_birth()?, |_| {})?;
+        let tid = self.enrol_thread(self.family_for_birth(request.flags)?, |_| {})?;
         match self.start_child(&self.process, tid, holdings, request) {
             Ok(()) => Ok(tid),
-            Err(error) => self.shim.family(&self.cx).retire(&self.process, tid, 0).and(Err(error)),
+            Err(error) => self.process.retire(self.shim, &self.cx, tid, 0).and(Err(error)),
         }
     }
 
@@ -148,16 +158,16 @@ impl Task {
         adjust: impl FnOnce(&mut Thread),
     ) -> Result<Pid> {
         let (cx, proc) = (&self.cx, self.shim.peers.proc);
-        family.members.threads.reserve(1)?;
         let tid = proc.add_thread(&self.as_thread())?;
         let mut signals = self.process.signals.lock(cx);
         let mut thread = signals.thread(self.tid).child(tid, cx.now());
         adjust(&mut thread);
-        if let Err(error) = signals.threads.add(thread) {
+        let list = || self.shim.processes.directory.insert(cx, tid, self.process.clone());
+        if let Err(error) = signals.threads.add(thread).and_then(|()| list()) {
+            signals.threads.remove(tid);
             return proc.remove_thread(cx, tid).and(Err(error));
         }
         drop(signals);
-        family.members.threads.insert(tid, self.process.clone())?;
         family.count_threads(&self.process, 1);
         Ok(tid)
     }
@@ -192,7 +202,7 @@ impl Task {
         CloneRequest { flags, end_signal, .. }: CloneRequest,
     ) -> Result<Arc<Process>> {
         let (cx, maker) = (&self.cx, &*self.process);
-        let mut family = self.family_for_birth()?;
+        let mut family = self.family_for_birth(flags)?;
         let signals = {
             let own = maker.signals.lock(cx);
             let actions = match flags {
@@ -205,12 +215,12 @@ impl Task {
             Signals::new(actions, own.thread(self.tid).child(Pid::NONE, cx.now()))?
         };
         let (parent, end_signal) = if flags.contains(CloneFlags::SIBLING) {
-            (maker.parent(), maker.end_signal.get())
+            (family.get(maker.parent())?, maker.end_signal.get())
         } else {
-            (maker.pid, end_signal)
+            (self.process.clone(), end_signal)
         };
         let child = family.add(&self.as_thread(), signals, |child| {
-            child.parent = parent.0.into();
+            child.parent = parent.pid.0.into();
             child.end_signal.set(end_signal);
             child.is_dumpable = maker.is_dumpable.load(Relaxed).into();
             child.standing = maker.standing.inherited();
@@ -225,7 +235,8 @@ impl Task {
                 child.held_parent = self.thread_id().0.into();
             }
         })?;
-        let kinship = Kinship { parent, is_plain: end_signal == Some(Signal::CHLD) };
+        parent.children.fetch_add(1, Relaxed);
+        let kinship = Kinship { parent: parent.pid, is_plain: end_signal == Some(Signal::CHLD) };
         if kinship != (Kinship { parent: maker.pid, is_plain: true }) {
             self.shim.peers.proc.set_kinship(cx, child.pid, kinship)?;
         }

@@ -3,6 +3,7 @@
 //! `proc` has the last word on ids and limits. The copies here change only under the lock of the
 //! [`Family`], straight after the call that changed the original.
 
+mod directory;
 mod exec;
 mod exit;
 mod family;
@@ -40,6 +41,8 @@ pub type Name = Short<NAME_BYTES>;
 pub struct Process {
     pub pid: Pid,
     pub started: Instant,
+    /// See [`Server::household`].
+    household: Mutex<()>,
     pub signals: Mutex<Signals>,
     /// `None` once it has ended. Use them under the lock and keep no reference, so that the
     /// process or one of its threads holds the last and can release them.
@@ -52,6 +55,8 @@ pub struct Process {
     pub adopts: AtomicBool,
     /// The session whose terminal it has given up without being the leader, or zero.
     pub detached_from: AtomicU32,
+    /// Whether the shim's own thread has a booking for it.
+    pub has_alarm: AtomicBool,
     pub standing: Standing,
     /// The slot of its control group.
     pub cgroup: AtomicU8,
@@ -64,6 +69,8 @@ pub struct Process {
     /// The most pages that it was seen to have had.
     peak_resident_pages: AtomicU64,
     parent: AtomicU32,
+    /// How many it has, never fewer than `proc` knows once a birth is complete.
+    children: AtomicU32,
     group: AtomicU32,
     session: AtomicU32,
     soft_limits: [AtomicU64; Resource::COUNT],

@@ -21,7 +21,7 @@ impl Task {
         let shared = CloneFlags::SHARE_MEMORY | CloneFlags::SHARE_FILES | CloneFlags::SHARE_PATHS;
         let holdings = Holdings::inherit(self, shared)?;
         let start = try_box(Start { credentials: self.credentials, ..Start::default() })?;
-        let mut family = self.shim.family(&self.cx);
+        let family = self.household();
         family.admit_thread(&self.process)?;
         let tid = self.enrol_thread(family, |thread| {
             (thread.name, thread.is_worker) = (name, true);
@@ -40,7 +40,7 @@ impl Task {
         });
         match body.map_err(Into::into).and_then(|body| self.shim.peers.programs.spawn(body)) {
             Ok(_) => Ok(()),
-            Err(error) => self.shim.family(&self.cx).retire(&self.process, tid, 0).and(Err(error)),
+            Err(error) => self.process.retire(self.shim, &self.cx, tid, 0).and(Err(error)),
         }
     }
 

@@ -21,7 +21,7 @@ pub(super) fn each_socket(
     cx: &Context,
     mut visit: impl FnMut(&Endpoint) -> Result<()>,
 ) -> Result<()> {
-    let processes = Vec::collect(shim.family(cx).all().cloned())?;
+    let processes = Vec::collect(shim.family(cx).all())?;
     for process in &processes {
         // A file may close with the last of these, which takes place under no lock.
         let files = process.resources.lock(cx).as_ref().map(|own| {

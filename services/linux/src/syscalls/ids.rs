@@ -175,8 +175,12 @@ pub fn prlimit64(
     old: UserAddr,
 ) -> Result<()> {
     let new = task.read_optional(new)?.map(|[soft, hard]: [u64; 2]| Limit { soft, hard });
-    let previous =
-        task.shim.family(&task.as_thread()).limit(or_caller(task, pid), Resource(resource), new)?;
+    let (cx, pid) = (task.as_thread(), or_caller(task, pid));
+    let is_own = pid == task.tid || pid == task.process.pid;
+    let family =
+        if is_own { task.shim.household(&cx, &task.process) } else { task.shim.family(&cx) };
+    let previous = family.limit(pid, Resource(resource), new)?;
+    drop(family);
     task.write_optional(old, &[previous.soft, previous.hard])
 }
 

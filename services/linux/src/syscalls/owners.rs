@@ -70,5 +70,5 @@ fn set_target(task: &Task, file: &OpenFile, [kind, id]: [u32; 2]) -> Result<()> 
 
 fn exists(task: &Task, target: Target) -> bool {
     let family = task.shim.family(&task.cx);
-    family.all().any(|process| target.includes(&family, process))
+    family.all().any(|process| target.includes(&family, &process))
 }

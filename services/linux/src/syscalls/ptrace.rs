@@ -139,7 +139,7 @@ impl Tracee<'_> {
         if process.pid == link.tracer {
             return Err(Error::PERM);
         }
-        self.task.require_insight(process)?;
+        self.task.require_insight(&process)?;
         family.trace(self.tid, link)
     }
 
@@ -178,7 +178,7 @@ impl Tracee<'_> {
     fn kill(self) -> Result<()> {
         let family = self.task.shim.family(&self.task.cx);
         family.with_tracee(self.task.process.pid, self.tid, |_| Ok(()))?;
-        family.signal(family.of_thread(self.tid)?, None, Info::from_system(Signal::KILL))
+        family.signal(&*family.of_thread(self.tid)?, None, Info::from_system(Signal::KILL))
     }
 
     /// Lets it go on with the signal `number`, at `pace` or else untraced.

@@ -166,7 +166,7 @@ fn send(
         let signal = signal?;
         let may_continue = signal == Some(Signal::CONT) && recipient.same_session;
         let sent = if recipient.permitted || may_continue {
-            signal.map_or(Ok(()), |signal| family.signal(process, tid, describe(signal)))
+            signal.map_or(Ok(()), |signal| family.signal(&process, tid, describe(signal)))
         } else if chosen == Selector::Any {
             Ok(())
         } else {

@@ -61,7 +61,7 @@ fn await_change(
     let mut slept = Ok(());
     loop {
         // A change comes before the signal that announces it.
-        let event = task.shim.family(&task.cx).reap_any(task.process.pid, children, awaited)?;
+        let event = task.household().reap_any(&task.process, children, awaited)?;
         match event {
             Some(Found { event, .. }) => task.write_optional(usage, &Rusage::from(event.usage))?,
             None if options & linux::WNOHANG != 0 => {}

@@ -115,7 +115,7 @@ pub(super) fn hang_up(shim: &Server, cx: &Context, terminal: &Terminal) {
     if let Ok(leader) = family.get(session.id) {
         for signal in [Signal::HUP, Signal::CONT] {
             // Only a real-time signal can be refused.
-            let _ = family.signal(leader, None, Info::from_system(signal));
+            let _ = family.signal(&leader, None, Info::from_system(signal));
         }
     }
 }

@@ -21,6 +21,10 @@ struct Tracee {
 }
 
 impl Tracees {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     fn living(&self, tid: Pid) -> Option<usize> {
         self.0.iter().position(|one| one.tid == tid && one.end.is_none())
     }
@@ -55,7 +59,7 @@ impl Found {
 impl Family<'_> {
     /// Starts to trace the thread `tid`, or fails with `PERM` if it is traced or has ended.
     pub fn trace(&mut self, tid: Pid, link: Link) -> Result<()> {
-        let process = self.of_thread(tid)?.clone();
+        let process = self.of_thread(tid)?;
         let mut signals = process.signals.lock(self.cx);
         let thread = signals.threads.get_mut(tid).ok_or(Error::SRCH)?;
         if thread.tracing.link.is_some() || thread.ended.is_some() {
@@ -74,7 +78,8 @@ impl Family<'_> {
         tid: Pid,
         act: impl FnOnce(&mut Thread) -> Result<T>,
     ) -> Result<T> {
-        let mut signals = self.of_thread(tid)?.signals.lock(self.cx);
+        let process = self.of_thread(tid)?;
+        let mut signals = process.signals.lock(self.cx);
         let is_own =
             |thread: &&mut Thread| thread.tracing.link.is_some_and(|link| link.tracer == tracer);
         act(signals.threads.get_mut(tid).filter(is_own).ok_or(Error::SRCH)?)
@@ -110,7 +115,7 @@ impl Family<'_> {
                 && link.options.contains(Options::KILL_AT_EXIT)
             {
                 // Only a queued real-time signal can be refused.
-                let _ = self.signal(process, None, Info::from_system(Signal::KILL));
+                let _ = self.signal(&process, None, Info::from_system(Signal::KILL));
             }
             self.untrace(tid);
         }
@@ -146,7 +151,7 @@ impl Family<'_> {
         let Ok(tracer) = self.get(tracer) else { return };
         if found.trap.is_none() || tracer.signals.lock(self.cx).hears_of_stops() {
             // Only a queued real-time signal can be refused.
-            let _ = self.signal(tracer, None, found.info());
+            let _ = self.signal(&tracer, None, found.info());
         }
         tracer.wake_for_child(self.shim, self.cx);
     }
@@ -154,14 +159,14 @@ impl Family<'_> {
     /// Takes a change in a tracee or a child of `waiter`, which is the caller, if there is one yet.
     pub fn reap_any(
         &mut self,
-        waiter: Pid,
+        waiter: &Process,
         chosen: Selector,
         awaited: Awaited,
     ) -> Result<Option<Found>> {
         let (mut has_tracees, peeks) = (false, awaited.contains(Awaited::PEEK));
         for index in 0..self.tracees().0.len() {
             let tracee = self.tracees().0[index];
-            if tracee.tracer != waiter || !self.selects(chosen, &tracee) {
+            if tracee.tracer != waiter.pid || !self.selects(chosen, &tracee) {
                 continue;
             }
             has_tracees = true;
@@ -180,7 +185,7 @@ impl Family<'_> {
                 return Ok(found);
             }
         }
-        match self.reap(chosen, awaited) {
+        match self.reap(waiter, chosen, awaited) {
             Err(Error::CHILD) if has_tracees => Ok(None),
             reaped => Ok(reaped?.map(|event| Found { event, trap: None })),
         }
@@ -203,6 +208,6 @@ impl Family<'_> {
             Ok(news
                 .and_then(|news| if awaited.contains(Awaited::PEEK) { *news } else { news.take() }))
         });
-        Some(self.found_stop(self.of_thread(tid).ok()?, tid, news.ok()??))
+        Some(self.found_stop(&*self.of_thread(tid).ok()?, tid, news.ok()??))
     }
 }
