@@ -1,10 +1,12 @@
 //! A heap that gives back what it no longer needs. The kernel uses it too.
 //!
 //! A large block is a run of its [`Area`]. Others are carved from arenas, which are such runs too
-//! and go back once they are empty. Small blocks that were freed lately lie on shelves, of which
+//! and go back once they are empty. Blocks that were freed lately lie on shelves, of which
 //! each core has its own, so that cores seldom meet at the heap's lock.
 
 use crate::area::{Area, Backing, STEP_BYTES};
+pub use crate::shelves::Shelves;
+use crate::shelves::{Block, classify};
 use core::alloc::Layout;
 use core::ops::DerefMut;
 use core::ptr::NonNull;
@@ -37,69 +39,6 @@ unsafe impl Source for Emptied {
     }
 }
 
-/// Small blocks are a whole number of these, and aligned to one.
-const GRAIN_BYTES: usize = 16;
-const CLASSES: usize = 32;
-/// How many freed blocks of each small size are kept at hand.
-const KEPT_BLOCKS: usize = 8;
-
-/// Freed blocks of one size, each of which starts with the address of the next.
-#[derive(Clone, Copy)]
-struct Shelf {
-    first: *mut u8,
-    count: usize,
-}
-
-impl Shelf {
-    #[inline(always)]
-    fn pop(&mut self) -> Option<*mut u8> {
-        self.count = self.count.checked_sub(1)?;
-        // SAFETY: `push` stored the link, in a block that nothing else uses.
-        let next = unsafe { self.first.cast::<*mut u8>().read() };
-        Some(core::mem::replace(&mut self.first, next))
-    }
-
-    /// Keeps `block`, which is free and of this shelf's size, if there is room.
-    #[inline(always)]
-    unsafe fn push(&mut self, block: *mut u8) -> bool {
-        let has_room = self.count < KEPT_BLOCKS;
-        if has_room {
-            self.count += 1;
-            // SAFETY: the block is free, and large and aligned enough for a link.
-            unsafe { block.cast::<*mut u8>().write(core::mem::replace(&mut self.first, block)) }
-        }
-        has_room
-    }
-}
-
-/// The shelf for blocks like `layout`, if they are small, and the layout to allocate them with.
-#[inline(always)]
-fn classify(layout: Layout) -> (Option<usize>, Layout) {
-    let class = layout.size().wrapping_sub(1) / GRAIN_BYTES;
-    if class >= CLASSES || layout.align() > GRAIN_BYTES {
-        return (None, layout);
-    }
-    (Some(class), layout_of(class))
-}
-
-#[inline(always)]
-fn layout_of(class: usize) -> Layout {
-    // SAFETY: the size is small, and the alignment a power of two.
-    unsafe { Layout::from_size_align_unchecked((class + 1) * GRAIN_BYTES, GRAIN_BYTES) }
-}
-
-/// A shelf for each small size.
-#[repr(align(64))]
-pub struct Shelves([Shelf; CLASSES]);
-
-// SAFETY: they point into memory that belongs to the heap, not to a thread.
-unsafe impl Send for Shelves {}
-
-impl Shelves {
-    /// With nothing on them.
-    pub const EMPTY: Self = Self([Shelf { first: core::ptr::null_mut(), count: 0 }; CLASSES]);
-}
-
 /// A heap and its shelves, behind their locks. Shelves are locked before the heap.
 pub trait Allocator: Backing + Sized {
     /// How many sets of shelves there are.
@@ -122,7 +61,11 @@ pub trait Allocator: Backing + Sized {
     #[inline]
     unsafe fn allocate(&self, layout: Layout) -> *mut u8 {
         let (class, layout) = classify(layout);
-        match class.and_then(|class| self.shelves(self.lane()).0[class].pop()) {
+        let kept = match class {
+            Some(class) => self.shelves(self.lane()).pop_small(class),
+            None => pop_odd(self, layout),
+        };
+        match kept {
             Some(block) => block,
             // SAFETY: the caller's promises are the ones needed.
             None => unsafe { self.heap().carve(layout, self) },
@@ -137,25 +80,37 @@ pub trait Allocator: Backing + Sized {
     #[inline]
     unsafe fn free(&self, block: *mut u8, layout: Layout) {
         let (class, layout) = classify(layout);
-        // SAFETY: the block is free, and of that class.
-        let shelve = |class: usize| unsafe { self.shelves(self.lane()).0[class].push(block) };
-        // SAFETY: the caller's promise is the one needed.
-        if !class.is_some_and(shelve) && unsafe { self.heap().merge(block, layout, self) } {
+        let unkept = match class {
+            // SAFETY: the block is free, and of that class.
+            Some(class) if unsafe { self.shelves(self.lane()).push_small(class, block) } => None,
+            Some(_) => Some((block, layout)),
+            None => push_odd(self, (block, layout)),
+        };
+        // SAFETY: it is the caller's block, or one that was freed with that layout.
+        if unkept.is_some_and(|(block, layout)| unsafe { self.heap().merge(block, layout, self) }) {
             shrink(self);
         }
     }
+}
+
+#[inline(never)]
+fn pop_odd(allocator: &impl Allocator, layout: Layout) -> Option<*mut u8> {
+    allocator.shelves(allocator.lane()).pop_odd(layout)
+}
+
+#[inline(never)]
+fn push_odd(allocator: &impl Allocator, block: Block) -> Option<Block> {
+    allocator.shelves(allocator.lane()).push_odd(block)
 }
 
 /// Clears the shelves, whose blocks keep arenas in use, and unmaps what is idle.
 #[cold]
 fn shrink<A: Allocator>(allocator: &A) {
     for lane in 0..A::LANES {
-        for (class, shelf) in allocator.shelves(lane).0.iter_mut().enumerate() {
-            while let Some(block) = shelf.pop() {
-                // SAFETY: blocks of that layout are on this shelf.
-                unsafe { allocator.heap().merge(block, layout_of(class), allocator) };
-            }
-        }
+        // SAFETY: a block lies on the shelves with its layout.
+        allocator.shelves(lane).clear(|(block, layout)| unsafe {
+            allocator.heap().merge(block, layout, allocator);
+        });
     }
     allocator.heap().area.trim(allocator);
 }

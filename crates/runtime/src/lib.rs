@@ -7,6 +7,7 @@ pub mod area;
 pub mod heap;
 #[cfg(target_os = "none")]
 pub mod placement;
+mod shelves;
 #[cfg(target_os = "none")]
 pub mod unit;
 
