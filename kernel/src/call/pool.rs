@@ -8,8 +8,8 @@
 
 use super::Frame;
 use crate::cpu::{self, Core};
-use crate::memory::window::{self, STACK_ALIASES, StackSlot};
-use crate::memory::{Owner, PAGE, READ_WRITE, frames};
+use crate::memory::stacks::{self, Alias};
+use crate::memory::{Owner, PAGE, READ_WRITE, frames, window};
 use crate::sync::SpinLock;
 use crate::thread::wait::{self, Enlisted, Key};
 use crate::thread::{Role, Thread, scheduler};
@@ -31,7 +31,7 @@ pub struct Stack {
     pub frame: Frame,
     index: usize,
     next: Cell<Option<&'static Stack>>,
-    _alias: Option<StackSlot>,
+    _alias: Option<Alias>,
 }
 
 // SAFETY: a stack belongs to one thread at a time, or to its pool's lock.
@@ -40,16 +40,15 @@ unsafe impl Send for Stack {}
 unsafe impl Sync for Stack {}
 
 fn stack_range(unit: &Unit, index: usize) -> Range<u64> {
-    window::stack_range(unit.base() + STACKS_OFFSET, index)
+    stacks::range(unit.base() + STACKS_OFFSET, index)
 }
 
 impl Stack {
     fn new(unit: &'static Unit, index: usize) -> Result<Box<Self>> {
         let range = stack_range(unit, index);
         unit.fill(range.clone())?;
-        let alias = matches!(unit.protection(), Protection::Process(_))
-            .then(|| STACK_ALIASES.take())
-            .transpose()?;
+        let alias =
+            matches!(unit.protection(), Protection::Process(_)).then(Alias::new).transpose()?;
         let offset = alias.as_ref().map_or(0, |it| it.range().start.wrapping_sub(range.start));
         for page in range.clone().step_by(PAGE as usize).filter(|_| alias.is_some()) {
             let frame = unit.translate(page, READ_WRITE).expect("the stack was just mapped");

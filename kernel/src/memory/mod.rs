@@ -7,6 +7,7 @@ mod heap;
 pub mod paging;
 mod ranges;
 mod space;
+pub mod stacks;
 pub mod table;
 pub mod window;
 

@@ -31,13 +31,8 @@ impl AddressSpace {
     }
 
     pub fn unmap(&self, range: Range<u64>) -> Result<()> {
-        self.unmap_flushing(range, |gone| self.flush(gone))
-    }
-
-    /// Unmaps `range`, and releases its frames once `flush` has had their addresses.
-    pub fn unmap_flushing(&self, range: Range<u64>, flush: impl Fn(Range<u64>)) -> Result<()> {
         self.each_run(range, |state, run| {
-            unmap_run(state, run, |_| true, &flush);
+            unmap_run(state, run, |_| true, |gone| self.flush(gone));
             run.table.close(run.slots.clone());
             Ok(())
         })

@@ -173,18 +173,6 @@ impl AddressSpace {
         Ok(())
     }
 
-    /// Gives a thread's stack its frames, which are not cleared: only the kernel can reach them.
-    pub fn fill_stack(&self, range: Range<u64>, payer: Payer) -> Result<()> {
-        self.extend(range, |slots, added| {
-            slots.iter().try_for_each(|slot| {
-                let (frame, _) = frames::allocate_dirty(Kind::System, payer)?;
-                slot.set(Entry::page(frame, Owner::Kernel, READ_WRITE));
-                *added += 1;
-                Ok(())
-            })
-        })
-    }
-
     /// Maps, from `start` on, each of `names` that a service still holds where there is no page.
     pub fn map_held(
         &self,

@@ -165,14 +165,17 @@ impl Table {
     }
 }
 
+/// The table of pages that covers `address`, if there is one.
+#[inline]
+pub fn find_table(top: PhysAddr, address: u64) -> Option<Table> {
+    let below = |table: Table, level| table.slots()[index(address, level)].get().next_table();
+    [3, 2, 1].into_iter().try_fold(Table(top), |table, level| below(table, level).map(Table))
+}
+
 /// The slot of the page at `address`, if it has one.
 #[inline]
 pub fn find(top: PhysAddr, address: u64) -> Option<&'static Slot> {
-    let mut table = Table(top);
-    for level in [3, 2, 1] {
-        table = Table(table.slots()[index(address, level)].get().next_table()?);
-    }
-    Some(&table.slots()[index(address, 0)])
+    Some(&find_table(top, address)?.slots()[index(address, 0)])
 }
 
 /// The table of `level` that covers `address`, made if need be.

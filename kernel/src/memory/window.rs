@@ -7,12 +7,10 @@ use super::frames::{self, Kind};
 use super::table::{self, span};
 use super::{AddressSpace, Owner, PAGE, PhysAddr, READ_EXECUTE, READ_WRITE};
 use crate::arch::{self, Entry};
-use crate::sync::SpinLock;
 use core::ops::Range;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
-use mortise_abi::layout::{KERNEL_BASE, KERNEL_WINDOW, STACK_BYTES, STACK_SPACING};
-use mortise_fallible::IdSet;
+use mortise_abi::layout::{KERNEL_BASE, KERNEL_WINDOW};
 use mortise_service::system::Permissions;
 use mortise_service::{Error, Result};
 use spin::Once;
@@ -23,10 +21,8 @@ const fn area(start_mib: u64, end_mib: u64) -> Range<u64> {
 
 const DEVICES: Range<u64> = area(16, 32);
 pub const HEAP: Range<u64> = area(32, 256);
-/// One kernel stack for each thread.
-pub static THREAD_STACKS: StackArea = StackArea::new(area(256, 768));
-/// A second mapping of each process's stack, through which the kernel passes messages.
-pub static STACK_ALIASES: StackArea = StackArea::new(area(768, 1024));
+pub(super) const THREAD_STACKS: Range<u64> = area(256, 768);
+pub(super) const STACK_ALIASES: Range<u64> = area(768, 1024);
 
 static SPACE: Once<AddressSpace> = Once::new();
 
@@ -106,61 +102,4 @@ pub fn map_registers(registers: PhysAddr, bytes: u64) -> Result<u64> {
 /// Maps the page of registers around `registers`, and returns their address.
 pub fn map_device(registers: PhysAddr) -> Result<u64> {
     map_registers(registers, 1)
-}
-
-/// Room for stacks, each with unmapped addresses below it.
-pub struct StackArea {
-    start: u64,
-    slots: SpinLock<IdSet>,
-}
-
-/// A stack's place in a [`StackArea`]. Dropping it unmaps whatever is there.
-pub struct StackSlot {
-    area: &'static StackArea,
-    index: usize,
-}
-
-impl StackArea {
-    const fn new(area: Range<u64>) -> Self {
-        let slots = IdSet::new(((area.end - area.start) / STACK_SPACING) as usize);
-        Self { start: area.start, slots: SpinLock::new(slots) }
-    }
-
-    pub fn take(&'static self) -> Result<StackSlot> {
-        Ok(StackSlot { area: self, index: self.slots.lock().take()? })
-    }
-
-    pub fn in_use(&self) -> usize {
-        self.slots.lock().count()
-    }
-}
-
-/// The addresses of stack `index` of an area that begins at `start`.
-pub fn stack_range(start: u64, index: usize) -> Range<u64> {
-    let top = start + (index as u64 + 1) * STACK_SPACING;
-    top - STACK_BYTES..top
-}
-
-impl StackSlot {
-    pub fn index(&self) -> usize {
-        self.index
-    }
-
-    pub fn range(&self) -> Range<u64> {
-        stack_range(self.area.start, self.index)
-    }
-}
-
-impl Drop for StackSlot {
-    fn drop(&mut self) {
-        let flush = |range| {
-            if core::ptr::eq(self.area, &THREAD_STACKS) {
-                arch::flush_thread_stack(range)
-            } else {
-                arch::flush_kernel()
-            }
-        };
-        space().unmap_flushing(self.range(), flush).expect("the kernel's space is never emptied");
-        self.area.slots.lock().give_back(self.index);
-    }
 }

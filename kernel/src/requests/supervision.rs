@@ -1,7 +1,8 @@
 //! The supervisor's requests.
 
 use super::{Kernel, asker, notification, store};
-use crate::memory::window::{self, THREAD_STACKS};
+use crate::memory::stacks::ThreadStack;
+use crate::memory::window;
 use crate::memory::{PhysAddr, frames};
 use crate::unit::{self, Protection, Unit, life};
 use crate::{cpu, log, thread};
@@ -115,7 +116,7 @@ impl Supervision for Kernel {
         Ok(Statistics {
             frames: frames::counts(),
             threads: thread::count() as u64,
-            kernel_stacks: THREAD_STACKS.in_use() as u64,
+            kernel_stacks: ThreadStack::count() as u64,
             service_stacks: sum(|unit| unit.pool.census().busy),
             pooled_stacks: sum(|unit| unit.pool.census().idle),
             stack_reuses: cpu::total(|core| &core.stack_reuses),

@@ -14,7 +14,7 @@ pub use queue::Queue;
 use crate::call::Frame;
 use crate::memory::AddressSpace;
 use crate::memory::account::Payer;
-use crate::memory::window::{self, StackSlot, THREAD_STACKS};
+use crate::memory::stacks::ThreadStack;
 use crate::sync::SpinLock;
 use crate::token::readiness::Watcher;
 use crate::unit::watchdog;
@@ -62,7 +62,7 @@ pub struct Thread {
     scheduling: entity::Entity,
     /// Its registers while it is not running.
     pub context: UnsafeCell<arch::Context>,
-    stack: StackSlot,
+    stack: ThreadStack,
 }
 
 // SAFETY: other threads use only the id, the atomics, and `scheduling` under its queue's lock. The
@@ -82,9 +82,8 @@ impl Thread {
     /// Makes a thread that is not yet in any queue.
     fn create(body: ThreadBody, role: Role, priority: Priority) -> Result<&'static Self> {
         static SERIAL: AtomicU32 = AtomicU32::new(0);
-        let stack = THREAD_STACKS.take()?;
         let payer = if role == Role::Program { Payer::current() } else { Payer::System };
-        window::space().fill_stack(stack.range(), payer)?;
+        let stack = ThreadStack::new(payer)?;
         let serial = SERIAL.fetch_add(1, Relaxed) % ((1 << (31 - SLOT_BITS)) - 1) + 1;
         let thread = try_box(Self {
             id: ThreadId(serial << SLOT_BITS | stack.index() as u32),
