@@ -150,11 +150,14 @@ impl Pages for Server {
         let frames = frames.get_mut(..into.len() / size_of::<Frame>()).ok_or(Error::INVAL)?;
         let position = needed.checked_sub(first).filter(|&at| at < frames.len() as u64);
         let position = position.ok_or(Error::INVAL)? as usize;
-        mapped.at.node().with_contents(cx, |contents| {
-            frames[position] = contents.lend(needed, mapped.stores)?;
-            contents.lend_present(first, mapped.stores, frames);
-            Ok(())
-        })?;
+        let node = mapped.at.node();
+        if mapped.stores == Stores::Shared || !node.lend_unnoticed(cx, first, position, frames) {
+            node.with_contents(cx, |contents| {
+                frames[position] = contents.lend(needed, mapped.stores)?;
+                contents.lend_present(first, mapped.stores, frames);
+                Ok(())
+            })?;
+        }
         cx.copy_all(into, frames.as_bytes())
     }
 

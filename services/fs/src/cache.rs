@@ -34,6 +34,15 @@ struct Run {
     pages: Vec<Option<Page>>,
 }
 
+impl Run {
+    /// The first of its pages that is in `range`, and the slots of all that are.
+    #[inline]
+    fn overlap(&self, range: &Range<u64>) -> (u64, Range<usize>) {
+        let (from, to) = (range.start.max(self.first), range.end - self.first);
+        (from, (from - self.first) as usize..self.pages.len().min(to as usize))
+    }
+}
+
 fn bit(page: u64) -> u128 {
     1 << (page % RUN_PAGES)
 }
@@ -125,13 +134,24 @@ impl PageCache {
         })
     }
 
+    /// The present pages of `range`, with their numbers.
+    #[inline]
+    pub fn present(&self, range: Range<u64>) -> impl Iterator<Item = (u64, &Page)> {
+        let (Ok(start) | Err(start)) = self.find(range.start);
+        let runs = self.runs[start..].iter().take_while(move |run| run.first < range.end);
+        runs.flat_map(move |run| {
+            let (from, within) = run.overlap(&range);
+            let slots = (from..).zip(run.pages.get(within).unwrap_or_default());
+            slots.filter_map(|(index, slot)| Some((index, slot.as_ref()?)))
+        })
+    }
+
     /// Calls `visit` for each present page of `range`, with its number and whether it is dirty.
     #[inline]
     pub fn each_present(&mut self, range: Range<u64>, mut visit: impl FnMut(u64, &mut Page, bool)) {
         let (Ok(start) | Err(start)) = self.find(range.start);
         for run in self.runs[start..].iter_mut().take_while(|run| run.first < range.end) {
-            let (from, to) = (range.start.max(run.first), range.end - run.first);
-            let within = (from - run.first) as usize..run.pages.len().min(to as usize);
+            let (from, within) = run.overlap(&range);
             for (index, slot) in (from..).zip(run.pages.get_mut(within).unwrap_or_default()) {
                 if let Some(page) = slot {
                     visit(index, page, run.dirty != 0 && run.dirty & bit(index) != 0);

@@ -134,6 +134,29 @@ impl Node {
         Some(cut_short(copied, Error::FAULT))
     }
 
+    /// Lends the pages from `first` on to a mapping that cannot store, beside any others, if that
+    /// changes nothing in `fs` and the one at `needed` is there. Otherwise it lists none.
+    pub fn lend_unnoticed(
+        &self,
+        cx: &Context,
+        first: u64,
+        needed: usize,
+        frames: &mut [Frame],
+    ) -> bool {
+        let state = self.inspect(cx);
+        let end = state.bytes.div_ceil(PAGE).min(first + frames.len() as u64);
+        let is_unchanged = state.pages.present(first..end).all(|(index, page)| {
+            let index = (index - first) as usize;
+            frames[index] = page.frame;
+            page.lent && page.uses >= if index == needed { MAX_USES } else { 1 }
+        });
+        let is_lent = is_unchanged && frames[needed] != Frame::NONE;
+        if !is_lent {
+            frames.fill(Frame::NONE);
+        }
+        is_lent
+    }
+
     #[inline(never)]
     pub fn read(
         &self,
