@@ -39,7 +39,7 @@ fn a_contended_mutex_loses_no_update_and_no_waiter() {
 
 #[test]
 fn stripes_that_are_taken_in_opposite_orders_lose_no_update_and_never_deadlock() {
-    let (machine, counts) = (Machine::new(), &StripedMutex::<u32>::default());
+    let (machine, counts) = (Machine::new(), &StripedMutex::<u32>::new().unwrap());
     std::thread::scope(|scope| {
         for keys in [[1, 2], [2, 1], [2, 3], [3, 1]] {
             scope.spawn(move || {
@@ -64,7 +64,7 @@ fn stripes_that_are_taken_in_opposite_orders_lose_no_update_and_never_deadlock()
 #[should_panic = "a stripe is not held"]
 fn a_stripe_that_is_not_held_cannot_be_read() {
     let (cx, counts) =
-        (Machine::new().context(Identity::default()), StripedMutex::<u32>::default());
+        (Machine::new().context(Identity::default()), StripedMutex::<u32>::new().unwrap());
     let mut guard = counts.guard(&cx);
     guard.widen(Stripes::of(1)).unwrap();
     guard.get(2);

@@ -117,7 +117,7 @@ impl Service for Server {
             stacks.push(socket::Stack::new(cx, network)?)?;
         }
         Ok(Self {
-            processes: process::Table::new(cx),
+            processes: process::Table::new(cx)?,
             alarms: alarm::Alarms::new(cx)?,
             loads: Default::default(),
             killer: memory::Killer::new(cx)?,
@@ -130,7 +130,7 @@ impl Service for Server {
             stacks,
             pipe_steward: socket::Steward::new(cx, peers.pipe)?,
             ipc: ipc::State::default(),
-            random: random::Generator::new(cx, peers.programs),
+            random: random::Generator::new(cx, peers.programs)?,
             herald: events::Herald::default(),
             nesting: events::Nesting::default(),
             aio: Default::default(),

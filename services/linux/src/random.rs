@@ -1,45 +1,52 @@
-//! Random bytes: one ChaCha20 stream, seeded at boot and again every few seconds.
+//! Random bytes: ChaCha20 streams, seeded at boot and again every few seconds.
 
 use crate::task::Task;
 use crate::user::UserAddr;
 use crate::{NAME, Server};
 use chacha20::ChaCha20Rng;
 use chacha20::rand_core::{Rng, SeedableRng};
+use mortise_fallible::Vec;
 use mortise_service::programs::Programs;
 use mortise_service::{Context, Mutex, Result};
 
 /// The most that one syscall returns, as on Linux.
 const MAX_REQUEST_BYTES: usize = 0x7fff_f000;
 
-pub struct Generator(Mutex<ChaCha20Rng>);
+/// Each thread keeps to one stream, so that unrelated programs seldom want the same.
+const STREAMS: usize = 16;
+
+pub struct Generator(Vec<Mutex<ChaCha20Rng>>);
 
 impl Generator {
-    pub fn new(cx: &Context, programs: &dyn Programs) -> Self {
+    pub fn new(cx: &Context, programs: &dyn Programs) -> Result<Self> {
         let seed = programs.entropy().unwrap_or_else(|| {
             cx.log(NAME, format_args!("no source of entropy: random numbers can be guessed"));
             let mut seed = [0; 32];
             seed[..16].copy_from_slice(&cx.date().as_nanos().to_le_bytes());
             seed
         });
-        Self(Mutex::new(ChaCha20Rng::from_seed(seed)))
+        let mut keys = ChaCha20Rng::from_seed(seed);
+        Ok(Self(Vec::collect((0..STREAMS).map(|_| Mutex::new(ChaCha20Rng::from_rng(&mut keys))))?))
     }
 
-    /// Takes a key from the stream itself, from the machine and from the time. What came before
+    /// Takes each key from its stream, from the machine and from the time. What came before
     /// cannot be had from the new key, and what follows cannot be had from the old.
     pub fn reseed(&self, cx: &Context, programs: &dyn Programs) {
         let (fresh, time) = (programs.entropy().unwrap_or_default(), cx.now().0.to_le_bytes());
-        let (mut stream, mut seed) = (self.0.lock(cx), [0; 32]);
-        stream.fill_bytes(&mut seed);
-        for source in [&fresh[..], &time] {
-            seed.iter_mut().zip(source).for_each(|(byte, other)| *byte ^= other);
+        for stream in &self.0 {
+            let (mut stream, mut seed) = (stream.lock(cx), [0; 32]);
+            stream.fill_bytes(&mut seed);
+            for source in [&fresh[..], &time] {
+                seed.iter_mut().zip(source).for_each(|(byte, other)| *byte ^= other);
+            }
+            *stream = ChaCha20Rng::from_seed(seed);
         }
-        *stream = ChaCha20Rng::from_seed(seed);
     }
 }
 
 impl Server {
     pub(crate) fn random_bytes(&self, cx: &Context, into: &mut [u8]) {
-        self.random.0.lock(cx).fill_bytes(into);
+        self.random.0[cx.caller.thread as usize % STREAMS].lock(cx).fill_bytes(into);
     }
 }
 

@@ -37,7 +37,7 @@ impl Service for Server {
 
     fn start(cx: &Context, _: Peers) -> Result<Self> {
         let initial_limits = limits::Limits::new(cx.frame_counts().total);
-        Ok(Self { table: Table::default(), initial_limits })
+        Ok(Self { table: Table::new()?, initial_limits })
     }
 }
 

@@ -41,7 +41,6 @@ fn name_bit(pid: Pid) -> (usize, u64) {
 }
 
 /// Every process and thread.
-#[derive(Default)]
 pub struct Table {
     stripes: StripedMutex<Stripe>,
     last_pid: AtomicU32,
@@ -50,6 +49,10 @@ pub struct Table {
 }
 
 impl Table {
+    pub fn new() -> Result<Self> {
+        Ok(Self { stripes: StripedMutex::new()?, last_pid: 0.into(), population: 0.into() })
+    }
+
     /// Locks what `reach` asks for. It is repeated until it gets through without a wait.
     #[inline]
     pub fn lock<'a, T>(

@@ -3,6 +3,7 @@
 use super::{Mutex, give_up, take, word};
 use crate::Context;
 use core::marker::PhantomData;
+use mortise_fallible::{OutOfMemory, Vec};
 
 /// A set of the stripes of a [`StripedMutex`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -52,19 +53,22 @@ fn index(key: u32) -> usize {
 
 /// A `T` and a mutex for each stripe. A thread takes those that it finds it needs, in any order.
 #[derive(Debug)]
-pub struct StripedMutex<T>([Mutex<T>; Stripes::COUNT]);
-
-impl<T: Default> Default for StripedMutex<T> {
-    fn default() -> Self {
-        Self(core::array::from_fn(|_| Mutex::default()))
-    }
-}
+pub struct StripedMutex<T>(Vec<Mutex<T>>);
 
 impl<T> StripedMutex<T> {
+    /// Unlocked stripes, each with the default value.
+    pub fn new() -> Result<Self, OutOfMemory>
+    where
+        T: Default,
+    {
+        Vec::collect((0..Stripes::COUNT).map(|_| Mutex::default())).map(Self)
+    }
+
     /// A guard that holds no stripe yet. A thread has one at a time.
     #[inline]
     pub fn guard<'a>(&'a self, cx: &'a Context) -> StripedGuard<'a, T> {
-        StripedGuard { mutex: self, cx, held: Stripes::NONE, values: PhantomData }
+        let all = self.0.first_chunk().expect("there is a mutex for each stripe");
+        StripedGuard { all, cx, held: Stripes::NONE, values: PhantomData }
     }
 }
 
@@ -74,7 +78,7 @@ pub struct Relocked;
 
 /// Some held stripes of a [`StripedMutex`].
 pub struct StripedGuard<'a, T> {
-    mutex: &'a StripedMutex<T>,
+    all: &'a [Mutex<T>; Stripes::COUNT],
     cx: &'a Context,
     held: Stripes,
     values: PhantomData<&'a mut T>,
@@ -90,7 +94,7 @@ impl<T> StripedGuard<'_, T> {
     #[inline]
     pub fn widen(&mut self, wanted: Stripes) -> Result<(), Relocked> {
         for key in wanted.without(self.held).keys() {
-            if !word::try_take(&self.mutex.0[index(key)].word, self.cx.caller.thread.max(1)) {
+            if !word::try_take(&self.all[index(key)].word, self.cx.caller.thread.max(1)) {
                 return Err(self.relock(self.held.with(wanted)));
             }
             self.held = self.held.with(Stripes::of(key));
@@ -102,7 +106,7 @@ impl<T> StripedGuard<'_, T> {
     #[cold]
     fn relock(&mut self, stripes: Stripes) -> Relocked {
         self.release();
-        stripes.keys().for_each(|key| take(&self.mutex.0[index(key)].word, self.cx));
+        stripes.keys().for_each(|key| take(&self.all[index(key)].word, self.cx));
         self.held = stripes;
         Relocked
     }
@@ -110,13 +114,13 @@ impl<T> StripedGuard<'_, T> {
     #[inline]
     fn release(&mut self) {
         let held = core::mem::take(&mut self.held);
-        held.keys().for_each(|key| give_up(&self.mutex.0[index(key)].word, self.cx));
+        held.keys().for_each(|key| give_up(&self.all[index(key)].word, self.cx));
     }
 
     #[inline]
     fn value(&self, key: u32) -> *mut T {
         assert!(Stripes::of(key).without(self.held) == Stripes::NONE, "a stripe is not held");
-        self.mutex.0[index(key)].value.get()
+        self.all[index(key)].value.get()
     }
 
     /// The stripe of `key`, which must be held.

@@ -15,13 +15,14 @@ type Bucket = Mutex<Vec<(Pid, Arc<Process>)>>;
 
 /// Every thread, with the first of each process that has not been waited for.
 pub struct Directory {
-    buckets: [Bucket; BUCKETS],
+    buckets: Vec<Bucket>,
     count: AtomicUsize,
 }
 
 impl Directory {
-    pub fn new() -> Self {
-        Self { buckets: core::array::from_fn(|_| Bucket::default()), count: AtomicUsize::new(0) }
+    pub fn new() -> Result<Self> {
+        let buckets = Vec::collect((0..BUCKETS).map(|_| Bucket::default()))?;
+        Ok(Self { buckets, count: AtomicUsize::new(0) })
     }
 
     fn bucket(&self, tid: Pid) -> &Bucket {

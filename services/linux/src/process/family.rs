@@ -30,13 +30,13 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn new(cx: &Context) -> Self {
-        Self {
-            directory: Directory::new(),
+    pub fn new(cx: &Context) -> Result<Self> {
+        Ok(Self {
+            directory: Directory::new()?,
             ties: SharedMutex::default(),
             thread_limit: cgroup::thread_limit(cx),
             have_moved: AtomicBool::new(false),
-        }
+        })
     }
 
     /// Whether the machine has as many threads as it may. Births on other cores can add one each.
