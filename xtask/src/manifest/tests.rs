@@ -173,6 +173,23 @@ fn a_role_leads_to_whichever_services_provide_it() {
 }
 
 #[test]
+fn released_boards_keep_every_service_that_a_manifest_may_name() {
+    let common = "supervisor proc devices ext4 ipc fs mem pipe stdio virtio-net net tty linux";
+    let qemu = ["qemu-x86_64", "qemu-aarch64", "qemu-x86_64-isolated", "qemu-aarch64-isolated"];
+    let others = [
+        ("rpi4", format!("{common} sdhci gpio watchdog")),
+        ("qemu-tee", "supervisor uart flash vault tee".to_owned()),
+    ];
+    let released = qemu.map(|board| (board, format!("{common} virtio-blk")));
+    for (name, services) in released.into_iter().chain(others) {
+        let board = placed(name, &[]).unwrap();
+        for service in services.split(' ') {
+            assert!(board.services.iter().any(|it| it.name == service), "{name} lacks {service}");
+        }
+    }
+}
+
+#[test]
 fn keys_that_the_platform_cannot_follow_are_refused() {
     let folder = Folder::new();
     let pi = |text| folder.load(format!("extends = \"rpi4\"\n{text}"));
