@@ -200,12 +200,13 @@ unsafe fn from_unit(core: &Core, frame: &Frame, head: Head, words: u64, buffers:
 /// Where the call gate leads.
 pub unsafe extern "C" fn from_domain(head: Head, words: u64, buffers: u64, sp: u64) -> Next {
     let core = arch::core();
-    let frame = core.thread().frame();
     core.domain_switches.add(2);
+    let frame = core.thread().frame();
     frame.left_at.set(sp);
     // SAFETY: only the gate comes here.
     let status = unsafe { from_unit(core, frame, head, words, buffers) };
-    resume(frame.unit, status, Protection::prepare_if_domain)
+    // SAFETY: only a domain can enter the gate.
+    resume(frame.unit, status, |protection, core| unsafe { protection.prepare_as_domain(core) })
 }
 
 /// Where a process's trap leads.

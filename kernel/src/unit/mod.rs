@@ -43,11 +43,19 @@ impl Protection {
     #[inline(always)]
     pub fn prepare_if_domain(&self, core: &Core) {
         if let Self::Domain { domain, cover } = self {
-            arch::prepare_domain(core, domain);
-            if let Some(root) = cover.filter(|_| arch::DOMAINS_MAY_NEED_COVER) {
-                core::hint::cold_path();
-                core.load(root);
-            }
+            prepare_domain(core, domain, cover);
+        }
+    }
+
+    /// # Safety
+    ///
+    /// It is a domain's.
+    #[inline(always)]
+    pub unsafe fn prepare_as_domain(&self, core: &Core) {
+        match self {
+            Self::Domain { domain, cover } => prepare_domain(core, domain, cover),
+            // SAFETY: the caller has ruled it out.
+            _ => unsafe { core::hint::unreachable_unchecked() },
         }
     }
 
@@ -56,6 +64,15 @@ impl Protection {
         if let Self::Process(space) = self {
             core.load(space.root());
         }
+    }
+}
+
+#[inline(always)]
+fn prepare_domain(core: &Core, domain: &arch::Domain, cover: &Option<Root>) {
+    arch::prepare_domain(core, domain);
+    if let Some(root) = cover.filter(|_| arch::DOMAINS_MAY_NEED_COVER) {
+        core::hint::cold_path();
+        core.load(root);
     }
 }
 
@@ -73,16 +90,18 @@ struct Fixed {
     restartable: bool,
 }
 
+/// What a call reads comes first, where the shortest instructions reach it.
+#[repr(C)]
 pub struct Unit {
+    /// Its endpoint capabilities, by service. One is filled in only while that service is up,
+    /// outside the kernel and allowed; so the fast path has nothing else to check.
+    endpoints: [AtomicPtr<Unit>; MAX_SERVICES],
     fixed: UnsafeCell<Fixed>,
     /// Set until it is loaded, and from its death until it is loaded again.
     dead: AtomicBool,
     /// Set for good when the supervisor gives it up.
     abandoned: AtomicBool,
     generation: AtomicU32,
-    /// Its endpoint capabilities, by service. One is filled in only while that service is up,
-    /// outside the kernel and allowed; so the fast path has nothing else to check.
-    endpoints: [AtomicPtr<Unit>; MAX_SERVICES],
     pub pool: Pool,
     pub capabilities: capability::Table,
     pub tokens: Tokens,
@@ -289,8 +308,8 @@ impl Unit {
         // SAFETY: the core has been prepared, and the caller vouches for the rest.
         unsafe {
             match protection {
-                Protection::Domain { domain, .. } => {
-                    protection.prepare_if_domain(core);
+                Protection::Domain { domain, cover } => {
+                    prepare_domain(core, domain, cover);
                     core.domain_calls.add(1);
                     arch::enter_domain(domain, *entry, inbox, sp)
                 }

@@ -30,6 +30,7 @@ pub fn can_hide_programs() -> bool {
     ID_AA64MMFR1_EL1.get() >> 20 & 0xf != 0
 }
 
+#[repr(C)]
 pub struct Domain {
     slot: u64,
     /// Where watchpoints 0 to 2 start.
@@ -113,20 +114,21 @@ pub fn init_core() {
 /// Moves those watchpoints that differ from the last domain's.
 #[inline(always)]
 pub fn prepare_domain(core: &Core, domain: &Domain) {
-    let difference = core.arch.watched_for.load(Relaxed) ^ domain.slot;
+    let (slot, neighbour) = (domain.slot, domain.watched[0]);
+    let difference = core.arch.watched_for.load(Relaxed) ^ slot;
     if difference == 0 {
         return;
     }
-    core.arch.watched_for.store(domain.slot, Relaxed);
+    core.arch.watched_for.store(slot, Relaxed);
     // SAFETY: the kernel runs with watchpoints masked.
     unsafe {
-        set!("dbgwvr0_el1" = domain.watched[0]);
-        if difference >= 2 {
+        if difference & 4 != 0 {
+            let [_, pair, four] = domain.watched;
+            set!("dbgwvr2_el1" = four, "dbgwvr1_el1" = pair);
+        } else if difference & 2 != 0 {
             set!("dbgwvr1_el1" = domain.watched[1]);
-            if difference >= 4 {
-                set!("dbgwvr2_el1" = domain.watched[2]);
-            }
         }
+        set!("dbgwvr0_el1" = neighbour);
         asm!("isb", options(nostack, preserves_flags));
     }
 }
