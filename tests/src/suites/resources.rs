@@ -20,6 +20,9 @@ pub const SAMPLE: &str =
 /// What may stay with heaps, pools of stacks and the tables that map them, in hundredths.
 const KEPT_PERCENT: u64 = 2;
 
+/// A heap's smallest block takes 24 bytes, so five thousand fill two arenas of twelve frames.
+const SMALLEST_LEAK_FRAMES: u64 = 24;
+
 pub fn add(suite: &mut Suite) {
     let mut on_all = |name, shape: fn(System) -> System, test: fn(&System) -> Result<()>| {
         suite.add_on(Set::Default, Arch::ALL.map(|arch| shape(System::fast(arch))), name, test);
@@ -49,8 +52,8 @@ fn sample(system: &System, program: &str, rounds: &[&str]) -> Result<Outcome> {
     system.run().copy(&program, "/program").shell(&script.collect::<String>())?.exits(0)
 }
 
-/// One of the counts, after the last round but one and after the last.
-pub fn last_two(run: &Outcome, key: &str) -> Result<[u64; 2]> {
+/// One of the counts, after each of the last rounds.
+pub fn last<const ROUNDS: usize>(run: &Outcome, key: &str) -> Result<[u64; ROUNDS]> {
     let count = |round: &str| {
         let value = |line: &str| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok();
         let samples = round.lines().filter_map(value);
@@ -62,7 +65,7 @@ pub fn last_two(run: &Outcome, key: &str) -> Result<[u64; 2]> {
 
 pub fn check_unchanged(run: &Outcome, keys: &[&str]) -> Result<()> {
     keys.iter().try_for_each(|key| {
-        let [before, after] = last_two(run, key)?;
+        let [before, after] = last(run, key)?;
         run.check(before == after, &format!("{key} went from {before} to {after}"))
     })
 }
@@ -70,15 +73,19 @@ pub fn check_unchanged(run: &Outcome, keys: &[&str]) -> Result<()> {
 /// For loads that heaps have to grow for: nothing has leaked, and little has stayed with them.
 fn check_recovered(run: &Outcome) -> Result<()> {
     check_unchanged(run, &COUNTS)?;
-    let [before, after] = last_two(run, "frames.free")?;
+    let [before, after] = last(run, "frames.free")?;
     let complaint = format!("frames.free went from {before} to {after}");
     run.check(after >= before - before * KEPT_PERCENT / 100, &complaint)
 }
 
-/// The short rounds fill pools and caches, and the shell's own heap.
+/// The first round fills pools and caches, and the shell's own heap. Later a heap may still take
+/// another arena, when more cores are in it at once than ever before. A leak grows in every round.
 fn cycles(system: &System) -> Result<()> {
-    let run = sample(system, "cycles", &["200", "200", "5000"])?;
-    check_unchanged(&run, &COUNTS).and(check_unchanged(&run, &["frames.free", "frames.tables"]))
+    let run = sample(system, "cycles", &["5000"; 3])?;
+    check_unchanged(&run, &COUNTS)?;
+    let free @ [first, second, third] = last(&run, "frames.free")?;
+    let lost = first.saturating_sub(second).min(second.saturating_sub(third));
+    run.check(lost < SMALLEST_LEAK_FRAMES, &format!("frames.free went through {free:?}"))
 }
 
 fn races(system: &System) -> Result<()> {

@@ -230,7 +230,7 @@ fn kills(system: &System, count: u32) -> Result<Outcome> {
     let counts: Vec<_> =
         resources::COUNTS.into_iter().filter(|&it| it != "frames.programs").collect();
     resources::check_unchanged(&run, &counts)?;
-    let [before, after] = resources::last_two(&run, "held.kib")?;
+    let [before, after] = resources::last(&run, "held.kib")?;
     run.check(after <= before + KEPT_KIB, &format!("{before} KiB were held, and now {after}"))?;
     disk.check().map(|()| run)
 }
