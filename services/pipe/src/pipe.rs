@@ -16,6 +16,8 @@ struct Member {
     direction: Direction,
     /// Whether an opposite end has been open while this one was.
     met: bool,
+    /// The bits of the pipe's state that concern it.
+    concerns: Readiness,
     published: Readiness,
 }
 
@@ -35,6 +37,10 @@ pub fn reads(direction: Direction) -> bool {
 
 pub fn writes(direction: Direction) -> bool {
     direction != Direction::Read
+}
+
+fn bits_if(condition: bool, bits: Readiness) -> Readiness {
+    if condition { bits } else { Readiness::empty() }
 }
 
 impl Pipe {
@@ -60,6 +66,8 @@ impl Pipe {
             token,
             direction,
             met: false,
+            concerns: bits_if(reads(direction), Readiness::READABLE)
+                | bits_if(writes(direction), Readiness::WRITABLE | Readiness::ERROR),
             published: Readiness::empty(),
         })?;
         self.readers += usize::from(reads(direction));
@@ -76,6 +84,8 @@ impl Pipe {
     pub fn introduce_all(&mut self, cx: &Context) {
         for member in self.members.iter_mut().filter(|member| !member.met) {
             member.met = true;
+            // A FIFO whose first writer was still to come had not been hung up.
+            member.concerns |= bits_if(reads(member.direction), Readiness::HANG_UP);
             // A meeting need not change the readiness, but somebody may be waiting for it.
             cx.publish(member.token, member.published);
         }
@@ -152,8 +162,11 @@ impl Pipe {
         if count < least {
             return Err(Error::FAULT);
         }
+        let was_readable = self.is_readable();
         self.contents.commit(count);
-        self.announce_arrival(cx);
+        if was_readable {
+            self.announce_arrival(cx);
+        }
         self.publish(cx);
         Ok(count)
     }
@@ -168,20 +181,14 @@ impl Pipe {
 
     /// Tells each end whose readiness has changed. That wakes every caller that was refused: a
     /// refused read was not `READABLE`, and a refused write was not `WRITABLE`.
+    #[inline(always)]
     fn publish(&mut self, cx: &Context) {
-        let bit = |condition, bit| if condition { bit } else { Readiness::empty() };
-        let to_read = bit(self.is_readable(), Readiness::READABLE);
-        let to_write = bit(self.free_bytes() >= ATOMIC_WRITE_BYTES, Readiness::WRITABLE)
-            | bit(self.readers == 0, Readiness::ERROR);
-        let has_ended = self.writers == 0 && !self.is_lent;
+        let state = bits_if(self.is_readable(), Readiness::READABLE)
+            | bits_if(self.free_bytes() >= ATOMIC_WRITE_BYTES, Readiness::WRITABLE)
+            | bits_if(self.readers == 0, Readiness::ERROR)
+            | bits_if(self.writers == 0 && !self.is_lent, Readiness::HANG_UP);
         for member in self.members.iter_mut() {
-            // A FIFO whose first writer is still to come has not been hung up.
-            let to_read = || to_read | bit(has_ended && member.met, Readiness::HANG_UP);
-            let readiness = match member.direction {
-                Direction::Read => to_read(),
-                Direction::Write => to_write,
-                _ => to_read() | to_write,
-            };
+            let readiness = state & member.concerns;
             if readiness != member.published {
                 member.published = readiness;
                 cx.publish(member.token, readiness);
