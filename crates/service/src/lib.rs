@@ -9,6 +9,7 @@
 extern crate self as mortise_service;
 
 mod arena;
+mod beacon;
 mod context;
 mod error;
 pub mod glue;
@@ -24,6 +25,7 @@ mod unit;
 mod wire;
 
 pub use arena::Arena;
+pub use beacon::Beacon;
 pub use context::Context;
 pub use error::{Error, Result};
 pub use glue::{Peer, Remote};

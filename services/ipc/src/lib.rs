@@ -72,7 +72,7 @@ impl Ipc for Server {
         for set in self.table(cx, Family::Set).all() {
             let mut state = set.lock(cx)?;
             if state.body.set()?.undo(cx, pid) {
-                set.announce(cx);
+                set.announce();
             }
         }
         self.forget_notices(cx, pid);

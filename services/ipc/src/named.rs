@@ -2,7 +2,7 @@
 
 use crate::client::Client;
 use crate::limits::{MAX_NAMED_MESSAGE_BYTES, MAX_NAMED_MESSAGES};
-use crate::object::{MODE_BITS, OwnedToken};
+use crate::object::MODE_BITS;
 use crate::{Server, copy_in};
 use core::fmt::Write;
 use mortise_fallible::{Arc, Vec};
@@ -13,7 +13,9 @@ use mortise_interfaces::ipc::{
 use mortise_interfaces::locks::Refusal;
 use mortise_interfaces::processes::{Pid, Privileges};
 use mortise_interfaces::stream::{Opened, Position, Seek, Stream};
-use mortise_service::{Context, Error, Handle, Mutex, Readiness, Result, Short, Sink, Source};
+use mortise_service::{
+    Beacon, Context, Error, Handle, Mutex, Readiness, Result, Short, Sink, Source,
+};
 
 /// Priorities are below this.
 const PRIORITIES: u32 = 32_768;
@@ -27,7 +29,7 @@ pub type Names = Vec<(Vec<u8>, Arc<Queue>)>;
 pub struct Queue {
     ownership: Ownership,
     capacity: Capacity,
-    readiness: OwnedToken,
+    readiness: Beacon,
     state: Mutex<State>,
 }
 
@@ -63,11 +65,11 @@ fn position(names: &Names, name: &[u8]) -> Result<Option<usize>> {
 }
 
 impl Queue {
-    fn publish(&self, cx: &Context, state: &State) {
+    fn publish(&self, state: &State) {
         let mut readiness = Readiness::empty();
         readiness.set(Readiness::READABLE, !state.messages.is_empty());
         readiness.set(Readiness::WRITABLE, (state.messages.len() as u64) < self.capacity.messages);
-        cx.publish(self.readiness.token, readiness);
+        self.readiness.publish(readiness);
     }
 }
 
@@ -98,8 +100,7 @@ impl Server {
         }
         let ownership =
             Ownership { user: client.user(), group: client.group(), mode: how.mode & MODE_BITS };
-        let readiness = OwnedToken::new(client.cx)?;
-        client.cx.publish(readiness.token, Readiness::WRITABLE);
+        let readiness = Beacon::new(client.cx, Readiness::WRITABLE)?;
         Ok(Arc::new(Queue { ownership, capacity, readiness, state: Mutex::default() })?)
     }
 
@@ -143,7 +144,7 @@ impl NamedQueues for Server {
         };
         let open = OpenQueue { queue: queue.clone(), access, offset: Mutex::new(0) };
         let handle = self.open_queues.insert(cx, Arc::new(open)?)?;
-        let token = Some(queue.readiness.token);
+        let token = Some(queue.readiness.token());
         new_name.map(|name| names.push((name, queue))).transpose()?;
         Ok(Opened { handle, token })
     }
@@ -185,7 +186,7 @@ impl NamedQueues for Server {
         }
         let index = state.messages.partition_point(|(other, _)| *other < priority);
         state.messages.insert(index, (priority, message))?;
-        queue.publish(cx, &state);
+        queue.publish(&state);
         // Each thread that waits is about to take one, and those do not count.
         let is_first = state.messages.len() == state.takers.len() + 1;
         Ok(state.listener.take_if(|_| is_first).map(|(pid, notice, _)| (pid, notice)))
@@ -213,7 +214,7 @@ impl NamedQueues for Server {
         cx.copy_all(into, &message[..])?;
         let delivery = Delivery { bytes: message.len(), priority: *priority };
         state.messages.pop();
-        queue.publish(cx, &state);
+        queue.publish(&state);
         Ok(delivery)
     }
 

@@ -9,29 +9,11 @@ use mortise_fallible::{Arc, HashMap, IdSet, Vec};
 use mortise_interfaces::files::Access;
 use mortise_interfaces::ipc::{Id, Ownership, Status};
 use mortise_interfaces::processes::Privileges;
-use mortise_service::{Context, Error, Mutex, MutexGuard, Readiness, Result, Token};
+use mortise_service::{Beacon, Context, Error, Mutex, MutexGuard, Readiness, Result, Token};
 
 /// The key that never finds an object.
 pub const PRIVATE: i32 = 0;
 pub const MODE_BITS: u16 = 0o777;
-
-/// A token that is given back when its object goes.
-pub struct OwnedToken {
-    pub token: Token,
-    kernel: Context,
-}
-
-impl OwnedToken {
-    pub fn new(cx: &Context) -> Result<Self> {
-        Ok(Self { token: cx.token_new()?, kernel: *cx })
-    }
-}
-
-impl Drop for OwnedToken {
-    fn drop(&mut self) {
-        self.kernel.token_free(self.token);
-    }
-}
 
 pub struct Object {
     pub id: Id,
@@ -39,7 +21,7 @@ pub struct Object {
     pub size: u64,
     /// What it counts against the limit of its family: semaphores or pages.
     units: u64,
-    changes: OwnedToken,
+    changes: Beacon,
     pub state: Mutex<State>,
 }
 
@@ -102,12 +84,12 @@ impl Object {
     }
 
     pub fn token(&self) -> Token {
-        self.changes.token
+        self.changes.token()
     }
 
     /// Wakes those who wait for it. The caller holds its lock.
-    pub fn announce(&self, cx: &Context) {
-        cx.publish(self.token(), Readiness::empty());
+    pub fn announce(&self) {
+        self.changes.publish(Readiness::empty());
     }
 
     pub fn status(&self, state: &State) -> Status {
@@ -175,7 +157,7 @@ impl Table {
 
     /// Adds an object, whose key is private or free.
     pub fn add(&mut self, cx: &Context, size: u64, units: u64, state: State) -> Result<Id> {
-        let (changes, key) = (OwnedToken::new(cx)?, state.key);
+        let (changes, key) = (Beacon::new(cx, Readiness::empty())?, state.key);
         self.keys.reserve(1)?;
         self.places.resize_with(self.places.len().max(self.taken.count() + 1), || None)?;
         let index = self.taken.take()?;
@@ -195,13 +177,13 @@ impl Table {
     }
 
     /// Takes out `object`, whose state is `state`, and wakes those who wait for it.
-    pub fn remove(&mut self, cx: &Context, object: &Object, state: &mut State) {
+    pub fn remove(&mut self, object: &Object, state: &mut State) {
         self.make_private(state);
         self.places[index_of(object.id)] = None;
         self.taken.give_back(index_of(object.id));
         self.removed.retain(|&id| id != object.id);
         self.units -= object.units;
         state.gone = true;
-        object.announce(cx);
+        object.announce();
     }
 }

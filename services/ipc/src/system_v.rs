@@ -104,7 +104,7 @@ fn assign(
 ) -> Result<()> {
     state.body.set()?.assign(by.cx, by.pid, first as usize, values)?;
     state.changed = now(by.cx);
-    object.announce(by.cx);
+    object.announce();
     Ok(())
 }
 
@@ -165,7 +165,7 @@ impl SystemV for Server {
         }
         let mode = state.ownership.mode & !MODE_BITS | new.mode & MODE_BITS;
         (state.ownership, state.changed) = (Ownership { mode, ..new }, now(cx));
-        object.announce(cx);
+        object.announce();
         Ok(())
     }
 
@@ -181,7 +181,7 @@ impl SystemV for Server {
             state.ownership.mode |= REMOVED;
             table.make_private(&mut state);
         } else {
-            table.remove(cx, &object, &mut state);
+            table.remove(&object, &mut state);
         }
         Ok(())
     }
@@ -209,7 +209,7 @@ impl SystemV for Server {
         }
         let message = Message::new(copy_in(cx, message)?)?;
         self.with(cx, (Family::Queue, queue), Access::WRITE, |client, object, state| {
-            state.body.queue()?.send(client, message).inspect(|()| object.announce(cx))
+            state.body.queue()?.send(client, message).inspect(|()| object.announce())
         })
     }
 
@@ -223,7 +223,7 @@ impl SystemV for Server {
     ) -> Result<usize> {
         self.with(cx, (Family::Queue, queue), Access::READ, |client, object, state| {
             let received = state.body.queue()?.receive(client, wanted, may_cut, into);
-            received.inspect(|_| object.announce(cx))
+            received.inspect(|_| object.announce())
         })
     }
 
@@ -248,7 +248,7 @@ impl SystemV for Server {
         let (set, thread) = (state.body.set()?, cx.caller.thread);
         match set.submit(cx, Request { thread, process: client.pid, operations })? {
             Outcome::Ended(result) => {
-                result.map(|()| Progress::Done).inspect(|_| object.announce(cx))
+                result.map(|()| Progress::Done).inspect(|_| object.announce())
             }
             Outcome::Blocked(_) => {
                 let noted = self.sleepers.lock(cx).insert(thread, object.clone());
@@ -349,7 +349,7 @@ impl SystemV for Server {
     fn destroy(&self, cx: &Context, segment: Id) -> Result<()> {
         let mut table = self.table(cx, Family::Segment);
         let object = table.get(segment)?;
-        table.remove(cx, &object, &mut *object.lock(cx)?);
+        table.remove(&object, &mut *object.lock(cx)?);
         Ok(())
     }
 }

@@ -17,7 +17,7 @@ use mortise_native::Endpoint;
 use mortise_native::queue::{Queue, SLOTS, Slot, Spin};
 use mortise_service::glue::Head;
 use mortise_service::programs::{Parts, PollList, ThreadId};
-use mortise_service::{Context, Error, Instant, Mutex, Result, Token, Wire};
+use mortise_service::{Beacon, Error, Instant, Mutex, Readiness, Result, Token, Wire};
 use zerocopy::IntoBytes;
 
 /// So many calls can wait for disks at once, less one, before others wait for them.
@@ -27,16 +27,8 @@ const MAX_WORKERS: usize = 8;
 pub struct Served {
     address: u64,
     /// It changes when a parked call is worth making again.
-    token: OwnToken,
+    beacon: Beacon,
     books: Mutex<Books>,
-}
-
-struct OwnToken(Token, Context);
-
-impl Drop for OwnToken {
-    fn drop(&mut self) {
-        self.1.token_free(self.0);
-    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -66,12 +58,12 @@ impl Task {
         if !address.is_multiple_of(8) || address.checked_add(size_of::<Queue>() as u64).is_none() {
             return Err(Error::INVAL);
         }
-        let token = OwnToken(self.cx.token_new()?, self.cx);
-        let parked = self.server.peers.programs.poll_list(token.0)?;
+        let beacon = Beacon::new(&self.cx, Readiness::empty())?;
+        let parked = self.server.peers.programs.poll_list(beacon.token())?;
         let (stages, backlog, mut resting) = (Vec::new(), VecDeque::new(), Vec::new());
         resting.reserve(MAX_WORKERS)?;
         let books = Books { stages, backlog, parked, lookout: None, resting, workers: 1 };
-        let served = Arc::new(Served { address, token, books: Mutex::new(books) })?;
+        let served = Arc::new(Served { address, beacon, books: Mutex::new(books) })?;
         match &mut self.process.lock(&self.cx).queue {
             Some(_) => return Err(Error::BUSY),
             vacant => *vacant = Some(served),
@@ -191,7 +183,7 @@ impl Served {
                 continue;
             }
             books.resting.retain(|&id| id != own);
-            let seen = programs.sequence(self.token.0).ok_or(Error::IO)?;
+            let seen = programs.sequence(self.beacon.token()).ok_or(Error::IO)?;
             self.collect(task, &mut books)?;
             if let Some(slot) = books.backlog.pop_front() {
                 let is_cancelled = books.stages[slot as usize] == Stage::Cancelled;
@@ -206,7 +198,7 @@ impl Served {
             let (since, sleeps) = (task.cx.now(), self.at(offset_of!(Queue, worker_sleeps)));
             let is_quiet = || -> Result<bool> {
                 Ok(task.load(self.at(offset_of!(Queue, submitted)))? == 0
-                    && programs.sequence(self.token.0) == Some(seen))
+                    && programs.sequence(self.beacon.token()) == Some(seen))
             };
             while task.cx.now() < since + spin.budget() && is_quiet()? {
                 programs.yield_now();
@@ -214,7 +206,7 @@ impl Served {
             if is_quiet()? {
                 task.update(sleeps, |_| Ok(1))?;
                 if is_quiet()? {
-                    programs.wait(&[(self.token.0, seen)], Instant::NEVER)?;
+                    programs.wait(&[(self.beacon.token(), seen)], Instant::NEVER)?;
                 }
                 task.update(sleeps, |_| Ok(0))?;
             }
@@ -237,7 +229,7 @@ impl Served {
             self.leave_post(task);
         }
         // A token of this unit may be a poll list's, and those must not rest on each other.
-        let token = token.filter(|it| it.unit() != self.token.0.unit());
+        let token = token.filter(|it| it.unit() != self.beacon.token().unit());
         let seen = token.and_then(|token| task.server.peers.programs.sequence(token));
         let outcome = task.relay(endpoint, parts);
         let (Err(Error::AGAIN | Error::INPROGRESS | Error::ALREADY), Some((token, seen))) =

@@ -1,7 +1,7 @@
 //! What a kind of open file does.
 //!
 //! A file that a service serves through [`Stream`] needs only [`Kind::served`]. One that lives in
-//! the shim has [`Kind::try_read`], [`Kind::try_write`] and a [`Beacon`](crate::io::watch::Beacon)
+//! the shim has [`Kind::try_read`], [`Kind::try_write`] and a [`Beacon`](mortise_service::Beacon)
 //! behind [`Kind::token`]. For both, the other methods' defaults wait and bring pages in.
 
 use super::OpenFile;

@@ -2,10 +2,9 @@
 
 use crate::descriptor::{Kind, Label, Polling};
 use crate::io::wait::until_ready;
-use crate::io::watch::Beacon;
 use crate::io::{self, Buffer, Transfer};
 use crate::task::Task;
-use mortise_service::{Context, Error, Mutex, Readiness, Result, Source, Token};
+use mortise_service::{Beacon, Context, Error, Mutex, Readiness, Result, Source, Token};
 
 const MAX_COUNT: u64 = u64::MAX - 1;
 

@@ -10,10 +10,10 @@ use super::interests::{Interest, Interests};
 use super::nesting::Link;
 use crate::Server;
 use crate::descriptor::{Fd, Kind, Label, OpenFile, Polling};
-use crate::io::watch::{Beacon, Stamp, Watch, poll_events};
+use crate::io::watch::{Stamp, Watch, poll_events};
 use crate::task::Task;
 use linux_raw_sys::general::{EPOLLERR, EPOLLET, EPOLLEXCLUSIVE, EPOLLHUP, EPOLLONESHOT};
-use mortise_service::{Context, Error, Mutex, Readiness, Result, Token};
+use mortise_service::{Beacon, Context, Error, Mutex, Readiness, Result, Token};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// `struct epoll_event`, which is packed on x86_64 alone.

@@ -1,12 +1,12 @@
 //! `signalfd`. The file holds only a set: the signals are those of whichever thread reads or polls.
 
 use crate::descriptor::{Kind, Label};
-use crate::io::watch::{Beacon, Watch};
+use crate::io::watch::Watch;
 use crate::io::{self, Buffer, Transfer};
 use crate::signal::{Info, Signal, SignalSet};
 use crate::task::Task;
 use linux_raw_sys::general as linux;
-use mortise_service::{Context, Error, Mutex, Readiness, Result, Token};
+use mortise_service::{Beacon, Context, Error, Mutex, Readiness, Result, Token};
 use zerocopy::{Immutable, IntoBytes};
 
 /// `struct signalfd_siginfo`.

@@ -2,11 +2,11 @@
 //! clock, and sleeps no longer than until it is due. Setting the date wakes every sleeper.
 
 use crate::descriptor::{Kind, Label};
-use crate::io::watch::{Beacon, Watch};
+use crate::io::watch::Watch;
 use crate::io::{Buffer, Transfer};
 use crate::task::Task;
 use core::time::Duration;
-use mortise_service::{Context, Error, Instant, Mutex, Readiness, Result, Token};
+use mortise_service::{Beacon, Context, Error, Instant, Mutex, Readiness, Result, Token};
 
 /// What a timer's absolute times are measured on.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,39 +1,9 @@
-//! The two ends of readiness in the shim: publishing it, and collecting what to sleep on.
+//! Readiness as the shim waits for it: collecting what to sleep on.
 
 use crate::task::Task;
 use linux_raw_sys::general::{POLLRDHUP, POLLRDNORM, POLLWRNORM};
 use mortise_fallible::Vec;
-use mortise_service::{Context, Error, Instant, Readiness, Result, Sequence, Token};
-
-/// A token of the shim's own, for a file that lives here. Dropping it gives the token back.
-pub struct Beacon {
-    token: Token,
-    /// Only the way to the kernel is used, which is the same for every thread.
-    cx: Context,
-}
-
-impl Beacon {
-    pub fn new(cx: &Context, readiness: Readiness) -> Result<Self> {
-        let beacon = Self { token: cx.token_new()?, cx: *cx };
-        beacon.publish(readiness);
-        Ok(beacon)
-    }
-
-    pub fn token(&self) -> Token {
-        self.token
-    }
-
-    /// As [`Context::publish`]: call it under the lock of the file's state.
-    pub fn publish(&self, readiness: Readiness) {
-        self.cx.publish(self.token, readiness);
-    }
-}
-
-impl Drop for Beacon {
-    fn drop(&mut self) {
-        self.cx.token_free(self.token);
-    }
-}
+use mortise_service::{Error, Instant, Readiness, Result, Sequence, Token};
 
 /// Sums up the states of some tokens. It changes whenever one of them does.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

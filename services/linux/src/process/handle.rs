@@ -3,10 +3,9 @@
 use super::Process;
 use crate::Server;
 use crate::descriptor::{Fd, Kind, Label, OpenFlags};
-use crate::io::watch::Beacon;
 use crate::task::Task;
 use mortise_fallible::Arc;
-use mortise_service::{Context, Error, Readiness, Result, Token};
+use mortise_service::{Beacon, Context, Error, Readiness, Result, Token};
 
 struct ProcessHandle {
     process: Arc<Process>,

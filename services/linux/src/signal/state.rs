@@ -2,12 +2,11 @@
 //! or touches a program's memory.
 
 use super::{Action, Actions, Info, Signal, SignalSet, TimerId, Timers};
-use crate::io::watch::Beacon;
 use crate::process::{Thread, Threads};
 use linux_raw_sys::general::{SA_NOCLDSTOP, SA_NOCLDWAIT, SI_USER};
 use mortise_fallible::Vec;
 use mortise_interfaces::processes::{Change, Pid, Usage};
-use mortise_service::{Error, Result, Token};
+use mortise_service::{Beacon, Error, Result, Token};
 
 /// What delivering a signal comes to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,7 +7,6 @@
 use super::Stack;
 use super::listing::each_socket;
 use crate::io::wait::{repeatable, until_restarted};
-use crate::io::watch::Beacon;
 use crate::task::Task;
 use crate::{NAME, Server};
 use core::sync::atomic::AtomicU32;
@@ -16,7 +15,7 @@ use core::time::Duration;
 use linux_raw_sys::net::{AF_INET, AF_UNIX};
 use mortise_fallible::try_box;
 use mortise_interfaces::sockets::{Kind, Socket, Sockets};
-use mortise_service::{Context, Error, Instant, Readiness, Result, Token};
+use mortise_service::{Beacon, Context, Error, Instant, Readiness, Result, Token};
 
 /// The pause before an instance is tried again that has failed without dying.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);

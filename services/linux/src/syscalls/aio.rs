@@ -6,7 +6,6 @@ use crate::descriptor::{Fd, FileRef};
 use crate::events::Counter;
 use crate::io::Transfer;
 use crate::io::wait::{AT_ONCE, until_ready};
-use crate::io::watch::Beacon;
 use crate::memory::PAGE;
 use crate::signal;
 use crate::task::Task;
@@ -18,7 +17,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general as linux;
 use mortise_fallible::{Arc, HashMap, VecDeque};
 use mortise_interfaces::stream::Position;
-use mortise_service::{Error, Mutex, Readiness, Result};
+use mortise_service::{Beacon, Error, Mutex, Readiness, Result};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The most results that all contexts together have room for.

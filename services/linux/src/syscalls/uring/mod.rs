@@ -9,7 +9,7 @@ mod host;
 
 use crate::Server;
 use crate::descriptor::{Fd, FileRef, Kind, Label, Object, OnExec, OpenFile, OpenFlags};
-use crate::io::watch::{Beacon, Watch};
+use crate::io::watch::Watch;
 use crate::memory::PAGE;
 use crate::signal::{self, SignalSet};
 use crate::task::Task;
@@ -18,7 +18,7 @@ use crate::user::UserAddr;
 use mortise_interfaces::files::Seals;
 use mortise_interfaces::pager::{Contents, Mapping};
 use mortise_interfaces::stream::Position;
-use mortise_service::{Context, Error, Handle, Instant, Readiness, Result, Token};
+use mortise_service::{Beacon, Context, Error, Handle, Instant, Readiness, Result, Token};
 use mortise_uring::abi::{EnterFlags, Parameters, SetupFlags};
 use mortise_uring::{Bells, Geometry, Header, Ring};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
