@@ -2,21 +2,25 @@
 //!
 //! A [`Capability`] holds a slot's generation, its unit and its index. A slot whose generation
 //! would wrap is never used again. Endpoints have a table of their own, in `unit`.
+//!
+//! Each core hands out the slots of one part of a table, which has a lock of its own.
 
-use crate::clock;
 use crate::device::{Device, Pinned};
 use crate::memory::AddressSpace;
 use crate::sync::SharedLock;
 use crate::thread::wait::{self, Enlisted, Key};
 use crate::thread::{Group, scheduler};
 use crate::unit::{self, Unit};
+use crate::{arch, clock};
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicBool, AtomicU64};
+use mortise_abi::layout::MAX_CORES;
 use mortise_fallible::{Arc, IdSet, Vec};
 use mortise_service::system::Capability;
 use mortise_service::{Error, Instant, Result};
 
 const INDEX_BITS: u32 = 24;
+const PART_SLOTS: usize = (1 << INDEX_BITS) / MAX_CORES;
 
 #[derive(Clone)]
 pub enum Object {
@@ -66,7 +70,10 @@ struct Slots {
     used: IdSet,
 }
 
-pub struct Table(SharedLock<Slots>);
+#[repr(align(64))]
+struct Part(SharedLock<Slots>);
+
+pub struct Table([Part; MAX_CORES]);
 
 impl Slot {
     fn object(&self) -> Option<Object> {
@@ -76,7 +83,7 @@ impl Slot {
 
 impl Slots {
     fn get(&self, Capability(bits): Capability) -> Option<&Slot> {
-        let slot = self.all.get(bits as usize % (1 << INDEX_BITS))?;
+        let slot = self.all.get(bits as usize % PART_SLOTS)?;
         (u64::from(slot.generation) == bits >> 32).then_some(slot)
     }
 
@@ -91,23 +98,33 @@ impl Slots {
     }
 }
 
+impl Part {
+    const fn new() -> Self {
+        Self(SharedLock::new(Slots { all: Vec::new(), used: IdSet::new(PART_SLOTS) }))
+    }
+}
+
 impl Table {
     pub const fn new() -> Self {
-        Self(SharedLock::new(Slots { all: Vec::new(), used: IdSet::new(1 << INDEX_BITS) }))
+        Self([const { Part::new() }; MAX_CORES])
     }
 
     pub fn count(&self) -> usize {
-        self.0.lock().used.count()
+        self.0.iter().map(|part| part.0.lock().used.count()).sum()
     }
 
-    /// What it holds. The lock is taken for one slot at a time.
+    /// What it holds. A lock is taken for one slot at a time.
     pub fn objects(&self) -> impl Iterator<Item = Object> {
-        (0..).map_while(|index| self.0.lock().all.get(index).map(Slot::object)).flatten()
+        self.0.iter().flat_map(|part| {
+            (0..).map_while(|index| part.0.lock().all.get(index).map(Slot::object)).flatten()
+        })
     }
 
     pub fn revoke_all(&self) {
-        let count = self.0.lock().all.len();
-        (0..count).filter_map(|index| self.0.lock().vacate(index)).for_each(end);
+        for Part(slots) in &self.0 {
+            let count = slots.lock().all.len();
+            (0..count).filter_map(|index| slots.lock().vacate(index)).for_each(end);
+        }
     }
 }
 
@@ -126,7 +143,8 @@ pub fn share(giver: &Unit, capability: Capability, holder: &Unit) -> Result<Capa
 }
 
 fn insert(holder: &Unit, object: Object, title: Title) -> Result<Capability> {
-    let Slots { all, used } = &mut *holder.capabilities.0.lock();
+    let part = arch::core().index % MAX_CORES;
+    let Slots { all, used } = &mut *holder.capabilities.0[part].0.lock();
     all.reserve(1)?;
     let index = used.take()?;
     if index == all.len() {
@@ -136,28 +154,28 @@ fn insert(holder: &Unit, object: Object, title: Title) -> Result<Capability> {
     Ok(Capability(
         u64::from(all[index].generation) << 32
             | u64::from(holder.index()) << INDEX_BITS
-            | index as u64,
+            | (part * PART_SLOTS + index) as u64,
     ))
 }
 
-/// The table that `capability` is in, if `user` may use that table: its own, or any for the kernel.
-fn table(user: &Unit, capability: Capability) -> Result<&'static Table> {
+/// The part that `capability` is in, if `user` may use that table: its own, or any for the kernel.
+fn part_of(user: &Unit, capability: Capability) -> Result<&'static Part> {
     let holder = (capability.0 >> INDEX_BITS) as u8;
     let allowed = holder == user.index() || user.is_kernel();
     unit::by_index(holder)
         .filter(|_| allowed)
-        .map(|holder| &holder.capabilities)
+        .map(|holder| &holder.capabilities.0[capability.0 as usize / PART_SLOTS % MAX_CORES])
         .ok_or(Error::STALE)
 }
 
 pub fn lookup(user: &Unit, capability: Capability) -> Result<Object> {
-    table(user, capability)?.0.read(|slots| slots.get(capability)?.object()).ok_or(Error::STALE)
+    part_of(user, capability)?.0.read(|slots| slots.get(capability)?.object()).ok_or(Error::STALE)
 }
 
 pub fn revoke(user: &Unit, capability: Capability) -> Result<()> {
-    let mut slots = table(user, capability)?.0.lock();
+    let mut slots = part_of(user, capability)?.0.lock();
     slots.get(capability).ok_or(Error::STALE)?;
-    let object = slots.vacate(capability.0 as usize % (1 << INDEX_BITS));
+    let object = slots.vacate(capability.0 as usize % PART_SLOTS);
     drop(slots);
     object.map(end).ok_or(Error::STALE)
 }

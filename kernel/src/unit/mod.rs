@@ -103,7 +103,6 @@ pub struct Unit {
     abandoned: AtomicBool,
     generation: AtomicU32,
     pub pool: Pool,
-    pub capabilities: capability::Table,
     pub tokens: Tokens,
     pub objects: Objects,
     pub limits: watchdog::Limits,
@@ -111,6 +110,7 @@ pub struct Unit {
     heap_bytes: AtomicU64,
     arena: Once<Aperture>,
     last_death: SpinLock<Short<96>>,
+    pub capabilities: capability::Table,
 }
 
 // SAFETY: `fixed` is written only by `init`, before any other core or thread runs.

@@ -48,6 +48,7 @@ pub fn bequeath(heir: &Thread) {
     let (own, theirs) = (&local.running().scheduling, &heir.scheduling);
     theirs.set_priority(own.priority());
     theirs.allowed.set(own.allowed.get());
+    theirs.core.store(local.core.index, Relaxed);
     theirs.group.replace(own.group.borrow().clone());
 }
 
