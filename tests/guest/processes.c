@@ -131,3 +131,45 @@ CASE(a_child_shares_open_files_and_nothing_else)
 	CHECK(fcntl(file, is_copy, copy) == 1 && fcntl(file, is_copy, other) == 0);
 	kill(child, SIGKILL);
 }
+
+#define RACERS 3
+#define RACES 60
+
+/* A child and a grandchild end at the same time. The child's count of children is then in doubt,
+ * and so is whose the grandchild is. Only one that the child has not dropped is adopted. */
+static void end_in_pairs(int drops_children)
+{
+	CHECK(prctl(PR_SET_CHILD_SUBREAPER, 1) == 0);
+	for (int race = 0; race < RACES; race++) {
+		SPAWN(signal(SIGCHLD, drops_children ? SIG_IGN : SIG_DFL); SPAWN());
+		int reaped = 0;
+		for (int status; wait(&status) > 0; reaped++)
+			CHECK(status == 0);
+		CHECK(errno == ECHILD && (reaped == 2 || (drops_children && reaped == 1)));
+	}
+}
+
+CASE(no_child_is_lost_when_generations_end_at_once)
+{
+	pid_t racers[RACERS];
+	for (int racer = 0; racer < RACERS; racer++)
+		racers[racer] = SPAWN(end_in_pairs(racer % 2));
+	for (int racer = 0; racer < RACERS; racer++)
+		CHECK(finish(racers[racer]) == 0);
+}
+
+/* Each descendant holds the pipe open, so its end means that the signal has missed none. */
+CASE(a_signal_to_a_group_reaches_the_children_that_are_being_born)
+{
+	for (int race = 0; race < RACES / 4; race++) {
+		int ends[2];
+		char byte;
+		CHECK(pipe(ends) == 0);
+		pid_t leader = SPAWN(setpgid(0, 0); fork(); for (;;) SPAWN(CHECK(write(ends[1], "", 1) == 1); pause()));
+		close(ends[1]);
+		CHECK(read(ends[0], &byte, 1) == 1 && kill(-leader, SIGKILL) == 0);
+		while (read(ends[0], &byte, 1) == 1)
+			;
+		CHECK(finish(leader) == -SIGKILL && close(ends[0]) == 0);
+	}
+}
