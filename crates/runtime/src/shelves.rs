@@ -53,7 +53,8 @@ fn layout_of(class: usize) -> Layout {
     unsafe { Layout::from_size_align_unchecked((class + 1) * GRAIN_BYTES, GRAIN_BYTES) }
 }
 
-/// How many blocks are kept that fit no shelf, and how large one may be.
+/// How many blocks are kept that fit no shelf, and how large one may be. Each may keep an arena in
+/// use, until it is taken or the heap next shrinks.
 const ODD_BLOCKS: usize = 12;
 const MAX_ODD_BYTES: usize = 4096;
 
