@@ -1,18 +1,22 @@
 //! Blocks that were freed lately, kept at hand so that a heap's lock is seldom needed.
+//!
+//! Each may keep an arena in use. So room for them grows only when one was wanted and not there,
+//! and is lost when the heap shrinks: blocks that are freed in bulk all go back.
 
 use core::alloc::Layout;
 
 /// Small blocks are a whole number of these, and aligned to one.
 const GRAIN_BYTES: usize = 16;
 const CLASSES: usize = 32;
-/// How many freed blocks of each small size are kept at hand.
-const KEPT_BLOCKS: usize = 8;
+/// How many freed blocks of each small size may be kept at hand.
+const KEPT_BLOCKS: u32 = 8;
 
 /// Freed blocks of one size, each of which starts with the address of the next.
 #[derive(Clone, Copy)]
 struct Shelf {
     first: *mut u8,
-    count: usize,
+    count: u32,
+    room: u32,
 }
 
 impl Shelf {
@@ -27,7 +31,7 @@ impl Shelf {
     /// Keeps `block`, which is free and of this shelf's size, if there is room.
     #[inline(always)]
     unsafe fn push(&mut self, block: *mut u8) -> bool {
-        let has_room = self.count < KEPT_BLOCKS;
+        let has_room = self.count < self.room;
         if has_room {
             self.count += 1;
             // SAFETY: the block is free, and large and aligned enough for a link.
@@ -53,8 +57,7 @@ fn layout_of(class: usize) -> Layout {
     unsafe { Layout::from_size_align_unchecked((class + 1) * GRAIN_BYTES, GRAIN_BYTES) }
 }
 
-/// How many blocks are kept that fit no shelf, and how large one may be. Each may keep an arena in
-/// use, until it is taken or the heap next shrinks.
+/// How many blocks are kept that fit no shelf, and how large one may be.
 const ODD_BLOCKS: usize = 12;
 const MAX_ODD_BYTES: usize = 4096;
 
@@ -67,6 +70,8 @@ pub struct Shelves {
     small: [Shelf; CLASSES],
     /// Each serves only the very layout that it had.
     odd: [Option<Block>; ODD_BLOCKS],
+    /// How much of `odd` may be used.
+    room: usize,
     /// The place in `odd` that last had to make way.
     evicted: usize,
 }
@@ -77,14 +82,19 @@ unsafe impl Send for Shelves {}
 impl Shelves {
     /// With nothing on them.
     pub const EMPTY: Self = Self {
-        small: [Shelf { first: core::ptr::null_mut(), count: 0 }; CLASSES],
+        small: [Shelf { first: core::ptr::null_mut(), count: 0, room: 0 }; CLASSES],
         odd: [None; ODD_BLOCKS],
+        room: 0,
         evicted: 0,
     };
 
     #[inline(always)]
     pub(crate) fn pop_small(&mut self, class: usize) -> Option<*mut u8> {
-        self.small[class].pop()
+        let shelf = &mut self.small[class];
+        shelf.pop().or_else(|| {
+            shelf.room = KEPT_BLOCKS.min(shelf.room + 1);
+            None
+        })
     }
 
     /// Keeps `block` if there is room.
@@ -100,16 +110,19 @@ impl Shelves {
 
     pub(crate) fn pop_odd(&mut self, layout: Layout) -> Option<*mut u8> {
         let kept = self.odd.iter_mut().find_map(|it| it.take_if(|kept| kept.1 == layout));
+        if kept.is_none() && layout.size() <= MAX_ODD_BYTES {
+            self.room = ODD_BLOCKS.min(self.room + 1);
+        }
         kept.map(|(block, _)| block)
     }
 
     /// Keeps `block` unless it is too large, and returns what there is no room for.
     pub(crate) fn push_odd(&mut self, block: Block) -> Option<Block> {
-        if block.1.size() > MAX_ODD_BYTES {
+        if block.1.size() > MAX_ODD_BYTES || self.room == 0 {
             return Some(block);
         }
-        let place = self.odd.iter().position(Option::is_none).unwrap_or_else(|| {
-            self.evicted = (self.evicted + 1) % ODD_BLOCKS;
+        let place = self.odd[..self.room].iter().position(Option::is_none).unwrap_or_else(|| {
+            self.evicted = (self.evicted + 1) % self.room;
             self.evicted
         });
         self.odd[place].replace(block)
@@ -119,7 +132,9 @@ impl Shelves {
     pub(crate) fn clear(&mut self, mut take: impl FnMut(Block)) {
         for (class, shelf) in self.small.iter_mut().enumerate() {
             core::iter::from_fn(|| shelf.pop()).for_each(|block| take((block, layout_of(class))));
+            shelf.room = 0;
         }
         self.odd.iter_mut().filter_map(Option::take).for_each(take);
+        self.room = 0;
     }
 }

@@ -112,8 +112,8 @@ proptest! {
             }
         }
         live.into_iter().for_each(free);
-        // What may be idle, the first arena, and one for each odd block that the lanes hold on to.
-        prop_assert!(memory.mapped.borrow().len() <= 8 + 3 + 3 * 24, "{:?}", memory.mapped.borrow().len());
+        // What may be idle, the first arena, and those that the shelves hold on to.
+        prop_assert!(memory.mapped.borrow().len() <= 8 + 3 + 12, "{:?}", memory.mapped.borrow().len());
         let large = Layout::from_size_align(9 * STEP_BYTES, 1).unwrap();
         // SAFETY: the block is freed as it was allocated. That leaves too much idle.
         unsafe { memory.free(memory.allocate(large), large) };
