@@ -19,6 +19,7 @@ const PIDS_PER_STRIPE: usize = Pid::END.0 as usize / Stripes::COUNT;
 /// What has been found out while reaching, unless the reach has to be made again.
 pub type Reached<T = ()> = Result<T, Relocked>;
 
+/// An empty list keeps no memory: what a crowd has made of them all would keep much of the heap in use.
 #[derive(Default)]
 struct Stripe {
     /// In order of pid.
@@ -148,6 +149,9 @@ impl Tree<'_> {
     pub fn take(&mut self, pid: Pid) -> Result<Box<Record>> {
         let stripe = self.stripes.get_mut(pid.0);
         let record = stripe.records.remove(stripe.search(pid).map_err(|_| Error::SRCH)?);
+        if stripe.records.is_empty() {
+            stripe.records = Vec::new();
+        }
         self.table.population.fetch_sub(1, Relaxed);
         Ok(record)
     }
@@ -167,7 +171,11 @@ impl Tree<'_> {
     }
 
     pub fn take_thread(&mut self, tid: Pid) -> Result<Thread> {
-        let thread = self.stripes.get_mut(tid.0).threads.remove(&tid).ok_or(Error::SRCH)?;
+        let threads = &mut self.stripes.get_mut(tid.0).threads;
+        let thread = threads.remove(&tid).ok_or(Error::SRCH)?;
+        if threads.is_empty() {
+            *threads = HashMap::default();
+        }
         self.table.population.fetch_sub(1, Relaxed);
         Ok(thread)
     }

@@ -43,7 +43,12 @@ impl Directory {
         let mut bucket = self.bucket(tid).lock(cx);
         let oldest = bucket.iter().position(|&(id, _)| id == tid)?;
         self.count.fetch_sub(1, Relaxed);
-        Some(bucket.remove(oldest).1)
+        let (_, process) = bucket.remove(oldest);
+        if bucket.is_empty() {
+            // What a crowd has made of the buckets would keep much of the heap in use.
+            *bucket = Vec::new();
+        }
+        Some(process)
     }
 
     pub fn find(&self, cx: &Context, tid: Pid) -> Result<Arc<Process>> {
