@@ -17,6 +17,10 @@ use talc::source::Source;
 
 const ARENA_BYTES: usize = 3 * STEP_BYTES;
 
+/// A heap shrinks when what is carved from it has halved, and has fallen by at least this. It cannot
+/// wait for arenas to empty, because each may have a block on a shelf.
+const EBB_BYTES: usize = 2 * ARENA_BYTES;
+
 /// Notes the arena that a free has just emptied, and which is no longer the allocator's.
 #[derive(Debug)]
 struct Emptied(Option<(u64, usize)>);
@@ -112,13 +116,18 @@ fn shrink<A: Allocator>(allocator: &A) {
             allocator.heap().merge(block, layout, allocator);
         });
     }
-    allocator.heap().area.trim(allocator);
+    let mut heap = allocator.heap();
+    heap.peak = heap.carved;
+    heap.area.trim(allocator);
 }
 
 /// Where all blocks come from.
 pub struct Heap {
     talc: Talc<Emptied, DefaultBinning>,
     area: Area,
+    /// What is carved from arenas, and the most that was since the heap last shrank.
+    carved: usize,
+    peak: usize,
 }
 
 // SAFETY: it points into memory that belongs to the heap, not to a thread.
@@ -126,7 +135,8 @@ unsafe impl Send for Heap {}
 
 impl Heap {
     /// A heap with no memory yet.
-    pub const EMPTY: Self = Self { talc: Talc::new(Emptied(None)), area: Area::EMPTY };
+    pub const EMPTY: Self =
+        Self { talc: Talc::new(Emptied(None)), area: Area::EMPTY, carved: 0, peak: 0 };
 
     #[inline(never)]
     unsafe fn carve(&mut self, layout: Layout, backing: &impl Backing) -> *mut u8 {
@@ -136,13 +146,16 @@ impl Heap {
             self.take(layout.size(), backing)
         } else {
             // SAFETY: as in `Allocator::allocate`.
-            unsafe {
+            let block = unsafe {
                 self.talc.try_allocate(layout).or_else(|| {
                     let arena = self.take(ARENA_BYTES, backing)?;
                     self.talc.claim(arena.as_ptr(), ARENA_BYTES)?;
                     self.talc.try_allocate(layout)
                 })
-            }
+            };
+            self.carved += block.map_or(0, |_| layout.size());
+            self.peak = self.peak.max(self.carved);
+            block
         };
         block.map_or(core::ptr::null_mut(), NonNull::as_ptr)
     }
@@ -152,7 +165,7 @@ impl Heap {
         NonNull::new(self.area.take(bytes, backing)? as *mut u8)
     }
 
-    /// Frees a block, and says whether too much is idle now.
+    /// Frees a block, and says whether the heap should shrink now.
     #[inline(never)]
     unsafe fn merge(&mut self, block: *mut u8, layout: Layout, backing: &impl Backing) -> bool {
         let run = if layout.size() >= STEP_BYTES {
@@ -160,8 +173,10 @@ impl Heap {
         } else {
             // SAFETY: as in `Allocator::free`.
             unsafe { self.talc.deallocate(block, layout) };
+            self.carved -= layout.size();
             self.talc.source.0.take()
         };
         run.is_some_and(|(address, bytes)| self.area.give_back(address, bytes, backing))
+            || self.peak - self.carved > self.carved.max(EBB_BYTES)
     }
 }
