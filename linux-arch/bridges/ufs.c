@@ -7,6 +7,7 @@
  */
 
 #include <linux/blk-mq.h>
+#include <linux/iopoll.h>
 #include <linux/pci.h>
 #include <linux/pm_runtime.h>
 #include <scsi/scsi_device.h>
@@ -15,6 +16,10 @@
 #include "disks.h"
 
 #define FATAL (UFSHCD_ERROR_MASK | UIC_LINK_LOST)
+
+/* How long a request that the twin has left behind may take, and how often to look. */
+#define PATIENCE_US (5 * USEC_PER_SEC)
+#define POLL_US USEC_PER_MSEC
 
 static struct {
 	struct ufs_hba *controller;
@@ -34,25 +39,35 @@ static struct scsi_device *unit_of(struct host_disk *disk)
 	return !strcmp(unit->host->hostt->name, UFSHCD) && dev_is_pci(unit->host->dma_dev) ? unit : NULL;
 }
 
+static u32 outstanding(struct ufs_hba *controller)
+{
+	return ufshcd_readl(controller, REG_UTP_TRANSFER_REQ_DOOR_BELL);
+}
+
+/* The twin must find its slot free, or it would take another request's end for that of its own. */
 static bool is_at_rest(struct ufs_hba *controller)
 {
 	return controller->ufshcd_state == UFSHCD_STATE_OPERATIONAL && !controller->eh_flags &&
-		!controller->outstanding_reqs && !controller->mcq_enabled;
+		!controller->outstanding_reqs && !outstanding(controller) && !controller->mcq_enabled;
 }
 
-/* Returns whether the controller is sound, and is Linux's again. */
+/*
+ * Returns whether the controller is sound. It has Linux's list again in any case, because a command
+ * of Linux's that has waited for the loan may be sent before the reset.
+ */
 static bool restore(struct ufs_hba *controller, u32 interrupts)
 {
-	if (ufshcd_readl(controller, REG_UTP_TRANSFER_REQ_DOOR_BELL) ||
-	    ufshcd_readl(controller, REG_INTERRUPT_STATUS) & FATAL)
-		return false;
+	u32 left;
+	bool is_sound = !read_poll_timeout(outstanding, left, !left, POLL_US, PATIENCE_US, false, controller) &&
+		!(ufshcd_readl(controller, REG_INTERRUPT_STATUS) & FATAL);
+
 	ufshcd_writel(controller, 0, REG_UTP_TRANSFER_REQ_LIST_RUN_STOP);
 	ufshcd_writel(controller, lower_32_bits(controller->utrdl_dma_addr), REG_UTP_TRANSFER_REQ_LIST_BASE_L);
 	ufshcd_writel(controller, upper_32_bits(controller->utrdl_dma_addr), REG_UTP_TRANSFER_REQ_LIST_BASE_H);
 	ufshcd_writel(controller, UTP_TRANSFER_REQ_LIST_RUN_STOP_BIT, REG_UTP_TRANSFER_REQ_LIST_RUN_STOP);
 	ufshcd_writel(controller, UTP_TRANSFER_REQ_COMPL, REG_INTERRUPT_STATUS);
 	ufshcd_writel(controller, interrupts, REG_INTERRUPT_ENABLE);
-	return true;
+	return is_sound;
 }
 
 /* Lasts until the loan ends, and returns whether the controller is sound then. */

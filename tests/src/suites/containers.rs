@@ -27,6 +27,7 @@ pub fn add(suite: &mut Suite) {
     });
     add("ufs-twin", "an_error_goes_to_the_container_and_io_resumes", injected_error);
     add("ufs-twin", "no_write_is_lost_when_either_twin_is_killed", twins_killed);
+    add("ufs-twin", "a_request_that_outlives_the_twin_is_waited_for", outlived);
     add("vfat", "fsck_accepts_what_was_written", vfat);
     add("vfat", "a_dead_file_system_fails_its_files_and_mounts_again", vfat_killed);
     let [x86, _] = System::containers();
@@ -104,6 +105,20 @@ fn twins_killed(system: &System) -> Result<()> {
         svcctl list | awk '/^(ufs|ext4)/ { print $1, $3 }'";
     let run = system.run().path("--disk", &disk.path).guest(&["sh", "-ec", script])?;
     run.exits(0)?.prints("ufshcd 4\nufs 5\next4 1\n")?;
+    disk.check()
+}
+
+/// The disk is so slow that each kill finds a request under way, and the next twin starts before its end.
+fn outlived(system: &System) -> Result<()> {
+    let disk = Disk::new(8)?;
+    let slow = ["-set", "drive.vd0.throttling.iops-total=5"].map(|it| format!("--qemu-arg={it}"));
+    let script = "cd /data; (for n in 1 2 3; do seq $n 9000 >$n; sync; done) &
+        for kill in 1 2 3 4 5 6; do sleep 0.3; svcctl kill ufs >&2; done
+        wait $!; cd /; umount /data; mount /dev/sda /data
+        for n in 1 2 3; do seq $n 9000 | cmp - /data/$n; done
+        svcctl log ufshcd | grep -c resetting || true";
+    let run = system.run().path("--disk", &disk.path).args(slow).guest(&["sh", "-ec", script])?;
+    run.exits(0)?.prints("0\n")?;
     disk.check()
 }
 
