@@ -4,8 +4,8 @@
 //! waited for a child has its SIGCHLD, and a signal to a group reaches a child that is being
 //! forked. So both happen under a lock, which is held for calls to `proc` and never for a sleep.
 //!
-//! Most steps concern only a *household*: one process, its threads, and its children's births and
-//! ends. They share the table's lock, and take that process's. Others have the table to themselves.
+//! Most steps concern only a *household*: one process, its threads and signals, and its children's
+//! births and ends. They share the table's lock, and take that process's. Others have the table to themselves.
 
 use super::Process;
 use super::directory::Directory;

@@ -2,12 +2,13 @@
 
 use crate::arch;
 use crate::descriptor::Fd;
+use crate::process::{Family, Process};
 use crate::signal::{self, Action, Info, Siginfo, Signal, SignalSet, StackRecord};
 use crate::task::Task;
 use crate::time::Timespec;
 use crate::user::UserAddr;
 use linux_raw_sys::general as linux;
-use mortise_interfaces::processes::{Pid, Selector};
+use mortise_interfaces::processes::{Pid, Recipient, Selector};
 use mortise_service::{Error, Instant, Result};
 
 /// Linux drops the flags that it does not know, so that a program can probe for them.
@@ -145,36 +146,36 @@ fn send(
     describe: impl Fn(Signal) -> Info,
 ) -> Result<()> {
     let signal = Signal::optional(number);
-    // A process may always signal itself, and only SIGCONT concerns its parent.
+    // Only SIGCONT concerns the recipient's parent.
+    let is_private = signal != Ok(Some(Signal::CONT));
+    // A process may always signal itself.
     if chosen == Selector::Process(tid.map_or(task.process.pid, |_| task.tid))
         && let Ok(Some(signal)) = signal
-        && signal != Signal::CONT
+        && is_private
     {
         return task.process.post(task.shim, &task.cx, tid, describe(signal)).map(drop);
     }
-    let family = task.shim.family(&task.cx);
-    let (mut outcome, mut after) = (Err(Error::SRCH), Pid::NONE);
-    while let Some(recipient) = task.shim.peers.proc.recipient(&task.as_thread(), chosen, after)? {
-        after = recipient.pid;
-        if chosen == Selector::Any && [Pid::INIT, task.process.pid].contains(&recipient.pid) {
-            continue;
-        }
-        let process = family.get(recipient.pid)?;
-        if tid.is_some_and(|tid| process.signals.lock(&task.cx).threads.get(tid).is_none()) {
-            break;
-        }
+    let (shim, cx) = (task.shim, &task.cx);
+    let next = |after| shim.peers.proc.recipient(&task.as_thread(), chosen, after);
+    let deliver = |family: &Family<'_>, process: &Process, recipient: Recipient| {
         let signal = signal?;
-        let may_continue = signal == Some(Signal::CONT) && recipient.same_session;
-        let sent = if recipient.permitted || may_continue {
-            signal.map_or(Ok(()), |signal| family.signal(&process, tid, describe(signal)))
-        } else if chosen == Selector::Any {
-            Ok(())
-        } else {
-            Err(Error::PERM)
-        };
-        outcome = outcome.or(sent);
-        if let Selector::Process(_) = chosen {
-            break;
+        if !(recipient.permitted || (signal == Some(Signal::CONT) && recipient.same_session)) {
+            return if chosen == Selector::Any { Ok(()) } else { Err(Error::PERM) };
+        }
+        signal.map_or(Ok(()), |signal| family.signal(process, tid, describe(signal)))
+    };
+    if let Selector::Process(id) = chosen {
+        let process = shim.process_of_thread(cx, id)?;
+        let family = if is_private { shim.household(cx, &process) } else { shim.family(cx) };
+        let is_there = tid.is_none_or(|tid| process.signals.lock(cx).threads.get(tid).is_some());
+        let recipient = next(Pid::NONE)?.filter(|it| it.pid == process.pid && is_there);
+        return deliver(&family, &process, recipient.ok_or(Error::SRCH)?);
+    }
+    let (family, mut outcome, mut after) = (shim.family(cx), Err(Error::SRCH), Pid::NONE);
+    while let Some(recipient) = next(after)? {
+        after = recipient.pid;
+        if chosen != Selector::Any || ![Pid::INIT, task.process.pid].contains(&after) {
+            outcome = outcome.or(deliver(&family, &*family.get(after)?, recipient));
         }
     }
     outcome
