@@ -82,7 +82,7 @@ fn check_recovered(run: &Outcome) -> Result<()> {
 /// another arena, when more cores are in it at once than ever before. A leak grows in every round.
 fn cycles(system: &System) -> Result<()> {
     let run = sample(system, "cycles", &["5000"; 3])?;
-    check_unchanged(&run, &COUNTS)?;
+    check_unchanged(&run, &COUNTS).and(check_unchanged(&run, &["frames.tables"]))?;
     let free @ [first, second, third] = last(&run, "frames.free")?;
     let lost = first.saturating_sub(second).min(second.saturating_sub(third));
     run.check(lost < SMALLEST_LEAK_FRAMES, &format!("frames.free went through {free:?}"))
